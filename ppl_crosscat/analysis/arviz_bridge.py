@@ -1,0 +1,37 @@
+"""The one module that touches ArviZ, whose 0.x and 1.x lines differ."""
+
+import warnings
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+
+def _arviz() -> ModuleType:
+    with warnings.catch_warnings():
+        # 0.x announces its successor on import.
+        warnings.filterwarnings("ignore", category=FutureWarning, module="arviz")
+        import arviz
+    return arviz
+
+
+def from_tree(tree: xr.DataTree) -> Any:
+    """What the installed ArviZ works on: a DataTree in 1.x, an InferenceData before."""
+    az = _arviz()
+    return az.from_datatree(tree) if az.__version__.startswith("0.") else tree
+
+
+def mixing_statistics(traces: np.ndarray) -> dict[str, np.ndarray]:
+    """Rank R-hat, bulk ESS and the mean's MCSE of (chain, draw, quantity)."""
+    az = _arviz()
+    data = xr.Dataset({"x": (("chain", "draw", "quantity"), traces.astype(float))})
+    with np.errstate(all="ignore"):
+        # The folded half of rank R-hat is undefined when two values are equally common, as
+        # when half of the chains sit at each. The unfolded half still holds.
+        r_hat = np.fmax(az.rhat(data)["x"].values, az.rhat(data, method="z_scale")["x"].values)
+        return {
+            "r_hat": np.where(np.isnan(r_hat) | (r_hat > 1e6), np.inf, r_hat),
+            "ess": az.ess(data, method="bulk")["x"].values,
+            "mcse": az.mcse(data, method="mean")["x"].values,
+        }

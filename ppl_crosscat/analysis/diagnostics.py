@@ -1,0 +1,154 @@
+"""Did the chains converge? Judged on quantities that no relabelling can change."""
+
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from ppl_crosscat.analysis.arviz_bridge import mixing_statistics
+from ppl_crosscat.analysis.pairs import screen_pairs
+from ppl_crosscat.analysis.posterior import same_category_traces, same_system_traces, scalar_traces
+from ppl_crosscat.data.table import Table
+from ppl_crosscat.inference.chains import Run
+
+# (R-hat must be below, ESS at least). The worst of thousands of pairs gets more leeway.
+SCALAR_LIMITS = (1.01, 400)
+PAIR_LIMITS = (1.05, 100)
+MIN_DRAWS = 20
+
+_SCALARS = {
+    "log_joint": "the log joint",
+    "n_systems": "the number of systems",
+    "n_categories": "the number of categories in all systems",
+    "largest_system": "the size of the largest system",
+}
+_COLUMNS = ["mean", "r_hat", "ess", "mcse", "passed"]
+
+
+@dataclass(frozen=True, eq=False)
+class Diagnostics:
+    """The verdict on a fit, and the figures behind it."""
+
+    converged: bool
+    verdict: str
+    # The scalars that moved, and the pairs that mixed worst.
+    quantities: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=_COLUMNS))
+    acceptance: dict[str, float] = field(default_factory=dict)
+    never_moved: tuple[str, ...] = ()  # the same in every draw, so R-hat and ESS say nothing
+    pairs_checked: int = 0
+    pairs_total: int = 0
+
+    def __repr__(self) -> str:
+        return self.verdict
+
+
+@dataclass(frozen=True, eq=False)
+class _Quantity:
+    name: str
+    phrase: str
+    trace: np.ndarray  # (chain, draw)
+    limits: tuple[float, float]
+
+
+def diagnose(run: Run, moves: tuple[str, ...], table: Table) -> Diagnostics:
+    n_chains, n_draws = run.draws.log_joint.shape
+    acceptance = _acceptance(run, moves)
+    if n_chains < 2 or n_draws < MIN_DRAWS:
+        verdict = (
+            f"Convergence cannot be judged: it takes at least 2 chains of {MIN_DRAWS} draws, "
+            f"and this fit has {n_chains} of {n_draws}."
+        )
+        return Diagnostics(False, verdict, acceptance=acceptance)
+
+    quantities, still, checked, total = _collect(run, table)
+    frame = pd.DataFrame(columns=_COLUMNS)
+    if quantities:
+        traces = np.stack([quantity.trace for quantity in quantities], axis=-1)
+        statistics = mixing_statistics(traces)
+        r_hat, ess = np.transpose([quantity.limits for quantity in quantities])
+        passed = (statistics["r_hat"] < r_hat) & (statistics["ess"] >= ess)
+        columns = {"mean": traces.mean((0, 1)), **statistics, "passed": passed}
+        frame = pd.DataFrame(columns, index=[quantity.name for quantity in quantities])
+    verdict = _verdict(quantities, frame, n_chains)
+    return Diagnostics(
+        bool(frame["passed"].all()), verdict, frame, acceptance, still, checked, total
+    )
+
+
+def _acceptance(run: Run, moves: tuple[str, ...]) -> dict[str, float]:
+    counts = {"accepted": run.accepted.sum(0), "proposed": run.proposed.sum(0)}
+    totals = pd.DataFrame(counts, index=moves).groupby(level=0, sort=False).sum()
+    return {str(name): a / p for name, a, p in totals.itertuples() if p}
+
+
+def _collect(run: Run, table: Table) -> tuple[list[_Quantity], tuple[str, ...], int, int]:
+    """The quantities to judge, the names of those that never moved, and the counts of pairs."""
+    quantities, still, checked, total = [], [], 0, 0
+    for name, trace in scalar_traces(run.draws).items():
+        # Equally probable solutions differ by rounding, which ranks would magnify.
+        trace = trace.round(8)
+        if np.ptp(trace) < 1e-7:
+            still.append(name)
+        else:
+            quantities.append(_Quantity(name, _SCALARS[name], trace, SCALAR_LIMITS))
+    for group, names, traces in (
+        ("system", table.features, partial(same_system_traces, run.draws)),
+        ("category", table.objects, partial(same_category_traces, run.draws)),
+    ):
+        screen = screen_pairs(len(names), traces, run.draws.log_joint.size)
+        checked, total = checked + screen.n_checked, total + screen.n_pairs
+        still += [f"same_{group}[{names[a]}, {names[b]}]" for a, b in screen.still]
+        for (a, b), trace in zip(
+            screen.worst, np.moveaxis(traces(screen.worst), -1, 0), strict=True
+        ):
+            phrase = f"how often {names[a]!r} and {names[b]!r} share a {group}"
+            name = f"same_{group}[{names[a]}, {names[b]}]"
+            quantities.append(_Quantity(name, phrase, trace, PAIR_LIMITS))
+    return quantities, tuple(still), checked, total
+
+
+def _verdict(quantities: list[_Quantity], frame: pd.DataFrame, n_chains: int) -> str:
+    if not quantities:
+        return f"Converged: all {n_chains} chains reached the same solution and never left it."
+    if frame["passed"].all():
+        return (
+            f"Converged: the {n_chains} chains agree (largest R-hat {frame['r_hat'].max():.3f}, "
+            f"smallest effective sample size {frame['ess'].min():,.0f})."
+        )
+    faults = []
+    for limits in (SCALAR_LIMITS, PAIR_LIMITS):
+        failed = [
+            (quantity, row)
+            for quantity, row in zip(quantities, frame.itertuples(), strict=True)
+            if quantity.limits == limits and not row.passed
+        ]
+        if failed:
+            quantity, row = max(failed, key=lambda item: item[1].r_hat)
+            faults.append(_fault(quantity, row.r_hat, row.ess))
+    return " ".join(["Not converged: do not rely on these probabilities.", *faults])
+
+
+def _fault(quantity: _Quantity, r_hat: float, ess: float) -> str:
+    most_r_hat, least_ess = quantity.limits
+    if r_hat < most_r_hat:
+        return (
+            f"There are only {ess:,.0f} effective draws of {quantity.phrase} "
+            f"({least_ess} are needed)."
+        )
+    means = quantity.trace.mean(1)
+    chain = int(np.abs(means - np.median(means)).argmax())
+    figure = f"R-hat {r_hat:.3f}; it must be below {most_r_hat}"
+    halves = np.stack([half.mean(1) for half in np.array_split(quantity.trace, 2, axis=1)], 1)
+    drift = np.abs(halves[:, 1] - halves[:, 0])
+    if drift.max() > 2 * np.ptp(means):
+        chain = int(drift.argmax())
+        return (
+            f"Chain {chain} drifts on {quantity.phrase}, from {halves[chain, 0]:.2f} in its first "
+            f"half to {halves[chain, 1]:.2f} in its second ({figure})."
+        )
+    others = ", ".join(f"{mean:.2f}" for mean in np.delete(means, chain))
+    return (
+        f"The chains disagree on {quantity.phrase}: chain {chain} averages {means[chain]:.2f} "
+        f"against {others} for the rest ({figure})."
+    )

@@ -1,0 +1,159 @@
+"""The entry point: fit a hypothesis to a table."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+
+from ppl_crosscat.analysis.diagnostics import diagnose
+from ppl_crosscat.analysis.record import Settings, Truncation, plain
+from ppl_crosscat.analysis.result import Fit
+from ppl_crosscat.analysis.running import advance, check_storage, progress_bar, warm_up
+from ppl_crosscat.data.read import TableLike, read_table
+from ppl_crosscat.errors import InputError, whole_number
+from ppl_crosscat.inference.chains import Chains, Run, sweep_work
+from ppl_crosscat.inference.climb import best_solution
+from ppl_crosscat.inference.exact import Enumeration
+from ppl_crosscat.inference.moves import find_moves
+from ppl_crosscat.inference.moves.base import Move
+from ppl_crosscat.inference.state import Slots, most_slots
+from ppl_crosscat.language.reading import Model, bind_arguments, program_name, read_program
+from ppl_crosscat.models.lookup import BUILT_IN_MODELS, ModelLike, find_program
+
+_WARMUP = 500
+_DRAWS = 1000
+_BUDGET_WORK = 3e8
+_BUDGET_RANGE = (4_000, 32_000)
+
+
+def fit(
+    table: TableLike,
+    model: ModelLike = "crosscat",
+    arguments: Mapping[str, Any] | None = None,
+    *,
+    method: Literal["mcmc", "exact"] = "mcmc",
+    seed: int = 0,
+    chains: int = 4,
+    warmup: int | None = None,
+    draws: int | None = None,
+    thin: int | None = None,
+    max_sweeps: int | None = None,
+    moves: Sequence[Move | str] | None = None,
+    max_systems: int | None = None,
+    progress: bool | None = None,
+) -> Fit:
+    """Infer a table's systems of categories.
+
+    Args:
+        table: Anything that `read_table` takes.
+        model: A program, a built-in name, "FILE.py" or "FILE.py:function".
+        arguments: The program's arguments, such as `{"alpha": 1.0}`.
+        method: "exact" enumerates a small table.
+        seed: The same seed and settings give the same result.
+        chains: How many chains to run, from dispersed starts.
+        warmup: Sweeps to discard first; 500 by default.
+        draws: Draws a chain. By default the chains run in rounds of 1,000 draws, each round
+            twice as long as the last, until one converges or `max_sweeps` is reached. Earlier
+            rounds count as warm-up.
+        thin: Sweeps between draws (in the first round); 1 by default.
+        max_sweeps: The budget for each chain when `draws` is not given.
+        moves: The moves of one sweep, in order; `DEFAULT_MOVES` by default.
+        max_systems: With method "exact", allow no more systems than this.
+        progress: Whether to show a bar on stderr; by default, only on a terminal.
+    """
+    began = time.perf_counter()
+    if method not in ("mcmc", "exact"):
+        raise InputError(f"method must be 'mcmc' or 'exact', not {method!r}.")
+    for_chains = {"warmup": warmup, "thin": thin, "max_sweeps": max_sweeps, "moves": moves}
+    for name, value in (for_chains if method == "exact" else {"max_systems": max_systems}).items():
+        if value is not None:
+            raise InputError(f"{name} does not apply to method {method!r}.")
+    if draws is not None and max_sweeps is not None:
+        raise InputError(
+            "Give draws for a run of fixed length or max_sweeps for a budget, not both."
+        )
+    program = find_program(model)
+    name = program_name(program)
+    settings = Settings(
+        model=name if callable(model) else str(model),
+        built_in=BUILT_IN_MODELS.get(name) is program,
+        arguments=plain(bind_arguments(program, arguments or {})),
+        method=method,
+        seed=whole_number("seed", seed, 0, 2**32 - 1),
+        chains=whole_number("chains", chains, 1, 1000),
+        draws=_DRAWS if draws is None else whole_number("draws", draws, 1),
+        stopped="requested",
+    )
+    read = read_program(program, read_table(table), arguments or {})
+    check_storage(read, settings.chains, settings.draws)
+    if method == "exact":
+        return _enumerate(read, settings, max_systems, began)
+    settings = replace(
+        settings,
+        warmup=_WARMUP if warmup is None else whole_number("warmup", warmup, 0),
+        thin=1 if thin is None else whole_number("thin", thin, 1),
+    )
+    if draws is None:
+        settings = replace(settings, max_sweeps=_budget(read, settings, max_sweeps))
+    return _sample(read, find_moves(moves), settings, progress, began)
+
+
+def _budget(model: Model, settings: Settings, max_sweeps: int | None) -> int:
+    """Counted in sweeps and not in seconds, so that a seed gives one result on any machine."""
+    if max_sweeps is not None:
+        return whole_number("max_sweeps", max_sweeps, settings.sweeps)
+    affordable = int(np.clip(round(_BUDGET_WORK / sweep_work(model), -3), *_BUDGET_RANGE))
+    return max(affordable, settings.sweeps)
+
+
+def _sample(
+    model: Model, moves: tuple[Move, ...], settings: Settings, progress: bool | None, began: float
+) -> Fit:
+    settings = replace(settings, moves=tuple(map(program_name, moves)))
+    budget = settings.max_sweeps
+    with progress_bar(progress) as bar:
+        chains = Chains(model, moves, settings.seed, settings.chains)
+        warm_up(chains, settings.warmup, bar)
+        run = advance(chains, settings.draws, settings.thin, bar)
+        # One chain can never be shown to converge, so more rounds would not help it.
+        while budget is not None and settings.chains > 1:
+            if diagnose(run, settings.moves, model.table).converged:
+                settings = replace(settings, stopped="converged")
+                break
+            longer = replace(settings, warmup=settings.sweeps, thin=2 * settings.thin)
+            if longer.sweeps > budget:
+                settings = replace(settings, stopped="budget")
+                break
+            settings, run = longer, advance(chains, longer.draws, longer.thin, bar)
+        best = best_solution(chains, run.draws)
+    truncation = _truncation(model, chains.slots, chains.slots != chains.first_slots)
+    seconds = chains.call.split(time.perf_counter() - began)
+    return Fit(model.table, settings, truncation, seconds, run, best, code=(model, moves))
+
+
+def _enumerate(model: Model, settings: Settings, max_systems: int | None, began: float) -> Fit:
+    if max_systems is not None:
+        max_systems = whole_number("max_systems", max_systems, 1)
+    enumeration = Enumeration(model, max_systems)
+    draws = enumeration.sample(
+        np.random.default_rng(settings.seed), settings.chains, settings.draws
+    )
+    no_moves = np.zeros((settings.chains, 0), int)
+    best, exact = enumeration.best(), enumeration.posterior()
+    return Fit(
+        model.table,
+        replace(settings, stopped="exact", max_systems=max_systems),
+        _truncation(model, most_slots(model), grown=False),
+        enumeration.call.split(time.perf_counter() - began),
+        Run(draws, no_moves, no_moves),
+        best,
+        exact,
+    )
+
+
+def _truncation(model: Model, slots: Slots, grown: bool) -> Truncation:
+    error = min(1.0, model.systems.truncation_error + model.categories.truncation_error)
+    sticks = model.systems.n_sticks, model.categories.n_sticks
+    return Truncation(sticks, error, (slots.systems, slots.categories), grown)

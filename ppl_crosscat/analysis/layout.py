@@ -1,0 +1,122 @@
+"""A fit as a tree of labelled arrays, for ArviZ and for its saved file."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+
+from ppl_crosscat.analysis.posterior import same_category_traces, same_system_traces, scalar_traces
+from ppl_crosscat.analysis.record import Settings, Truncation
+from ppl_crosscat.data.table import Table, position
+from ppl_crosscat.errors import InputError
+from ppl_crosscat.inference.chains import Run
+from ppl_crosscat.inference.draws import Draws
+from ppl_crosscat.inference.exact import Exact
+
+if TYPE_CHECKING:
+    from ppl_crosscat.analysis.result import Fit
+
+_DRAW = ("chain", "draw")
+_EXACT = {
+    "log_evidence": (),
+    "n_systems": ("count",),
+    "same_system": ("feature", "other_feature"),
+    "sorts": ("sort", "object"),
+    "sort_probability": ("sort",),
+    "sort_probability_by_feature": ("row", "sort"),
+}
+
+
+def for_arviz(
+    table: Table,
+    draws: Draws,
+    feature_pairs: Sequence[tuple[str, str]] = (),
+    object_pairs: Sequence[tuple[str, str]] = (),
+) -> xr.DataTree:
+    """Labels stay out of the posterior group, where ArviZ would average them."""
+    steps = dict(zip(_DRAW, map(np.arange, draws.log_joint.shape), strict=True))
+    names = {"object": _text(table.objects), "feature": _text(table.features)}
+    posterior = xr.Dataset({name: (_DRAW, x) for name, x in scalar_traces(draws).items()}, steps)
+    for variable, kind, known, pairs, traces in (
+        ("same_system", "feature", table.features, feature_pairs, same_system_traces),
+        ("same_category", "object", table.objects, object_pairs, same_category_traces),
+    ):
+        if any(isinstance(pair, str) or len(pair) != 2 for pair in pairs):
+            raise InputError(f"{kind}_pairs must be a list of pairs of names.")
+        if pairs:
+            index = np.array([[position(name, known, kind) for name in pair] for pair in pairs])
+            posterior[variable] = (*_DRAW, f"{kind}_pair"), traces(draws, index)
+            posterior.coords[f"{kind}_pair"] = [f"{a}, {b}" for a, b in pairs]
+    groups = {
+        "posterior": posterior,
+        "observed_data": xr.Dataset({"cells": (("object", "feature"), table.values)}, names),
+        "assignments": _solutions(draws, _DRAW).assign_coords({**steps, **names}),
+    }
+    return xr.DataTree.from_dict(groups).copy(deep=True)
+
+
+def for_saving(fit: "Fit") -> xr.DataTree:
+    tree = for_arviz(fit.table, fit.run.draws)
+    tree["best"] = _solutions(fit.best_draw, ())
+    counts = {"proposed": fit.run.proposed, "accepted": fit.run.accepted}
+    if fit.exact is None:
+        tree["moves"] = xr.Dataset({name: (("chain", "move"), x) for name, x in counts.items()})
+    else:
+        tree["exact"] = xr.Dataset({k: (dims, getattr(fit.exact, k)) for k, dims in _EXACT.items()})
+    record = {
+        "table": {"name": fit.table.name, "note": fit.table.note},
+        "settings": asdict(fit.settings),
+        "truncation": asdict(fit.truncation),
+        "seconds": fit.seconds,
+    }
+    tree.attrs.update({name: json.dumps(value) for name, value in record.items()})
+    return tree
+
+
+def from_saved(tree: Any) -> dict[str, Any]:
+    """The fields of a `Fit`."""
+    cells = tree["observed_data"]["cells"]
+    names = tuple(cells["object"].values), tuple(cells["feature"].values)
+    settings = Settings(**_record(tree, "settings"))
+    exact = None
+    if settings.method == "exact":
+        arrays: dict[str, Any] = {name: tree["exact"][name].values for name in _EXACT}
+        exact = Exact(**{**arrays, "log_evidence": float(arrays["log_evidence"])})
+        counts = [np.zeros((settings.chains, 0), int)] * 2
+    else:
+        counts = [tree["moves"][name].values for name in ("proposed", "accepted")]
+    return {
+        "table": Table(cells.values, *names, **_record(tree, "table")),
+        "settings": settings,
+        "truncation": Truncation(**_record(tree, "truncation")),
+        "seconds": _record(tree, "seconds"),
+        "run": Run(_draws(tree["assignments"]), *counts),
+        "best_draw": _draws(tree["best"]),
+        "exact": exact,
+    }
+
+
+def _text(names: tuple[str, ...]) -> np.ndarray:
+    return np.array(names, dtype=object)
+
+
+def _solutions(draws: Draws, leading: tuple[str, ...]) -> xr.Dataset:
+    return xr.Dataset(
+        {
+            "systems": ((*leading, "feature"), draws.systems),
+            "categories": ((*leading, "system", "object"), draws.categories),
+            "log_joint": (leading, draws.log_joint),
+        }
+    )
+
+
+def _draws(group: Any) -> Draws:
+    return Draws(*(group[name].values for name in ("systems", "categories", "log_joint")))
+
+
+def _record(tree: xr.DataTree, name: str) -> dict[str, Any]:
+    fields = json.loads(tree.attrs[name])
+    return {key: tuple(v) if isinstance(v, list) else v for key, v in fields.items()}

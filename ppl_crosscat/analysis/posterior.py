@@ -1,0 +1,77 @@
+"""Posterior probabilities from draws, and those that follow from weighted sorts."""
+
+import numpy as np
+
+from ppl_crosscat.inference.draws import ABSENT, Draws
+from ppl_crosscat.inference.exact import Exact
+
+_CHUNK = 4_000_000
+
+
+def n_systems(source: Draws | Exact) -> np.ndarray:
+    """Entry i is the probability of i + 1 systems."""
+    if isinstance(source, Exact):
+        return source.n_systems
+    counts = source.n_systems.ravel()
+    return np.bincount(counts)[1:] / len(counts)
+
+
+def same_system(source: Draws | Exact) -> np.ndarray:
+    if isinstance(source, Exact):
+        return source.same_system
+    systems = source.flat().systems
+    return together(systems, np.ones(len(systems)))
+
+
+def sorts(source: Draws | Exact, feature: int | None) -> tuple[np.ndarray, np.ndarray]:
+    """Distinct sorts and their probabilities: in one feature's system, or in a random system."""
+    if isinstance(source, Exact):
+        rows = source.sort_probability_by_feature
+        weights = source.sort_probability if feature is None else rows[min(feature, len(rows) - 1)]
+        return source.sorts, weights
+    draws = source.flat()
+    if feature is None:
+        draw, system = np.nonzero(draws.categories[..., 0] != ABSENT)
+        weights = 1 / draws.n_systems[draw]
+    else:
+        draw, system = np.arange(len(draws.systems)), draws.systems[:, feature]
+        weights = np.ones(len(draw))
+    distinct, which = np.unique(draws.categories[draw, system], axis=0, return_inverse=True)
+    return distinct, np.bincount(which, weights) / weights.sum()
+
+
+def together(labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The weighted share of the rows of `labels` in which each pair of items shares a label."""
+    n_items = labels.shape[1]
+    total = np.zeros((n_items, n_items))
+    row, label = np.nonzero(np.arange(int(labels.max()) + 1) <= labels.max(1, keepdims=True))
+    size = max(1, _CHUNK // n_items)
+    for start in range(0, len(row), size):
+        rows, wanted = row[start : start + size], label[start : start + size, None]
+        members = (labels[rows] == wanted).astype(float)
+        total += (members.T * weights[rows]) @ members
+    shares = np.minimum((total + total.T) / (2 * weights.sum()), 1)
+    np.fill_diagonal(shares, 1)
+    return shares
+
+
+def scalar_traces(draws: Draws) -> dict[str, np.ndarray]:
+    """Quantities of each draw that no relabelling can change."""
+    sizes = np.stack([(draws.systems == s).sum(-1) for s in range(draws.categories.shape[-2])], -1)
+    return {
+        "log_joint": draws.log_joint,
+        "n_systems": draws.n_systems,
+        "n_categories": draws.n_categories.sum(-1),
+        "largest_system": sizes.max(-1),
+    }
+
+
+def same_system_traces(draws: Draws, pairs: np.ndarray) -> np.ndarray:
+    """(..., pairs): 1 where the two features share a system."""
+    return (draws.systems[..., pairs[:, 0]] == draws.systems[..., pairs[:, 1]]).astype(np.int8)
+
+
+def same_category_traces(draws: Draws, pairs: np.ndarray) -> np.ndarray:
+    """(..., pairs): the share of the systems in which the two objects share a category."""
+    first, second = draws.categories[..., pairs[:, 0]], draws.categories[..., pairs[:, 1]]
+    return ((first == second) & (first != ABSENT)).sum(-2) / draws.n_systems[..., None]

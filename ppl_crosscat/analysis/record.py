@@ -1,0 +1,65 @@
+"""How a fit was made: plain values that are saved as JSON."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+Stop = Literal["converged", "budget", "requested", "exact"]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What ran. `warmup` counts discarded sweeps, and draws are `thin` sweeps apart."""
+
+    model: str
+    built_in: bool
+    arguments: dict[str, Any]
+    method: Literal["mcmc", "exact"]
+    seed: int
+    chains: int
+    draws: int
+    stopped: Stop
+    warmup: int = 0
+    thin: int = 1
+    moves: tuple[str, ...] = ()
+    max_sweeps: int | None = None
+    max_systems: int | None = None
+
+    @property
+    def sweeps(self) -> int:
+        """The sweeps that each chain has made."""
+        return self.warmup + self.draws * self.thin
+
+
+@dataclass(frozen=True)
+class Truncation:
+    """Pairs are for (systems, categories)."""
+
+    sticks: tuple[int, int]  # in the program, as NumPyro's own tools run it
+    program_error: float  # bounds the total variation between that prior and the full one
+    slots: tuple[int, int]  # that the engine ended with
+    grown: bool
+
+    @property
+    def error(self) -> float:
+        """The truncation error of the fit: none, as a step that lacks room is redone with more."""
+        return 0.0
+
+
+def plain(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Arguments as JSON can hold them. Anything else is described in words."""
+    return {name: _plain(value) for name, value in arguments.items()}
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "__array__"):
+        value = np.asarray(value).tolist()
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if value is None or isinstance(value, str | int):
+        return value
+    return value if isinstance(value, float) and np.isfinite(value) else repr(value)

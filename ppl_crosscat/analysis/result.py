@@ -1,0 +1,174 @@
+"""The one result type."""
+
+import os
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ppl_crosscat.analysis import layout, posterior
+from ppl_crosscat.analysis.arviz_bridge import from_tree
+from ppl_crosscat.analysis.diagnostics import Diagnostics, diagnose
+from ppl_crosscat.analysis.record import Settings, Truncation
+from ppl_crosscat.analysis.running import advance, check_storage, progress_bar, resume
+from ppl_crosscat.analysis.solution import Solution, Sort, named_groups, named_solution
+from ppl_crosscat.data.storage import read_tree, write_tree
+from ppl_crosscat.data.table import Table, position
+from ppl_crosscat.errors import InputError, whole_number
+from ppl_crosscat.inference.chains import Run
+from ppl_crosscat.inference.climb import best_solution
+from ppl_crosscat.inference.draws import Draws
+from ppl_crosscat.inference.exact import Exact
+from ppl_crosscat.inference.moves import find_moves
+from ppl_crosscat.inference.moves.base import Move
+from ppl_crosscat.language.reading import Model, read_program
+from ppl_crosscat.models.lookup import ModelLike, find_program
+
+Pairs = Sequence[tuple[str, str]]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """A posterior over systems of categories, sampled or exact. Made by `fit` or `load`."""
+
+    table: Table
+    settings: Settings
+    truncation: Truncation
+    seconds: dict[str, float]
+    run: Run  # for an exact fit, independent draws
+    best_draw: Draws
+    exact: Exact | None = None
+    # Code is never saved, so a loaded fit has none.
+    code: tuple[Model, tuple[Move, ...]] | None = field(default=None)
+
+    @cached_property
+    def best(self) -> Solution:
+        """The most probable solution if the fit is exact, and otherwise the best one found."""
+        return named_solution(self.best_draw, self.table)
+
+    @cached_property
+    def diagnostics(self) -> Diagnostics:
+        if self.exact is not None:
+            return Diagnostics(True, "Exact: every solution was enumerated.")
+        return diagnose(self.run, self.settings.moves, self.table)
+
+    @property
+    def log_evidence(self) -> float | None:
+        """The log marginal likelihood of an exact fit; None for a sampled one."""
+        return None if self.exact is None else self.exact.log_evidence
+
+    def n_systems(self) -> pd.Series:
+        """The probability of each number of systems."""
+        probability = posterior.n_systems(self._source)
+        index = pd.RangeIndex(1, len(probability) + 1, name="n_systems")
+        return pd.Series(probability, index, name="probability", copy=True)
+
+    def same_system(self) -> pd.DataFrame:
+        """The probability that two features share a system."""
+        names = list(self.table.features)
+        return pd.DataFrame(posterior.same_system(self._source), names, names, copy=True)
+
+    def same_category(self, feature: str | None = None) -> pd.DataFrame:
+        """The probability that two objects share a category, in the system of `feature`.
+
+        With no feature, the system is taken at random from those of each solution.
+        """
+        names = list(self.table.objects)
+        return pd.DataFrame(posterior.together(*self._sorts(feature)), names, names)
+
+    def top_sorts(self, n: int = 5, feature: str | None = None) -> list[Sort]:
+        """The `n` most probable sorts of the objects; `feature` is as in `same_category`."""
+        sorts, probability = self._sorts(feature)
+        order = np.argsort(-probability, kind="stable")[: whole_number("n", n, 1)]
+        return [
+            Sort(named_groups(sorts[i], self.table.objects), float(probability[i])) for i in order
+        ]
+
+    def to_arviz(self, feature_pairs: Pairs = (), object_pairs: Pairs = ()) -> Any:
+        """The draws in the installed ArviZ's own type, with a trace for each pair named."""
+        return from_tree(layout.for_arviz(self.table, self.run.draws, feature_pairs, object_pairs))
+
+    def extend(
+        self,
+        draws: int | None = None,
+        *,
+        model: ModelLike | None = None,
+        arguments: Mapping[str, Any] | None = None,
+        moves: Sequence[Move | str] | None = None,
+        progress: bool | None = None,
+    ) -> "Fit":
+        """A new fit with `draws` more draws a chain (by default as many again).
+
+        They are the draws that a longer run would have made. A loaded fit needs its `model`
+        and `moves` again unless they are built in, and any `arguments` that JSON cannot hold.
+        """
+        if self.exact is not None:
+            raise InputError("An exact fit has no chains to extend.")
+        began, settings = time.perf_counter(), self.settings
+        draws = settings.draws if draws is None else whole_number("draws", draws, 1)
+        code = self._code(model, arguments, moves)
+        check_storage(code[0], settings.chains, settings.draws + draws)
+        chains = resume(*code, settings, self.run.draws)
+        with progress_bar(progress) as bar:
+            run = Run.concatenate([self.run, advance(chains, draws, settings.thin, bar)], axis=1)
+        found = best_solution(chains, run.draws)
+        spent = chains.call.split(time.perf_counter() - began)
+        slots = np.maximum(chains.slots, self.truncation.slots).tolist()
+        grown = self.truncation.grown or tuple(slots) != self.truncation.slots
+        return replace(
+            self,
+            settings=replace(settings, draws=settings.draws + draws, stopped="requested"),
+            truncation=replace(self.truncation, slots=tuple(slots), grown=grown),
+            seconds={name: seconds + spent[name] for name, seconds in self.seconds.items()},
+            run=run,
+            best_draw=max(self.best_draw, found, key=lambda draw: float(draw.log_joint)),
+            code=code,
+        )
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a netCDF file that `load` and ArviZ open. A failed write changes nothing."""
+        write_tree(layout.for_saving(self), path)
+
+    def _code(
+        self,
+        model: ModelLike | None,
+        arguments: Mapping[str, Any] | None,
+        moves: Sequence[Move | str] | None,
+    ) -> tuple[Model, tuple[Move, ...]]:
+        settings = self.settings
+        if model is None and arguments is None and self.code is not None:
+            read = self.code[0]
+        elif model is None and not settings.built_in:
+            raise InputError(f"Pass the program {settings.model!r} again, as extend(model=...).")
+        else:
+            program = find_program(settings.model if model is None else model)
+            read = read_program(program, self.table, {**settings.arguments, **(arguments or {})})
+        same = settings.moves if self.code is None else self.code[1]
+        return read, find_moves(same if moves is None else moves)
+
+    @property
+    def _source(self) -> Draws | Exact:
+        return self.run.draws if self.exact is None else self.exact
+
+    def _sorts(self, feature: str | None) -> tuple[np.ndarray, np.ndarray]:
+        index = None if feature is None else position(feature, self.table.features, "feature")
+        return posterior.sorts(self._source, index)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Fit of {self.settings.model} to {self.table!r}: best log joint "
+            f"{self.best.log_joint:.2f}. {self.diagnostics.verdict}>"
+        )
+
+
+def load(path: str | os.PathLike[str]) -> Fit:
+    """Open a saved fit. No code is run."""
+    tree = read_tree(path)
+    try:
+        return Fit(**layout.from_saved(tree))
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is damaged: {type(error).__name__}: {error}") from None

@@ -1,0 +1,47 @@
+"""Small array operations that compile to fast inner loops."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+
+def sums_before(terms: Array) -> Array:
+    """Entry n is the sum of the first n terms."""
+    return jnp.concatenate([jnp.zeros(1), jnp.cumsum(terms[:-1])])
+
+
+def look_up(table: Array, index: Array) -> Array:
+    """`table[index]` without the handling of negative indices, which slows inner loops."""
+    return table.at[index.astype(jnp.int32)].get(mode="clip", wrap_negative_indices=False)
+
+
+def matches(labels: Array, n_slots: int) -> Array:
+    """One-hot labels, with the slots on a new last axis."""
+    return labels[..., None] == jnp.arange(n_slots, dtype=jnp.int32)
+
+
+def group_sizes(labels: Array, n_slots: int) -> Array:
+    """How many of the items on the last axis sit in each slot."""
+    return matches(labels, n_slots).sum(-2, dtype=jnp.int32)
+
+
+def first_empty(sizes: Array) -> Array:
+    """The lowest empty slot, or the number of slots when all are taken."""
+    n_slots = sizes.shape[-1]
+    return jnp.where(sizes == 0, jnp.arange(n_slots, dtype=jnp.int32), n_slots).min(-1)
+
+
+def append(options: Array, last: Array) -> Array:
+    return jnp.concatenate([options, last[..., None]], axis=-1)
+
+
+def pick(log_weights: Array, uniform: Array) -> Array:
+    """Draw along the last axis by inverting the distribution function.
+
+    Options of zero weight have no effect on the draw, so a chain takes the same path however
+    many spare slots it has.
+    """
+    weights = jnp.exp(log_weights - log_weights.max(-1, keepdims=True))
+    # Faster than cumsum on a few options.
+    below = jnp.where(np.tri(weights.shape[-1], dtype=bool), weights[..., None, :], 0).sum(-1)
+    return (below <= uniform[..., None] * below[..., -1:]).sum(-1, dtype=jnp.int32)

@@ -1,0 +1,53 @@
+"""What every command needs."""
+
+import ast
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import platformdirs
+import typer
+
+from ppl_crosscat.errors import InputError
+
+
+@contextmanager
+def user_errors() -> Iterator[None]:
+    """Turn bad input into a message and exit status 2."""
+    try:
+        yield
+    except InputError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        raise typer.Exit(2) from None
+
+
+def parse_assignments(assignments: list[str]) -> dict[str, Any]:
+    """Read each NAME=VALUE. A value is a Python literal, true or false, or else text."""
+    arguments: dict[str, Any] = {}
+    for assignment in assignments:
+        name, equals, text = (part.strip() for part in assignment.partition("="))
+        if not (name and equals and text):
+            raise InputError(f"--set takes NAME=VALUE, as in alpha=0.5; got {assignment!r}.")
+        if name in arguments:
+            raise InputError(f"--set gives {name} twice.")
+        try:
+            arguments[name] = ast.literal_eval(text)
+        except (ValueError, SyntaxError):
+            arguments[name] = {"true": True, "false": False}.get(text.lower(), text)
+    return arguments
+
+
+def keep_compiled_code() -> None:
+    """Have JAX reuse its compilations across runs, unless the user has set that up already."""
+    import jax
+
+    if "JAX_COMPILATION_CACHE_DIR" in os.environ:
+        return
+    try:
+        folder = platformdirs.user_cache_dir("ppl_crosscat", ensure_exists=True)
+    except OSError:
+        return  # a read-only home only costs time
+    jax.config.update("jax_compilation_cache_dir", folder)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)

@@ -1,0 +1,1 @@
+"""Tables in, built-in stimuli and saved files."""

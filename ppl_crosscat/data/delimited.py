@@ -1,0 +1,152 @@
+"""Find the table in a delimited text file: its separator, title, header and names."""
+
+import csv
+import io
+from collections import Counter
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import charset_normalizer
+
+from ppl_crosscat.data.cells import cell_value, counts_up, holds_names, is_binary, parse_cells
+from ppl_crosscat.data.table import MAX_OBJECTS, Table, check_size
+from ppl_crosscat.errors import InputError
+
+MAX_BYTES = 20_000_000
+_SEPARATORS = ",;\t|"
+_MAX_ROWS = MAX_OBJECTS + 100  # leaves room for a title and a header
+
+
+class _Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+def read_delimited(path: Path) -> Table:
+    """Read a CSV file as people save it."""
+    text = _decode(path)
+    rows = _split(text, max(_SEPARATORS, key=lambda separator: _score(text, separator)))
+    if not rows:
+        raise InputError("The file is empty.")
+    rows = _rectangle(_without_title(rows))
+    header = rows.pop(0).cells if _starts_with_header(rows) else None
+    if not rows:
+        raise InputError("The file has a header but no rows below it.")
+    first = [row.cells[0] for row in rows]
+    named = int(holds_names(first) or (header is not None and not header[0]))
+    width = len(rows[0].cells) - named
+    if not width:
+        raise InputError(
+            f"Found one column, starting {first[0][:40]!r}, and no features. Separate the "
+            "columns with commas, semicolons, tabs or bars."
+        )
+    check_size(len(rows), width)
+    features = header[named:] if header else [f"feature{j + 1}" for j in range(width)]
+    if "" in features:
+        raise InputError(f"Column {features.index('') + named + 1} has values but no name.")
+    objects = _names(rows) if named else [f"object{i + 1}" for i in range(len(rows))]
+    labels = [f"line {row.line}, row {name!r}" for row, name in zip(rows, objects, strict=True)]
+    values = parse_cells([row.cells[named:] for row in rows], labels, features)
+    return Table(values, tuple(objects), tuple(features), name=path.name)
+
+
+def _decode(path: Path) -> str:
+    with path.open("rb") as file:
+        data = file.read(MAX_BYTES + 1)
+    if len(data) > MAX_BYTES:
+        raise InputError(f"The file is over the limit of {MAX_BYTES // 10**6} MB.")
+    match = charset_normalizer.from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    if match is None or "\0" in str(match):
+        raise InputError("This is not a text file. Save the table as CSV in UTF-8.")
+    return str(match)
+
+
+def _reader(text: str, separator: str) -> Any:
+    lines = io.StringIO(text, newline=None)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+
+
+def _score(text: str, separator: str) -> tuple[int, int]:
+    """Prefer the separator that yields equal rows, then the one that yields binary cells."""
+    rows = list(islice(filter(any, _reader(text[:100_000], separator)), 50))
+    binary = sum(is_binary(cell.strip()) for row in rows if len(row) > 1 for cell in row)
+    widths = Counter(len(row) for row in rows if len(row) > 1)
+    return max(widths.values(), default=0), binary
+
+
+def _split(text: str, separator: str) -> list[_Row]:
+    reader = _reader(text, separator)
+    rows: list[_Row] = []
+    try:
+        for cells in reader:
+            stripped = [cell.strip() for cell in cells]
+            if any(stripped):
+                rows.append(_Row(reader.line_num, stripped))
+            if len(rows) > _MAX_ROWS:
+                raise InputError(f"The file has more than the limit of {MAX_OBJECTS:,} objects.")
+    except csv.Error as error:
+        raise InputError(f"Line {reader.line_num}: {error}. Is a quote left open?") from None
+    return rows
+
+
+def _without_title(rows: list[_Row]) -> list[_Row]:
+    """Drop lines of text that stand above the header."""
+    width = Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
+    for start, row in enumerate(rows):
+        filled = [cell for cell in row.cells if cell]
+        sparse = len(filled) < width and (len(filled) == 1 or 2 * len(filled) <= width)
+        values = all(cell_value(cell) is not None for cell in filled)
+        if not sparse or values or any(map(is_binary, row.cells[1:])):
+            # Text with no header below it may be the header itself, or an object with no values.
+            heads = [i for i in range(start, 0, -1) if _is_header(rows[i].cells)]
+            return rows[heads[0] :] if heads else rows
+    return rows
+
+
+def _rectangle(rows: list[_Row]) -> list[_Row]:
+    """Check that rows are equally long, then drop columns with neither a name nor a value."""
+    width = len(rows[0].cells)
+    used = max((j + 1 for j, cell in enumerate(rows[0].cells) if cell))
+    for row in rows:
+        if len(row.cells) < used or any(row.cells[width:]):
+            raise InputError(
+                f"Line {row.line} has {len(row.cells)} cells, but line {rows[0].line} has "
+                f"{width}. Every row needs a cell, even an empty one, for every column."
+            )
+        row.cells.extend([""] * (width - len(row.cells)))
+    kept = [j for j in range(width) if any(row.cells[j] for row in rows)]
+    return [_Row(row.line, [row.cells[j] for j in kept]) for row in rows]
+
+
+def _is_header(cells: list[str]) -> bool:
+    filled = [cell for cell in cells if cell]
+    return holds_names([cell for cell in cells[1:] if cell]) or (
+        bool(cells[1:]) and counts_up(filled)
+    )
+
+
+def _starts_with_header(rows: list[_Row]) -> bool:
+    top = rows[0].cells
+    if _is_header(top):
+        return True
+    below = [row.cells[0] for row in rows[1:]]
+    if holds_names(below) or (not top[0] and below[:1] == ["0"] and len(set(below)) == len(below)):
+        # Above a column of names, only an empty corner or distinct words mark a header.
+        words = any(cell_value(cell) is None and not cell[0].isdigit() for cell in top[1:])
+        return not top[0] or (words and len(set(top)) == len(top))
+    return cell_value(top[0]) is None and bool(below or len(top) == 1)
+
+
+def _names(rows: list[_Row]) -> list[str]:
+    lines: dict[str, int] = {}
+    for line, (name, *_) in rows:
+        if not name:
+            raise InputError(f"Line {line} has no object name in its first column.")
+        if name in lines:
+            raise InputError(
+                f"Lines {lines[name]} and {line} both start with {name!r}. The first column is "
+                "not binary, so it is read as object names, and those must differ."
+            )
+        lines[name] = line
+    return list(lines)

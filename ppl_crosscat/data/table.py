@@ -1,0 +1,84 @@
+"""A table of objects by binary features."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from ppl_crosscat.errors import InputError, suggestion
+
+MAX_OBJECTS = 10_000
+MAX_FEATURES = 5_000
+MAX_CELLS = 1_000_000
+
+
+def check_size(n_objects: int, n_features: int) -> None:
+    """Refuse an empty table, or one past the size limits."""
+    size = f"The table has {n_objects:,} objects and {n_features:,} features"
+    if n_objects < 1 or n_features < 1:
+        raise InputError(f"{size}; it needs at least one of each.")
+    if n_objects > MAX_OBJECTS or n_features > MAX_FEATURES or n_objects * n_features > MAX_CELLS:
+        raise InputError(
+            f"{size}; the limits are {MAX_OBJECTS:,} objects, {MAX_FEATURES:,} features "
+            f"and {MAX_CELLS:,} cells."
+        )
+
+
+def position(name: str, names: tuple[str, ...], kind: str) -> int:
+    """Where `name` stands among a table's objects or features."""
+    if str(name) not in names:
+        raise InputError(f"The table has no {kind} named {name!r}.{suggestion(name, names)}")
+    return names.index(str(name))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Table:
+    """Named objects by named features. Make one with `read_table`."""
+
+    values: np.ndarray  # (objects, features): 0, 1, or NaN where missing
+    objects: tuple[str, ...]
+    features: tuple[str, ...]
+    name: str = "table"
+    note: str = ""  # where the cells came from, when a reader of results must be told
+
+    def __post_init__(self) -> None:
+        values = np.array(self.values, dtype=float)
+        values.flags.writeable = False
+        object.__setattr__(self, "values", values)
+        for kind in ("objects", "features"):
+            names = tuple(str(name) for name in getattr(self, kind))
+            object.__setattr__(self, kind, names)
+            repeated = [name for name, count in Counter(names).items() if count > 1]
+            if repeated:
+                raise InputError(f"Two {kind} are both named {repeated[0]!r}; rename one.")
+        check_size(*self.shape)
+        if values.shape != self.shape:
+            raise InputError(f"The values have shape {values.shape}, but the names {self.shape}.")
+        wrong = np.argwhere(self.observed & (values != 0) & (values != 1))
+        if len(wrong):
+            row, column = wrong[0]
+            raise InputError(
+                f"Row {self.objects[row]!r}, column {self.features[column]!r}: "
+                f"{values[row, column]:g} is not 0 or 1."
+            )
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.objects), len(self.features)
+
+    @property
+    def observed(self) -> np.ndarray:
+        """True where a cell has a value."""
+        return ~np.isnan(self.values)
+
+    def blank(self) -> "Table":
+        """The same names with every cell missing, for draws from the prior."""
+        return replace(self, values=np.full(self.shape, np.nan), note="")
+
+    def to_frame(self) -> pd.DataFrame:
+        return pd.DataFrame(self.values, list(self.objects), list(self.features), copy=True)
+
+    def __repr__(self) -> str:
+        note = f" ({self.note})" if self.note else ""
+        return f"<Table {self.name}: {self.shape[0]} objects by {self.shape[1]} features{note}>"

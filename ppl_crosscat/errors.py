@@ -1,0 +1,43 @@
+"""What goes wrong because of the caller's input, as opposed to a bug of ours."""
+
+import difflib
+import traceback
+from collections.abc import Iterable
+from numbers import Integral
+from pathlib import Path
+
+
+class InputError(ValueError):
+    """A table, setting or saved file cannot be used. The message says why."""
+
+
+class ProgramError(InputError):
+    """A hypothesis cannot be run as written. The message names the site or argument."""
+
+    @classmethod
+    def raised_in(cls, program: str, error: BaseException) -> "ProgramError":
+        """Describe an exception from a user's code, with the line of theirs that led to it."""
+        ours = (str(Path(__file__).parent), "<frozen")
+        frames = traceback.extract_tb(error.__traceback__)
+        theirs = [frame for frame in frames if not frame.filename.startswith(ours)]
+        where = f" at {Path(theirs[0].filename).name}, line {theirs[0].lineno}" if theirs else ""
+        return cls(f"{program} failed{where}: {type(error).__name__}: {error}")
+
+
+class TruncationWarning(UserWarning):
+    """A program's sticks may be too few for NumPyro's own tools to be accurate."""
+
+
+def suggestion(name: object, known: Iterable[str]) -> str:
+    """A sentence that offers the closest known name, or nothing."""
+    close = difflib.get_close_matches(str(name), list(known), n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""
+
+
+def whole_number(name: str, value: object, least: int, most: int = 2**31 - 1) -> int:
+    """Return `value` as an int, or refuse it by name."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    if int(value) > most:
+        raise InputError(f"{name} can be at most {most:,}, not {value}.")
+    return int(value)

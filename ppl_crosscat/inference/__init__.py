@@ -1,0 +1,1 @@
+"""Moves, chains and enumeration. Nothing here knows a model by name."""

@@ -1,0 +1,53 @@
+"""The best solution: the chains' best draws, improved until no single change helps."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ppl_crosscat.inference.chains import Chains
+from ppl_crosscat.inference.draws import Draws
+from ppl_crosscat.inference.moves.features import scan_features
+from ppl_crosscat.inference.moves.objects import scan_objects
+from ppl_crosscat.inference.state import State, in_slots
+from ppl_crosscat.inference.target import Target
+
+_STARTS_PER_CHAIN = 10
+
+
+def best_solution(chains: Chains, draws: Draws) -> Draws:
+    """Climb from the best draw in each tenth of each chain, and return the highest end."""
+    ends = []
+    for chain, log_joint in enumerate(draws.log_joint):
+        n_parts = min(_STARTS_PER_CHAIN, len(log_joint))
+        for part in np.array_split(np.arange(len(log_joint)), n_parts):
+            draw = draws[chain, part[log_joint[part].argmax()]]
+            start = in_slots(draw.systems, draw.categories, chains.slots)
+            ends.append(chains.call(_climb, chains.target, start))
+    state, log_joint = max(ends, key=lambda end: float(end[1]))
+    return Draws.from_slots(np.asarray(state.systems), np.asarray(state.categories), log_joint)
+
+
+def _climb(target: Target, state: State) -> tuple[State, Array]:
+    def step(carry: tuple[State, Array, State]) -> tuple[State, Array, State]:
+        *_, best = carry
+        unused = jnp.zeros(best.categories.shape)
+        state, info = scan_objects(_best_category, unused, target, best)
+        state, _ = scan_features(_best_system, jax.random.key(0), target, state)
+        state = jax.tree.map(lambda a, b: jnp.where(info.out_of_categories, a, b), best, state)
+        return best, target.log_joint(best), state
+
+    def improves(carry: tuple[State, Array, State]) -> Array:
+        return target.log_joint(carry[2]) > carry[1] + 1e-9
+
+    state, log_joint, _ = lax.while_loop(improves, step, (state, jnp.array(-jnp.inf), state))
+    return state.canonical(), log_joint
+
+
+def _best_category(log_weights: Array, _: Array) -> Array:
+    return log_weights.argmax(-1).astype(jnp.int32)
+
+
+def _best_system(log_prior: Array, fit: Array, current: Array, _: Array) -> Array:
+    # A new system's weight leaves out the prior cost of its sort, so it is never chosen.
+    return (log_prior + fit)[:-1].argmax().astype(jnp.int32)

@@ -1,0 +1,167 @@
+"""The exact posterior of a small table.
+
+Every sort of the objects is scored on every subset of the features. Summing over sorts gives
+each subset's evidence as a system, and a recursion over subsets sums over the systems.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+from jax import Array
+from scipy.special import logsumexp, softmax
+
+from ppl_crosscat.errors import InputError
+from ppl_crosscat.inference.compiling import Compiler
+from ppl_crosscat.inference.draws import Draws
+from ppl_crosscat.inference.set_partitions import (
+    SubsetSums,
+    all_partitions,
+    all_subsets,
+    count_partitions,
+)
+from ppl_crosscat.inference.state import most_slots
+from ppl_crosscat.inference.target import Target, build_target, target_arguments
+from ppl_crosscat.language.reading import Model
+
+_MAX_SORTS = 120_000
+_MAX_FEATURES = 14
+_MAX_PAIRS = 150_000_000  # of a sort and a subset of the features
+_MAX_FITS = 20_000_000  # of a feature to a sort
+_CHUNK = 2_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Exact:
+    """Posterior probabilities with no Monte Carlo error."""
+
+    log_evidence: float
+    n_systems: np.ndarray  # entry i is the probability of i + 1 systems
+    same_system: np.ndarray  # (features, features)
+    sorts: np.ndarray  # (sorts, objects)
+    sort_probability: np.ndarray  # (sorts,) in a system taken at random from a solution
+    sort_probability_by_feature: np.ndarray  # (features, sorts); one row if all share a system
+
+
+def enumerable(model: Model, max_systems: int | None = None) -> bool:
+    """Whether the exact posterior takes only seconds."""
+    n_objects, n_features = model.table.shape
+    most = most_slots(model)
+    n_sorts = count_partitions(n_objects, most.categories, _MAX_SORTS)
+    n_free = 1 if 1 in (most.systems, max_systems) else n_features
+    small = n_sorts <= _MAX_SORTS and n_free <= _MAX_FEATURES and n_sorts * n_features <= _MAX_FITS
+    return small and n_sorts * 2**n_free <= _MAX_PAIRS
+
+
+class Enumeration:
+    """All solutions of a model, or all with at most `max_systems` systems."""
+
+    def __init__(self, model: Model, max_systems: int | None = None) -> None:
+        n_objects, n_features = model.table.shape
+        if not enumerable(model, max_systems):
+            raise InputError(
+                f"A table of {n_objects} objects by {n_features} features is too large for exact "
+                "answers under this model. With many systems they reach 8 objects by 14 features, "
+                "9 by 12 or 10 by 10; with one system, 10 objects by 172. Use method mcmc."
+            )
+        most = most_slots(model)
+        limit = min(most.systems, max_systems or most.systems)
+        self.call = Compiler()
+        target = self.call(build_target, *target_arguments(model))
+        self.sorts = all_partitions(n_objects, most.categories)
+        self.sort_prior, fits = self._score_sorts(target, most.categories)
+
+        # Subsets are made of units: single features, or all of them when they cannot part.
+        self.unit_of = np.arange(n_features) * (limit > 1)
+        self.fits = fits if limit > 1 else fits.sum(1, keepdims=True)
+        self.subsets = all_subsets(self.fits.shape[1])
+        sizes = self.subsets @ np.bincount(self.unit_of)
+        self.subset_prior = np.asarray(target.systems.log_size)[sizes]
+        self.count_prior = np.asarray(target.systems.log_groups)[: limit + 1]
+        reduced = [(logsumexp(scores, axis=1), scores.max(1)) for _, scores in self._chunks()]
+        evidence, peak = (np.concatenate(parts) for parts in zip(*reduced, strict=True))
+        self.sums = SubsetSums(self.subset_prior + evidence, limit, np.logaddexp)
+        self.peaks = SubsetSums(self.subset_prior + peak, limit, np.maximum)
+
+    def _score_sorts(self, target: Target, n_slots: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each sort's log prior, and each feature's log probability under each sort."""
+        n_objects = self.sorts.shape[1]
+        if n_slots == 1:
+            groups, which = np.ones((1, n_objects), int), np.zeros((1, 1), int)
+        else:
+            groups = all_subsets(n_objects)
+            bits = 1 << np.arange(n_objects)
+            which = np.stack([(self.sorts == slot) @ bits for slot in range(n_slots)])
+        fit, prior = self.call(_score_groups, target, groups, groups.sum(1)[which.T])
+        return np.asarray(prior), reduce(np.add, (np.asarray(fit)[index] for index in which))
+
+    def _scores(self, subsets: int | slice) -> np.ndarray:
+        """log p(sort, cells of the subset's features), with sorts on the last axis."""
+        return self.sort_prior + self.subsets[subsets].astype(float) @ self.fits.T
+
+    def _chunks(self) -> Iterator[tuple[slice, np.ndarray]]:
+        size = max(1, _CHUNK // len(self.sorts))
+        for start in range(0, len(self.subsets), size):
+            rows = slice(start, start + size)
+            yield rows, self._scores(rows)
+
+    def posterior(self) -> Exact:
+        by_count = self.count_prior + self.sums.totals[:, -1]
+        total = logsumexp(by_count)
+        # Reversing the subsets gives their complements. Row k - 1 is for k systems in all.
+        rest = self.count_prior[1:, None] + self.sums.totals[:-1, ::-1]
+        is_system = np.exp(self.sums.weights + rest - total)
+        picked = (is_system / np.arange(1, len(is_system) + 1)[:, None]).sum(0)
+        holds = self.subsets.T * is_system.sum(0)
+        weights = np.vstack([picked, holds])
+        parts = (weights[:, rows] @ softmax(scores, axis=1) for rows, scores in self._chunks())
+        sorts = reduce(np.add, parts)
+        # A limit on the systems conditions the prior, which must then add up to 1 again.
+        allowed = SubsetSums(self.subset_prior, len(is_system), np.logaddexp).totals[:, -1]
+        return Exact(
+            log_evidence=float(total - logsumexp(self.count_prior + allowed)),
+            n_systems=np.exp(by_count[1:] - total),
+            same_system=np.minimum(holds @ self.subsets, 1)[np.ix_(self.unit_of, self.unit_of)],
+            sorts=self.sorts,
+            sort_probability=sorts[0],
+            sort_probability_by_feature=sorts[1:],
+        )
+
+    def best(self) -> Draws:
+        return self._solutions(self.peaks, lambda scores: int(scores.argmax()), 1)[0]
+
+    def sample(self, rng: np.random.Generator, chains: int, draws: int) -> Draws:
+        """Independent draws from the posterior."""
+
+        def select(scores: np.ndarray) -> int:
+            below = np.cumsum(np.exp(scores - scores.max()))
+            return int(np.searchsorted(below, rng.random() * below[-1], side="right"))
+
+        solutions = self._solutions(self.sums, select, chains * draws)
+        return solutions[np.arange(chains * draws).reshape(chains, draws)]
+
+    def _solutions(self, sums: SubsetSums, select: Callable[[np.ndarray], int], n: int) -> Draws:
+        by_count = self.count_prior + sums.totals[:, -1]
+        places: dict[int, list[tuple[int, int]]] = {}
+        log_joint = np.zeros(n)
+        for solution in range(n):
+            subsets = sums.choose(select(by_count), select)
+            log_joint[solution] = self.count_prior[len(subsets)]
+            for system, subset in enumerate(subsets):
+                places.setdefault(subset, []).append((solution, system))
+        systems = np.zeros((n, len(self.unit_of)), np.int16)
+        categories = np.zeros((n, len(by_count) - 1, self.sorts.shape[1]), np.int8)
+        for subset, users in places.items():
+            scores, features = self._scores(subset), self.subsets[subset, self.unit_of] == 1
+            for solution, system in users:
+                sort = select(scores)
+                systems[solution, features] = system
+                categories[solution, system] = self.sorts[sort]
+                log_joint[solution] += self.subset_prior[subset] + scores[sort]
+        return Draws.from_slots(systems, categories, log_joint)
+
+
+def _score_groups(target: Target, groups: Array, sizes: Array) -> tuple[Array, Array]:
+    totals = target.totals_of(groups)
+    return target.cells.log_marginal(totals), target.categories.log_prob(sizes)

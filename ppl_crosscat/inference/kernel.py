@@ -1,0 +1,120 @@
+"""The sampler as a kernel for NumPyro's `MCMC`."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from numpyro import handlers
+from numpyro.infer.mcmc import MCMCKernel
+from numpyro.util import is_prng_key
+
+from ppl_crosscat.data.table import Table
+from ppl_crosscat.errors import InputError
+from ppl_crosscat.inference.moves import find_moves
+from ppl_crosscat.inference.moves.base import Move, sweep
+from ppl_crosscat.inference.state import STARTS, Slots, State, initial_state, most_slots
+from ppl_crosscat.inference.target import build_target, target_arguments
+from ppl_crosscat.inference.uncollapse import site_values
+from ppl_crosscat.language.reading import Program, bind_arguments, read_program
+
+_SINGLE_PRECISION_OBJECTS = 1000
+
+
+class KernelState(NamedTuple):
+    position: tuple[State, Array]  # with the key that will fill in the other sites
+    log_joint: Array
+    n_systems: Array
+    rng_key: Array
+
+
+class CollapsedKernel(MCMCKernel):
+    """Collapsed moves for `MCMC(CollapsedKernel(program), ...).run(key, table, **arguments)`.
+
+    The samples hold every latent site of the program: sticks and cell parameters are drawn
+    from their conditional posterior. `log_joint` and `n_systems` are extra fields. `MCMC`
+    cannot grow its arrays, so a chain that needs more groups than the program has sticks
+    stops with an error.
+    """
+
+    sample_field = "position"
+    default_fields = ("log_joint", "n_systems")
+
+    def __init__(self, model: Program, moves: Sequence[Move | str] | None = None) -> None:
+        self.model, self._moves = model, find_moves(moves)
+
+    def init(
+        self,
+        rng_key: Array,
+        num_warmup: int,
+        init_params: Any,
+        model_args: tuple,
+        model_kwargs: dict,
+    ) -> KernelState:
+        if init_params is not None:
+            raise InputError("CollapsedKernel starts its chains dispersed; omit init_params.")
+        if len(model_args) != 1 or not isinstance(model_args[0], Table):
+            raise InputError("Call run(key, read_table(...)), and pass other arguments by name.")
+        (table,) = model_args
+        if len(table.objects) > _SINGLE_PRECISION_OBJECTS and jnp.result_type(float) != np.float64:
+            raise InputError(
+                f"Above {_SINGLE_PRECISION_OBJECTS:,} objects the moves need double precision. "
+                "Call numpyro.enable_x64() first."
+            )
+        bind_arguments(self.model, model_kwargs)
+        self._read = read = read_program(self.model, table, model_kwargs)
+        sticks = read.systems.n_sticks, read.categories.n_sticks
+        slots = Slots(*map(min, most_slots(read), sticks))
+        with jax.ensure_compile_time_eval():
+            self._target = jax.jit(build_target)(*target_arguments(read))
+
+        def start(key: Array) -> KernelState:
+            key, style, scatter = jax.random.split(key, 3)
+            groups = jax.random.choice(style, jnp.asarray(STARTS))
+            return self._record(key, initial_state(scatter, groups, table.shape, slots))
+
+        return jax.jit(start if is_prng_key(rng_key) else jax.vmap(start))(rng_key)
+
+    def sample(self, state: KernelState, model_args: tuple, model_kwargs: dict) -> KernelState:
+        # The moves loop over the groups in use, which vmap would only slow down.
+        return self._step(state) if is_prng_key(state.rng_key) else lax.map(self._step, state)
+
+    def _step(self, state: KernelState) -> KernelState:
+        key, sweep_key = jax.random.split(state.rng_key)
+        position, tally = sweep(self._moves, sweep_key, self._target, state.position[0])
+        short = tally[:, 2:].any(0)
+        report = partial(jax.debug.callback, self._refuse)
+        lax.cond(short.any(), report, lambda _: None, short)
+        return self._record(key, position.canonical())
+
+    def _record(self, key: Array, state: State) -> KernelState:
+        key, site_key = jax.random.split(key)
+        return KernelState(
+            (state, site_key), self._target.log_joint(state), state.systems.max() + 1, key
+        )
+
+    def _refuse(self, short: np.ndarray) -> None:
+        for level, is_short in zip((self._read.systems, self._read.categories), short, strict=True):
+            if is_short:
+                raise InputError(
+                    f"Site {level.site!r} needs more than its {level.n_sticks} sticks. Raise "
+                    "them with partition(..., sticks=), or use fit(), which has no such limit."
+                )
+
+    def postprocess_fn(self, model_args: tuple, model_kwargs: dict) -> Callable:
+        def latent_sites(position: tuple[State, Array]) -> dict[str, Array]:
+            values_key, rest_key = jax.random.split(position[1])
+            values = site_values(values_key, self._read, self._target, position[0])
+            # Running the program fills in what remains, such as missing cells.
+            program = handlers.seed(handlers.substitute(self.model, values), rest_key)
+            sites = handlers.trace(program).get_trace(*model_args, **model_kwargs)
+            return {
+                name: site["value"]
+                for name, site in sites.items()
+                if site["type"] in ("sample", "deterministic") and not site.get("is_observed")
+            }
+
+        return latent_sites

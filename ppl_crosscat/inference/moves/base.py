@@ -1,0 +1,43 @@
+"""What a move is, and how several make a sweep."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from ppl_crosscat.inference.state import State
+from ppl_crosscat.inference.target import Target
+
+
+class MoveInfo(NamedTuple):
+    """What one call of a move did. A Gibbs update counts as accepted if it changes anything.
+
+    A move that needed a slot and found none says so. Its result is then thrown away, and it
+    is run again from the same key with more room.
+    """
+
+    proposed: ArrayLike = 0
+    accepted: ArrayLike = 0
+    out_of_systems: ArrayLike = False
+    out_of_categories: ArrayLike = False
+
+
+Move = Callable[[Array, Target, State], tuple[State, MoveInfo]]
+
+
+def sweep(moves: Sequence[Move], key: Array, target: Target, state: State) -> tuple[State, Array]:
+    """Apply each move once. Also returns their `MoveInfo`s as an integer array (moves, 4)."""
+    infos = []
+    for move, move_key in zip(moves, jax.random.split(key, len(moves)), strict=True):
+        state, info = move(move_key, target, state)
+        infos.append(jnp.stack([jnp.asarray(entry, int) for entry in info]))
+    return state, jnp.stack(infos)
+
+
+def by_system(state: State) -> Callable[[Array], Array]:
+    """A function that adds scores (features, ...) up within each system."""
+    members = (state.systems == jnp.arange(state.slots.systems)[:, None]).astype(float)
+    return lambda scores: jnp.matmul(members, scores.astype(float), precision="highest")

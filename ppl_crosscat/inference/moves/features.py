@@ -1,0 +1,150 @@
+"""Moves of one feature at a time to another system, or to a new one.
+
+Both moves keep one spare sort of the objects, drawn from the prior, as the categories that a
+new system would get (Neal 2000, algorithm 8, with the reuse of Favaro and Teh 2013). A new
+system takes the spare and another is drawn; a system that empties leaves its sort as the
+spare. A feature that is alone in its system has that system as its "new" option.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.nn import logsumexp
+
+from ppl_crosscat.arrays import first_empty, group_sizes, look_up, matches, pick
+from ppl_crosscat.inference.moves.base import MoveInfo
+from ppl_crosscat.inference.state import State
+from ppl_crosscat.inference.target import Target
+
+# (log prior weights, log fits, current option, two uniforms) -> option
+Chooser = Callable[[Array, Array, Array, Array], Array]
+
+
+def gibbs_features(key: Array, target: Target, state: State) -> tuple[State, MoveInfo]:
+    """Redraw each feature's system in proportion to seating weight times fit.
+
+    Leaves the posterior invariant. Each draw is from the full conditional given the spare
+    sort, so the acceptance ratio is 1.
+    """
+    return scan_features(_gibbs_choice, key, target, state)
+
+
+def metropolis_features(key: Array, target: Target, state: State) -> tuple[State, MoveInfo]:
+    """The paper's move: propose another system for each feature in proportion to its fit.
+
+    Leaves the posterior invariant. With fits L and seating weights n, the move from system s
+    to t is proposed with probability L_t / (sum(L) - L_s), and its acceptance ratio is
+    n_t (sum(L) - L_s) / (n_s (sum(L) - L_t)).
+    """
+    return scan_features(_metropolis_choice, key, target, state)
+
+
+def _gibbs_choice(log_prior: Array, fit: Array, current: Array, uniforms: Array) -> Array:
+    return pick(log_prior + fit, uniforms[0])
+
+
+def _metropolis_choice(log_prior: Array, fit: Array, current: Array, uniforms: Array) -> Array:
+    fit = jnp.where(jnp.isfinite(log_prior), fit, -jnp.inf)
+    others = _without(fit, current)
+    proposal = pick(others, uniforms[0])
+    accept = jnp.log(uniforms[1]) < _log_acceptance(log_prior, fit, current, proposal)
+    return jnp.where(accept & jnp.isfinite(others).any(), proposal, current)
+
+
+def _log_acceptance(log_prior: Array, fit: Array, current: Array, proposal: Array) -> Array:
+    hastings = logsumexp(_without(fit, current)) - logsumexp(_without(fit, proposal))
+    return look_up(log_prior, proposal) - look_up(log_prior, current) + hastings
+
+
+def _without(fit: Array, option: Array) -> Array:
+    return jnp.where(matches(option, len(fit)), -jnp.inf, fit)
+
+
+class _Scan(NamedTuple):
+    """The spare sort and its fits stand in an extra last row."""
+
+    feature: Array
+    systems: Array
+    categories: Array
+    fits: Array
+    keep_spare: Array
+    out_of_systems: Array
+    out_of_categories: Array
+
+
+def scan_features(
+    choose: Chooser, key: Array, target: Target, state: State
+) -> tuple[State, MoveInfo]:
+    """Reassign the features in turn. The costly steps wait until a system opens or closes."""
+    spare, n_slots = state.slots
+    n_objects, _, n_features = target.statistics.shape
+    if spare == 1:
+        return state, MoveInfo()
+    choice_key, sort_key = jax.random.split(key)
+    uniforms = jax.random.uniform(choice_key, (n_features, 2))
+
+    def until_systems_change(scan: _Scan) -> _Scan:
+        seats = jax.random.uniform(jax.random.fold_in(sort_key, scan.feature), (n_objects,))
+        drawn, too_many = target.categories.draw(seats, n_slots)
+        sort = jnp.where(scan.keep_spare, scan.categories[spare], drawn)
+        categories = scan.categories.at[spare].set(sort)
+        fits = scan.fits.at[spare].set(target.feature_fit(sort, n_slots))
+        feature, systems, sizes, left = _reassign(choose, uniforms, target, scan, fits.T)
+        opened = systems[feature - 1] == spare
+        slot = first_empty(sizes)
+        source, to = jnp.where(opened, spare, left), jnp.where(opened, slot, spare)
+        return _Scan(
+            feature,
+            jnp.where(systems == spare, jnp.minimum(slot, spare - 1), systems),
+            categories.at[to].set(categories[source]),
+            fits.at[to].set(fits[source]),
+            ~opened,
+            scan.out_of_systems | (opened & (slot == spare)),
+            scan.out_of_categories | too_many,
+        )
+
+    def fill(system: Array, fits: Array) -> Array:
+        return fits.at[system].set(target.feature_fit(state.categories[system], n_slots))
+
+    fits = lax.fori_loop(0, state.systems.max() + 1, fill, jnp.zeros((spare + 1, n_features)))
+    no = jnp.asarray(False)
+    categories = jnp.pad(state.categories, ((0, 1), (0, 0)))
+    start = _Scan(jnp.int32(0), state.systems, categories, fits, no, no, no)
+    end = lax.while_loop(lambda scan: scan.feature < n_features, until_systems_change, start)
+    used = group_sizes(end.systems, spare) > 0
+    categories = jnp.where(used[:, None], end.categories[:spare], 0)
+    moved = (end.systems != state.systems).sum()
+    info = MoveInfo(n_features, moved, end.out_of_systems, end.out_of_categories)
+    return state.replace(systems=end.systems, categories=categories), info
+
+
+def _reassign(
+    choose: Chooser, uniforms: Array, target: Target, scan: _Scan, fits: Array
+) -> tuple[Array, Array, Array, Array]:
+    """Move features until one opens or empties a system, or none is left.
+
+    Returns the next feature, the assignments, the systems' sizes and the system last left.
+    """
+    n_features, spare = fits.shape[0], fits.shape[1] - 1
+    option = jnp.arange(spare + 1, dtype=jnp.int32)
+
+    def step(carry: tuple) -> tuple:
+        feature, systems, sizes, _, _ = carry
+        current = look_up(systems, feature)
+        sizes = sizes - matches(current, spare)
+        alone = look_up(sizes, current) == 0
+        log_prior = target.systems.options(sizes)
+        # A lone feature's own system stands in for the spare.
+        swapped = jnp.where(option == current, log_prior[spare], log_prior)
+        log_prior = jnp.where(alone, jnp.where(option == spare, -jnp.inf, swapped), log_prior)
+        new = choose(log_prior, look_up(fits, feature), current, look_up(uniforms, feature))
+        systems = lax.dynamic_update_index_in_dim(systems, new, feature, 0)
+        stop = (new == spare) | (alone & (new != current)) | (feature + 1 == n_features)
+        return feature + 1, systems, sizes + matches(new, spare), current, stop
+
+    start = scan.feature, scan.systems, group_sizes(scan.systems, spare), jnp.int32(0), False
+    feature, systems, sizes, left, _ = lax.while_loop(lambda carry: ~carry[-1], step, start)
+    return feature, systems, sizes, left

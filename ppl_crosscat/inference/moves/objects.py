@@ -1,0 +1,65 @@
+"""Collapsed Gibbs sampling of the objects' categories."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ppl_crosscat.arrays import append, first_empty, group_sizes, look_up, matches, pick
+from ppl_crosscat.inference.moves.base import MoveInfo, by_system
+from ppl_crosscat.inference.state import State
+from ppl_crosscat.inference.target import Target
+
+
+def gibbs_objects(key: Array, target: Target, state: State) -> tuple[State, MoveInfo]:
+    """Redraw each object's category, in every system (the paper's Equation 7).
+
+    Leaves p(categories | systems, table) invariant. Each draw is from the full conditional,
+    so the acceptance ratio is 1.
+    """
+    return scan_objects(pick, jax.random.uniform(key, state.categories.shape), target, state)
+
+
+def scan_objects(
+    choose: Callable[[Array, Array], Array], uniforms: Array, target: Target, state: State
+) -> tuple[State, MoveInfo]:
+    """Reseat the objects in turn by `choose(log weights, uniform)`.
+
+    Systems are independent given the features' assignments, so all move in the same step.
+    """
+    n_systems, n_slots = state.slots
+    if n_slots == 1:
+        return state, MoveInfo()
+    used = state.system_sizes() > 0
+    add_up = by_system(state)
+    slot = jnp.arange(n_slots, dtype=jnp.int32)
+    cells = target.statistics.swapaxes(0, 1)
+    fit_alone = add_up(target.cells.log_marginal(cells).T).T
+
+    def step(carry: tuple[Array, Array], row: tuple[Array, ...]) -> tuple[tuple, Array]:
+        totals, sizes = carry
+        cell, old, alone, uniform = row
+
+        def placed(labels: Array) -> Array:
+            return jnp.where(look_up(labels, state.systems) == slot[:, None, None], cell, 0)
+
+        def score(k: Array, fit: Array) -> Array:
+            scores = target.cells.log_predictive(look_up(totals, k), cell)
+            return lax.dynamic_update_index_in_dim(fit, add_up(scores), k, 0)
+
+        totals, sizes = totals - placed(old), sizes - matches(old, n_slots)
+        # Stopping at the last slot in use makes spare slots almost free.
+        in_use = jnp.where(sizes > 0, slot + 1, 0).max()
+        fit = lax.fori_loop(0, in_use, score, jnp.zeros((n_slots, n_systems)))
+        choice = choose(target.categories.options(sizes) + append(fit.T, alone), uniform)
+        fresh = jnp.where(matches(old, n_slots), sizes, 0).sum(-1) == 0
+        new = jnp.where(choice < n_slots, choice, jnp.where(fresh, old, first_empty(sizes)))
+        new = jnp.where(used, new, 0)
+        return (totals + placed(new), sizes + matches(new, n_slots)), new
+
+    start = target.own_totals(state), group_sizes(state.categories, n_slots)
+    _, new = lax.scan(step, start, (target.statistics, state.categories.T, fit_alone, uniforms.T))
+    changed = ((state.categories != new.T) & used[:, None]).sum()
+    info = MoveInfo(used.sum() * len(new), changed, out_of_categories=(new == n_slots).any())
+    return state.replace(categories=new.T), info

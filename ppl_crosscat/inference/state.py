@@ -1,0 +1,98 @@
+"""A chain's position: two levels of labels, kept in a fixed number of slots."""
+
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ppl_crosscat.arrays import group_sizes, look_up, matches
+from ppl_crosscat.language.reading import Level, Model
+
+# Systems and categories that successive chains start with: lumped and split, in each pairing.
+STARTS = np.array([(1, 1), (6, 8), (1, 8), (6, 2)], dtype=np.int32)
+
+
+class Slots(NamedTuple):
+    """The most systems, and categories in a system, that a state has room for."""
+
+    systems: int
+    categories: int
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class State:
+    """Labels mean nothing beyond who shares one. A slot that no feature uses holds zeros."""
+
+    systems: Array  # (features,) int32
+    categories: Array  # (system slots, objects) int32
+    category_slots: int = field(metadata={"static": True})
+
+    @property
+    def slots(self) -> Slots:
+        return Slots(self.categories.shape[-2], self.category_slots)
+
+    def system_sizes(self) -> Array:
+        return group_sizes(self.systems, self.slots.systems)
+
+    def replace(self, **changes: Array) -> "State":
+        return replace(self, **changes)  # type: ignore[arg-type]
+
+    def canonical(self) -> "State":
+        """Number the groups in order of first appearance, so that equal partitions look equal."""
+        rank = _ranks(self.systems, self.slots.systems)
+        rows = jnp.where(matches(rank, self.slots.systems), jnp.arange(len(rank))[:, None], 0)
+        sorts = jax.vmap(lambda labels: look_up(_ranks(labels, self.category_slots), labels))
+        categories = jnp.where((self.system_sizes() > 0)[:, None], sorts(self.categories), 0)
+        return self.replace(systems=look_up(rank, self.systems), categories=categories[rows.sum(0)])
+
+
+def _ranks(labels: Array, n_slots: int) -> Array:
+    """Each slot's place in order of first appearance; the empty ones come last."""
+    n_items = len(labels)
+    unused = n_items + jnp.arange(n_slots)
+    first = jnp.where(matches(labels, n_slots), jnp.arange(n_items)[:, None], unused).min(0)
+    return (first < first[:, None]).sum(-1, dtype=jnp.int32)
+
+
+def in_slots(systems: np.ndarray, categories: np.ndarray, slots: Slots) -> State:
+    """A state from stored labels, where -1 marks the row of an absent system."""
+    rows = np.zeros((slots.systems, categories.shape[-1]), np.int32)
+    n_rows = min(slots.systems, len(categories))
+    rows[:n_rows] = np.maximum(categories[:n_rows], 0)
+    return State(jax.device_put(np.asarray(systems, np.int32)), jax.device_put(rows), slots[1])
+
+
+def most_slots(model: Model) -> Slots:
+    """Slots that cannot run out."""
+    return Slots(_most(model.systems), _most(model.categories))
+
+
+def _most(level: Level) -> int:
+    return min(level.n_items, level.prior.max_groups or level.n_items)
+
+
+def likely_slots(model: Model) -> Slots:
+    """Slots that the prior seldom fills. Sorts are drawn from it often, so they get more room."""
+    systems = model.systems.prior.sticks_needed(model.systems.n_items, 0.1)
+    categories = model.categories.prior.sticks_needed(model.categories.n_items, 1e-5)
+    return at_least(Slots(min(systems, 32), min(categories, 64)), model)
+
+
+def at_least(slots: Slots, model: Model) -> Slots:
+    """Round up to a multiple of 8, so that few shapes are ever compiled."""
+    most = most_slots(model)
+    return Slots(*(min(-(-n // 8) * 8, limit) for n, limit in zip(slots, most, strict=True)))
+
+
+def initial_state(key: Array, start: Array, shape: tuple[int, int], slots: Slots) -> State:
+    """Scatter the features and objects at random over the numbers of groups in `start`."""
+    n_objects, n_features = shape
+    uniform = jax.random.uniform(key, (n_features + slots.systems * n_objects,))
+    systems = uniform[:n_features] * jnp.minimum(start[0], slots.systems)
+    categories = uniform[n_features:] * jnp.minimum(start[1], slots.categories)
+    labels = systems.astype(jnp.int32), categories.astype(jnp.int32).reshape(-1, n_objects)
+    return State(*labels, slots.categories).canonical()

@@ -1,0 +1,92 @@
+"""Priors over partitions, for systems and categories alike."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from ppl_crosscat.language.parts import Part
+
+MAX_STICKS = 1000
+
+
+class PartitionPrior(Part, ABC):
+    """An exchangeable partition, given by its sticks and by its seating weights.
+
+    Both must describe the same distribution, and the weights open to an item must have a
+    total that depends only on how many items came before it. The methods get NumPy or JAX
+    arrays, so they should use plain arithmetic.
+    """
+
+    @property
+    def max_groups(self) -> int | None:
+        """The most groups that the prior allows, if there is a limit."""
+        return None
+
+    @abstractmethod
+    def sticks(self, index: Any) -> tuple[Any, Any]:
+        """The Beta parameters of the share that stick `index` (from 0) breaks off."""
+
+    @abstractmethod
+    def join(self, size: Any) -> Any:
+        """The weight of joining a group that has `size` members."""
+
+    @abstractmethod
+    def open(self, n_groups: Any) -> Any:
+        """The weight of opening another group beside `n_groups` others."""
+
+    def truncation_error(self, n_items: int, n_sticks: int) -> float:
+        """A bound on the chance that any item falls beyond the first `n_sticks` sticks.
+
+        It also bounds the total variation between the truncated and the full prior.
+        """
+        if self.max_groups is not None and n_sticks >= self.max_groups:
+            return 0.0
+        return float(min(1.0, n_items * self._leftover(n_sticks)[-1]))
+
+    def sticks_needed(self, n_items: int, tolerance: float) -> int:
+        """The fewest sticks, up to `MAX_STICKS`, whose error is within `tolerance`."""
+        most = self.max_groups or MAX_STICKS
+        return min(most, 1 + int(np.sum(n_items * self._leftover(most) > tolerance)))
+
+    def _leftover(self, n_sticks: int) -> np.ndarray:
+        """The expected length left after each stick."""
+        taken, left = map(np.asarray, self.sticks(np.arange(n_sticks)))
+        return np.cumprod(np.broadcast_to(left / (taken + left), n_sticks))
+
+
+class DirichletProcess(PartitionPrior):
+    """The Chinese restaurant process. A larger `alpha` expects more groups."""
+
+    def __init__(self, alpha: Any) -> None:
+        self.alpha = alpha
+        self.validate()
+
+    def validate(self) -> None:
+        self.require_positive("alpha")
+
+    def sticks(self, index: Any) -> tuple[Any, Any]:
+        return 1.0, self.alpha
+
+    def join(self, size: Any) -> Any:
+        return size
+
+    def open(self, n_groups: Any) -> Any:
+        return self.alpha
+
+
+class SingleGroup(PartitionPrior):
+    """Everything in one group."""
+
+    @property
+    def max_groups(self) -> int:
+        return 1
+
+    def sticks(self, index: Any) -> tuple[Any, Any]:
+        return 1.0, 0.0
+
+    def join(self, size: Any) -> Any:
+        return size
+
+    def open(self, n_groups: Any) -> Any:
+        return 0.0

@@ -1,0 +1,48 @@
+"""How the primitives tell a listening handler what they mean, and which sites are theirs."""
+
+from typing import Any, TypeVar
+
+from numpyro.primitives import Messenger, apply_stack
+
+Message = dict[str, Any]
+Statement = TypeVar("Statement")
+
+STATEMENT = "ppl_crosscat_statement"
+_AS_WRITTEN = "ppl_crosscat_as_written"
+
+
+def announce(statement: Statement) -> Statement:
+    """Send a statement up the handler stack. NumPyro's own handlers let it pass."""
+    apply_stack({"type": STATEMENT, "value": statement})
+    return statement
+
+
+class owned_sites(Messenger):
+    """Marks the sites made inside it with what they were before outer handlers saw them."""
+
+    def process_message(self, msg: Message) -> None:
+        if msg["type"] in ("sample", "deterministic"):
+            msg[_AS_WRITTEN] = _fingerprint(msg)
+
+    def postprocess_message(self, msg: Message) -> None:
+        # `block` and `do` stop a message on its way up, so it must be reported from here.
+        if msg.get("stop") and _AS_WRITTEN in msg:
+            announce(HiddenSite(msg["name"]))
+
+
+class HiddenSite(str):
+    """The name of a primitive's site that a handler kept from those outside it."""
+
+
+def is_owned(msg: Message) -> bool:
+    return _AS_WRITTEN in msg
+
+
+def is_as_written(msg: Message) -> bool:
+    """Whether no handler has fixed, scaled, masked, renamed or repeated the site."""
+    return all(now is then for now, then in zip(_fingerprint(msg), msg[_AS_WRITTEN], strict=True))
+
+
+def _fingerprint(msg: Message) -> tuple[object, ...]:
+    in_plate = bool(msg.get("cond_indep_stack"))
+    return msg["name"], msg.get("fn"), msg["value"], msg.get("scale"), in_plate

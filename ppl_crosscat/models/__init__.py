@@ -1,0 +1,1 @@
+"""The built-in hypotheses, one program a file."""

@@ -1,0 +1,58 @@
+"""Find a program from a built-in name, FILE.py or FILE.py:function."""
+
+import inspect
+import os
+import runpy
+from pathlib import Path
+
+from ppl_crosscat.errors import ProgramError, suggestion
+from ppl_crosscat.language.reading import Program
+from ppl_crosscat.models.crosscat import crosscat
+from ppl_crosscat.models.independent import independent
+from ppl_crosscat.models.single_system import single_system
+
+ModelLike = Program | str | os.PathLike[str]
+
+BUILT_IN_MODELS: dict[str, Program] = {
+    program.__name__: program for program in (crosscat, single_system, independent)
+}
+_MODULE = "ppl_crosscat_hypothesis"
+
+
+def find_program(model: ModelLike) -> Program:
+    """Return the program that `model` names. A file is run as Python code."""
+    if callable(model):
+        return model
+    text = str(model)
+    if text in BUILT_IN_MODELS:
+        return BUILT_IN_MODELS[text]
+    file, _, function = (text, "", "") if text.endswith(".py") else text.rpartition(":")
+    if not file.endswith(".py"):
+        raise ProgramError(
+            f"There is no model named {text!r}.{suggestion(text, BUILT_IN_MODELS)} "
+            f"Give one of {', '.join(BUILT_IN_MODELS)}, or FILE.py, or FILE.py:function."
+        )
+    return _from_file(Path(file).expanduser(), function)
+
+
+def _from_file(path: Path, function: str) -> Program:
+    if not path.is_file():
+        raise ProgramError(f"There is no model file {str(path)!r}.")
+    try:
+        names = runpy.run_path(str(path), run_name=_MODULE)
+    except Exception as error:
+        raise ProgramError.raised_in(path.name, error) from error
+    defined = [
+        name
+        for name, value in names.items()
+        if inspect.isfunction(value) and value.__module__ == _MODULE and not name.startswith("_")
+    ]
+    if not function and (path.stem in defined or len(defined) == 1):
+        function = path.stem if path.stem in defined else defined[0]
+    if not callable(names.get(function)):
+        problem = f"has no function {function!r}" if function else "has no single program"
+        raise ProgramError(
+            f"{path} {problem}. Name one as {path}:function; "
+            f"it defines {', '.join(defined) or 'none'}."
+        )
+    return names[function]
