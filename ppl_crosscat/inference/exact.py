@@ -77,7 +77,7 @@ class Enumeration:
         self.fits = fits if limit > 1 else fits.sum(1, keepdims=True)
         self.subsets = all_subsets(self.fits.shape[1])
         sizes = self.subsets @ np.bincount(self.unit_of)
-        self.subset_prior = np.asarray(target.systems.log_size)[sizes]
+        self.subset_prior = np.where(sizes > 0, np.asarray(target.systems.log_size)[sizes], -np.inf)
         self.count_prior = np.asarray(target.systems.log_groups)[: limit + 1]
         reduced = [(logsumexp(scores, axis=1), scores.max(1)) for _, scores in self._chunks()]
         evidence, peak = (np.concatenate(parts) for parts in zip(*reduced, strict=True))

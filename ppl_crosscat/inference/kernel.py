@@ -13,7 +13,7 @@ from numpyro.infer.mcmc import MCMCKernel
 from numpyro.util import is_prng_key
 
 from ppl_crosscat.data.table import Table
-from ppl_crosscat.errors import InputError
+from ppl_crosscat.errors import InputError, whole_number
 from ppl_crosscat.inference.moves import find_moves
 from ppl_crosscat.inference.moves.base import Move, sweep
 from ppl_crosscat.inference.state import STARTS, Slots, State, initial_state, most_slots
@@ -35,16 +35,19 @@ class CollapsedKernel(MCMCKernel):
     """Collapsed moves for `MCMC(CollapsedKernel(program), ...).run(key, table, **arguments)`.
 
     The samples hold every latent site of the program: sticks and cell parameters are drawn
-    from their conditional posterior. `log_joint` and `n_systems` are extra fields. `MCMC`
-    cannot grow its arrays, so a chain that needs more groups than the program has sticks
-    stops with an error.
+    from their conditional posterior. That costs more than a sweep, so a step makes `sweeps`
+    of them. `log_joint` and `n_systems` are extra fields. `MCMC` cannot grow its arrays, so a
+    chain that needs more groups than the program has sticks stops with an error.
     """
 
     sample_field = "position"
     default_fields = ("log_joint", "n_systems")
 
-    def __init__(self, model: Program, moves: Sequence[Move | str] | None = None) -> None:
+    def __init__(
+        self, model: Program, moves: Sequence[Move | str] | None = None, sweeps: int = 10
+    ) -> None:
         self.model, self._moves = model, find_moves(moves)
+        self._sweeps = whole_number("sweeps", sweeps, 1)
 
     def init(
         self,
@@ -84,8 +87,12 @@ class CollapsedKernel(MCMCKernel):
 
     def _step(self, state: KernelState) -> KernelState:
         key, sweep_key = jax.random.split(state.rng_key)
-        position, tally = sweep(self._moves, sweep_key, self._target, state.position[0])
-        short = tally[:, 2:].any(0)
+        position, tally = lax.scan(
+            lambda position, key: sweep(self._moves, key, self._target, position),
+            state.position[0],
+            jax.random.split(sweep_key, self._sweeps),
+        )
+        short = tally[..., 2:].any((0, 1))
         report = partial(jax.debug.callback, self._refuse)
         lax.cond(short.any(), report, lambda _: None, short)
         return self._record(key, position.canonical())

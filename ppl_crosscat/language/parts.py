@@ -27,7 +27,7 @@ class Part:
         return part
 
     def validate(self) -> None:
-        """Refuse parameters that are out of range."""
+        """Refuse parameters that are out of range. Called again once computed ones are known."""
 
     def is_concrete(self) -> bool:
         """Whether the parameters are known now, and not only when compiled code runs."""
@@ -44,6 +44,7 @@ class Part:
         if array.ndim > per_feature:
             allowed = "one number or one per feature" if per_feature else "one number"
             raise ProgramError(f"{where} must be {allowed}; it has shape {array.shape}.")
+        setattr(self, name, array.astype(float))  # a list would not be a leaf of the pytree
 
     def __repr__(self) -> str:
         arguments = ", ".join(f"{name}={value}" for name, value in vars(self).items())

@@ -1,0 +1,35 @@
+"""Deliberate mistakes in the moves, to show that the statistical tests would catch them."""
+
+from ppl_crosscat.inference.moves import features, objects, split_merge
+
+
+def _no_hastings_term(patch):
+    patch.setattr(features, "_log_acceptance", lambda prior, fit, old, new: prior[new] - prior[old])
+
+
+def _no_proposal_probability(patch):
+    deal = split_merge._deal
+    patch.setattr(split_merge, "_deal", lambda *arguments: (*deal(*arguments)[:3], 0.0))
+
+
+def _new_system_too_likely(patch):
+    choose = features._gibbs_choice
+    patch.setattr(features, "_gibbs_choice", lambda p, *rest: choose(p.at[-1].add(0.4), *rest))
+
+
+def _new_category_too_likely(patch):
+    pick = objects.pick
+    patch.setattr(objects, "pick", lambda weights, u: pick(weights.at[..., -1].add(0.4), u))
+
+
+MISTAKES = {
+    "metropolis_features": _no_hastings_term,
+    "split_merge_categories": _no_proposal_probability,
+    "gibbs_features": _new_system_too_likely,
+    "gibbs_objects": _new_category_too_likely,
+}
+
+
+def fresh(move):
+    """The same move under a new identity, so that no compiled copy of it is reused."""
+    return lambda key, target, state: move(key, target, state)

@@ -1,0 +1,43 @@
+import os
+import tempfile
+from pathlib import Path
+
+import jax
+import matplotlib
+import pytest
+from hypothesis import settings
+
+import ppl_crosscat as cc
+
+matplotlib.use("Agg")
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+# Workers and the commands they start share compiled code, and leave the user's cache alone.
+if "PYTEST_XDIST_WORKER" not in os.environ:
+    _cache = tempfile.TemporaryDirectory()
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = _cache.name
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    if "PPL_CROSSCAT_DATA" not in os.environ:
+        pytest.skip("PPL_CROSSCAT_DATA does not name a folder of public data sets")
+    return Path(os.environ["PPL_CROSSCAT_DATA"])
+
+
+@pytest.fixture(scope="session")
+def sampled():
+    return cc.fit("bugs_3_2")
+
+
+@pytest.fixture(scope="session")
+def enumerated():
+    return cc.fit("bugs_3_2", method="exact")

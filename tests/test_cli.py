@@ -1,0 +1,113 @@
+"""The command-line contract."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+import ppl_crosscat as cc
+from ppl_crosscat.cli.main import app
+
+EXAMPLES = sorted((Path(__file__).parents[1] / "models").glob("*.py"))
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def run(*words):
+    return CliRunner().invoke(app, [str(word) for word in words], catch_exceptions=False)
+
+
+def strict_json(*words):
+    return json.loads(run(*words, "--json").stdout, parse_constant=pytest.fail)
+
+
+@pytest.mark.parametrize("method", ["mcmc", "exact"])
+def test_fit_prints_the_contracts_keys(method):
+    result = strict_json("fit", "bugs_3_2", "--method", method, "--seed", 3)
+    assert result["objects"][0] == "bug1" and result["features"][-1] == "legs"
+    assert result["best"]["log_joint"] == pytest.approx(-41.510828)
+    assert result["best"]["systems"][1] == {
+        "features": ["antenna", "feet", "legs"],
+        "categories": [["bug1", "bug2", "bug4", "bug7"], ["bug3", "bug5", "bug6", "bug8"]],
+    }
+    assert sum(result["n_systems"].values()) == pytest.approx(1) and "2" in result["n_systems"]
+    assert np.shape(result["same_system"]) == (6, 6) and np.shape(result["same_category"]) == (8, 8)
+    assert result["diagnostics"]["converged"] is True
+    assert result["seconds"]["compile"] >= 0 and result["seconds"]["sampling"] > 0
+    assert "reconstruction" in result["table"]["note"]
+
+
+def test_same_category_is_left_out_above_500_objects():
+    Path("long.csv").write_text("a,b\n" + "0,1\n" * 501)
+    assert "same_category" not in strict_json(
+        "fit", "long.csv", "--model", "independent", "--method", "exact", "--draws", 1
+    )
+
+
+def test_fit_prints_systems_for_people():
+    text = run("fit", "bugs_3_2", "--set", "delta=0.2", "--set", "alpha = 0.6").stdout
+    assert "crosscat(alpha=0.6, delta=0.2)" in text and "Converged" in text
+    assert "most telling: antenna, feet, legs\n  - bug1, bug2, bug4, bug7" in text
+
+
+@pytest.mark.parametrize(
+    ("options", "status"),
+    [([], 0), (["--method", "exact"], 0), (["--draws", 30], 1), (["--chains", 1], 1)],
+)
+def test_diagnose_exits_by_the_verdict(options, status):
+    assert run("fit", "bugs_3_2", "--out", "fit.nc", *options).exit_code == 0
+    assert run("diagnose", "fit.nc").exit_code == status
+    assert strict_json("diagnose", "fit.nc")["converged"] is (status == 0)
+
+
+def test_a_model_comes_from_a_file_and_may_print():
+    Path("mine.py").write_text(
+        "import ppl_crosscat as cc\nprint('loading')\n"
+        "def one(table): cc.single_system(table)\n"
+        "def two(table, alpha): cc.crosscat(table, alpha)\n"
+    )
+    result = strict_json("fit", "bugs_2", "--method", "exact", "--model", "mine.py:one")
+    assert result["log_evidence"] == pytest.approx(-34.048949)
+    assert "it defines one, two" in run("fit", "bugs_2", "--model", "mine.py").stderr
+    assert "'alpha'" in run("fit", "bugs_2", "--model", "mine.py:two").stderr
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)
+def test_example_models_match_their_own_enumeration(example):
+    result = strict_json("fit", "bugs_3_2", "--model", example)
+    exact = cc.fit("bugs_3_2", example, method="exact", draws=1)
+    smallest_ess = min(row["ess"] for row in result["diagnostics"]["quantities"])
+    np.testing.assert_allclose(
+        result["same_category"], exact.same_category(), atol=2 / smallest_ess**0.5
+    )
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("fit nowhere.csv", "no file or built-in table"),
+        ("fit bad.csv", "row 'b', column 'x': '2'"),
+        ("fit .", "Cannot read"),
+        ("fit bugs_2 --set alpha", "NAME=VALUE"),
+        ("fit bugs_2 --set alpha=-1", "positive"),
+        ("fit bugs_2 --set beta=1", "no argument 'beta'"),
+        ("fit bugs_2 --model none.py", "no model file"),
+        ("fit bugs_2 --model bad.py", "SyntaxError"),
+        ("fit bugs_2 --chains 0", "chains must be"),
+        ("fit bugs_2 --out no/fit.nc", "does not exist"),
+        ("fit bugs_2 --out bad.csv", "Will not replace"),
+        ("fit animals --method exact", "too large"),
+        ("diagnose bad.csv", "not a saved fit"),
+        ("diagnose none.nc", "no saved fit"),
+    ],
+)
+def test_bad_input_exits_2_with_a_message(words, message):
+    Path("bad.csv").write_text("name,x\na,1\nb,2\n")
+    Path("bad.py").write_text("def (")
+    result = run(*words.split())
+    assert (result.exit_code, result.stdout) == (2, "") and message in result.stderr

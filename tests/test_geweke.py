@@ -1,0 +1,107 @@
+"""Geweke's test, on a table too large to enumerate by brute force.
+
+Solutions and tables drawn by the NumPyro program must keep their distribution when sweeps
+alternate with fresh tables. So this also ties the sampler to the program as written.
+"""
+
+from functools import cache
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from broken import MISTAKES, fresh
+from numpyro.infer import Predictive
+
+import ppl_crosscat as cc
+from ppl_crosscat.inference.moves import BUILT_IN_MOVES
+from ppl_crosscat.inference.moves.base import sweep
+from ppl_crosscat.inference.target import build_target
+from ppl_crosscat.language.reading import read_program
+
+N_OBJECTS, N_FEATURES, REPLICATES, ROUNDS = 7, 6, 4000, 10
+ARGUMENTS = {"alpha_systems": 1.2, "alpha_categories": 0.8, "delta": 0.3}
+TABLE = cc.read_table(np.zeros((N_OBJECTS, N_FEATURES))).blank()
+MISSING = np.add.outer(np.arange(N_OBJECTS), np.arange(N_FEATURES)) % 5 == 0
+
+
+@cache
+def from_prior(seed):
+    draw = Predictive(cc.crosscat, num_samples=REPLICATES)
+    sites = draw(jax.random.key(seed), TABLE, **ARGUMENTS)
+
+    def state(systems, categories):
+        full = cc.State(systems.astype("int32"), categories.astype("int32"), 64).canonical()
+        return cc.State(full.systems, full.categories[:N_FEATURES], N_OBJECTS)
+
+    return jax.jit(jax.vmap(state))(sites["system"], sites["category"]), sites["cells"] * 1.0
+
+
+def new_cells(key, state):
+    """A Polya urn for each category and feature."""
+    own = state.categories[state.systems].T
+    uniform, cells = jax.random.uniform(key, own.shape), []
+    for i in range(N_OBJECTS):
+        alike = [own[j] == own[i] for j in range(i)]
+        ones = sum(same & cell for same, cell in zip(alike, cells, strict=True))
+        cells.append(
+            uniform[i] < (ones + ARGUMENTS["delta"]) / (sum(alike) + 2 * ARGUMENTS["delta"])
+        )
+    return jnp.stack(cells) * 1.0
+
+
+def summaries(state, cells):
+    own = state.categories[state.systems]
+    together, alike = own[:, :, None] == own[:, None, :], cells.T[:, :, None] == cells.T[:, None, :]
+    n_systems = state.systems.max() + 1
+    same_system = state.systems[:, None] == state.systems
+    pair_agrees = (cells[:, :, None] == cells[:, None, :]).mean(0)
+    return jnp.array(
+        [
+            n_systems,
+            n_systems == 1,
+            same_system.mean(),
+            (own.max(1) + 1).mean(),
+            (state.categories.max(1) + 1).sum() - (N_FEATURES - n_systems),
+            together.mean(),
+            (together & alike).mean(),
+            (same_system * (pair_agrees - 0.5) ** 2).mean(),
+        ]
+    )
+
+
+def largest_z(moves):
+    model = read_program(cc.crosscat, TABLE, ARGUMENTS)
+    parts = model.systems.prior, model.categories.prior, model.family
+
+    def alternate(carry, key):
+        state, cells = carry
+        move_key, cells_key = jax.random.split(key)
+        target = build_target(*parts, jnp.where(MISSING, jnp.nan, cells))
+        state = sweep(moves, move_key, target, state)[0].canonical()
+        return (state, new_cells(cells_key, state)), None
+
+    def replicate(start):
+        return summaries(*jax.lax.scan(alternate, start[1], jax.random.split(start[0], ROUNDS))[0])
+
+    keys = jax.random.split(jax.random.key(2), REPLICATES)
+    ends = np.asarray(jax.lax.map(replicate, (keys, from_prior(0))))
+    prior = np.asarray(jax.vmap(summaries)(*from_prior(1)))
+    return np.abs(
+        (ends.mean(0) - prior.mean(0)) / np.sqrt((ends.var(0) + prior.var(0)) / REPLICATES)
+    ).max()
+
+
+@pytest.mark.parametrize(
+    "moves", [cc.DEFAULT_MOVES, BUILT_IN_MOVES.values()], ids=["default", "all"]
+)
+def test_the_sampler_passes(x64, moves):
+    assert largest_z(list(moves)) < 4
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", BUILT_IN_MOVES)
+def test_a_sampler_with_one_broken_move_fails(x64, monkeypatch, name):
+    MISTAKES[name](monkeypatch)
+    others = [move for move in cc.DEFAULT_MOVES if move.__name__ != name]
+    assert largest_z([*others, fresh(BUILT_IN_MOVES[name])]) > 4

@@ -1,0 +1,129 @@
+"""Each move against brute-force enumeration."""
+
+from functools import cache, partial
+
+import jax
+import numpy as np
+import oracle
+import pytest
+from broken import MISTAKES, fresh
+
+import ppl_crosscat as cc
+from ppl_crosscat.inference.moves import BUILT_IN_MOVES
+from ppl_crosscat.inference.target import build_target, target_arguments
+from ppl_crosscat.language.reading import read_program
+
+nan = np.nan
+CASES = {
+    "paper": (np.array([[1, 1, 0], [1, 0, 0], [0, 1, 1], [0, 0, 1.0]]), {}),
+    "missing": (
+        np.array([[1, nan, 0], [1, 0, nan], [nan, 1, 1], [0, 0, 1]]),
+        {"alpha_systems": 2.0, "alpha_categories": 1.3, "delta": 0.1},
+    ),
+    "flat": (
+        np.array([[1, 1, nan], [1, 1, nan], [1, 0, nan], [1, 0, nan]]),
+        {"alpha_systems": 0.8, "alpha_categories": 3.0, "delta": 2.0},
+    ),
+}
+# A right sampler fails one test in 10,000; a broken one must miss by far more.
+PASS, FAIL = 1e-4, 1e-9
+N_STATES = 30_000
+
+
+@cache
+def exact(case):
+    values, arguments = CASES[case]
+    return oracle.posterior(values, **arguments)
+
+
+@partial(jax.jit, static_argnums=0)
+def repeat(move, key, target, states):
+    def run(start):
+        def step(state, key):
+            return move(key, target, state)
+
+        return jax.lax.scan(step, start[1], jax.random.split(start[0], 4))
+
+    return jax.lax.map(run, (jax.random.split(key, N_STATES), states))
+
+
+def after_moving(move, case):
+    """Apply a move to independent posterior draws, which must then still be posterior draws."""
+    values, arguments = CASES[case]
+    solutions, rng = list(exact(case)), np.random.default_rng(0)
+    chosen = rng.choice(len(solutions), N_STATES, p=list(exact(case).values()))
+    systems = np.array([s for s, _ in solutions], np.int32)[chosen]
+    sorts = np.array([[*w, *[(0,) * 4] * (3 - len(w))] for _, w in solutions], np.int32)[chosen]
+    model = read_program(cc.crosscat, cc.read_table(values), arguments)
+    target = build_target(*target_arguments(model))
+    end, info = repeat(move, jax.random.key(0), target, cc.State(systems, sorts, 4))
+    outcomes = map(oracle.solution, end.systems.tolist(), end.categories.tolist())
+    return oracle.goodness_of_fit(outcomes, exact(case)), end, info
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("name", BUILT_IN_MOVES)
+def test_move_leaves_the_posterior_invariant(x64, name, case):
+    p_value, end, info = after_moving(BUILT_IN_MOVES[name], case)
+    assert p_value > PASS
+    # Standing still would pass too, so the move must also be seen to move.
+    assert 0.05 < info.accepted.sum() / info.proposed.sum() < 1
+    assert not info.out_of_systems.any() and not info.out_of_categories.any()
+    unused = np.asarray(end.system_sizes()) == 0
+    assert not np.asarray(end.categories)[unused].any()
+
+
+@pytest.mark.parametrize("name", BUILT_IN_MOVES)
+def test_a_broken_move_is_caught(x64, monkeypatch, name):
+    MISTAKES[name](monkeypatch)
+    assert after_moving(fresh(BUILT_IN_MOVES[name]), "paper")[0] < FAIL
+
+
+ERGODIC = {
+    "objects and Gibbs features": ["gibbs_objects", "gibbs_features"],
+    "the paper's sampler": ["gibbs_objects", "metropolis_features"],
+    "split-merge and Gibbs features": ["split_merge_categories", "gibbs_features"],
+    "default": None,
+}
+
+
+def chain_p_value(values, model, arguments, probabilities, moves):
+    # 40 sweeps are over ten autocorrelation times here, so the draws count as independent.
+    fit = cc.fit(values, model, arguments, moves=moves, draws=2000, thin=40)
+    draws = fit.run.draws.flat()
+    return oracle.goodness_of_fit(
+        map(oracle.solution, draws.systems, draws.categories), probabilities
+    )
+
+
+@pytest.mark.parametrize("case", ["paper", "missing"])
+@pytest.mark.parametrize("moves", ERGODIC.values(), ids=ERGODIC)
+def test_chains_reach_the_posterior(moves, case):
+    values, arguments = CASES[case]
+    assert chain_p_value(values, "crosscat", arguments, exact(case), moves) > PASS
+
+
+@pytest.mark.parametrize("move", ["gibbs_objects", "split_merge_categories"])
+def test_one_move_samples_a_single_system(move):
+    values = CASES["missing"][0]
+    probabilities = oracle.posterior(values, alpha_systems=0, alpha_categories=1.3, delta=0.6)
+    arguments = {"alpha": 1.3, "delta": 0.6}
+    assert chain_p_value(values, "single_system", arguments, probabilities, [move]) > PASS
+
+
+def test_a_delta_for_each_feature_is_sampled_correctly():
+    values, arguments = CASES["paper"][0], {"delta": np.array([0.05, 1.0, 4.0])}
+    probabilities = oracle.posterior(values, **arguments)
+    assert chain_p_value(values, "crosscat", arguments, probabilities, None) > PASS
+
+
+def test_new_parameters_and_seeds_do_not_retrace():
+    traces = []
+
+    def counted(key, target, state):
+        traces.append(1)
+        return cc.gibbs_objects(key, target, state)
+
+    for seed, alpha in enumerate([0.5, 0.7]):
+        cc.fit(CASES["paper"][0], "crosscat", {"alpha": alpha}, moves=[counted], draws=5, seed=seed)
+    assert len(traces) == 1

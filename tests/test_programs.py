@@ -1,0 +1,179 @@
+"""The engine runs what a program says, or refuses it by name."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import oracle
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpyro import handlers
+
+import ppl_crosscat as cc
+from ppl_crosscat.inference.target import build_target
+from ppl_crosscat.language.reading import read_program
+
+TABLE = cc.read_table([[1, 1, 0], [1, None, 0], [0, 1, 1], [0, 0, 1]])
+
+
+def evidence(**parameters):
+    return np.logaddexp.reduce(list(oracle.joint(TABLE.values, **parameters).values()))
+
+
+def two_levels(table):
+    systems = cc.partition("s", table.features, cc.DirichletProcess(0.5))
+    return systems, cc.partition("c", table.objects, cc.DirichletProcess(0.5), within=systems)
+
+
+def test_an_edited_program_changes_the_answer():
+    def edited(table, log_delta=0.3):
+        systems = cc.partition("kind", table.features, cc.DirichletProcess(2))
+        prior = cc.DirichletProcess(jnp.sqrt(9.0))
+        categories = cc.partition("type", table.objects, prior, within=systems)
+        cc.observe("x", table, cc.BetaBernoulli(jnp.exp(log_delta)), systems, categories)
+
+    expected = evidence(alpha_systems=2, alpha_categories=3, delta=np.exp(0.3))
+    assert cc.fit(TABLE, edited, method="exact", draws=1).log_evidence == pytest.approx(
+        expected, abs=1e-10
+    )
+
+
+def test_a_subclass_is_scored_by_its_own_marginal():
+    class Doubled(cc.BetaBernoulli):
+        def log_marginal(self, totals):
+            return cc.BetaBernoulli(2 * self.delta).log_marginal(totals)
+
+    def program(table):
+        cc.observe("x", table, Doubled(0.3), *two_levels(table))
+
+    assert cc.fit(TABLE, program, method="exact", draws=1).log_evidence == pytest.approx(
+        evidence(delta=0.6)
+    )
+
+
+def with_sample(table):
+    cc.crosscat(table, alpha=numpyro.sample("alpha", dist.Gamma(1, 1)))
+
+
+def with_factor(table):
+    cc.crosscat(table)
+    numpyro.factor("bonus", 1.0)
+
+
+def with_param(table):
+    cc.crosscat(table, delta=numpyro.param("delta", 0.5))
+
+
+def with_unused_partition(table):
+    cc.crosscat(table)
+    cc.partition("extra", table.objects, cc.DirichletProcess(1))
+
+
+def with_dependent_delta(table):
+    systems, categories = two_levels(table)
+    cc.observe("x", table, cc.BetaBernoulli(1.0 + systems.assignments), systems, categories)
+
+
+def with_swapped_levels(table):
+    cc.observe("x", table, cc.BetaBernoulli(1), *reversed(two_levels(table)))
+
+
+def with_other_table(table):
+    cc.crosscat(table.blank())
+
+
+def in_plate(table):
+    with numpyro.plate("copies", 1, dim=-3):
+        cc.crosscat(table)
+
+
+def with_typo(table):
+    cc.crosscat(table, alpha=1 / 0)
+
+
+REFUSED = {
+    "Site 'alpha' was not made": with_sample,
+    "Site 'bonus' was not made": with_factor,
+    "Site 'delta' was not made": with_param,
+    "Partition 'extra' does not reach": with_unused_partition,
+    "site 'x' depend on sampled values": with_dependent_delta,
+    "'c' must partition table.features": with_swapped_levels,
+    "must observe the table that the program was given": with_other_table,
+    "must call observe": two_levels,
+    "Site 'system_sticks' is changed": in_plate,
+    "Site 'system' is changed": handlers.condition(cc.crosscat, {"system": np.zeros(3, int)}),
+    "Site 'cells_rate.*' is changed": handlers.do(
+        cc.crosscat, {"cells_rate": np.ones((17, 3)) / 2}
+    ),
+    "Site 'category' is changed": handlers.block(handlers.seed(cc.crosscat, 0), hide=["category"]),
+    "'system_sticks' is changed": handlers.scale(cc.crosscat, 0.5),
+    "is changed by a handler": handlers.mask(cc.crosscat, False),
+    r"test_programs.py, line \d+: ZeroDivisionError": with_typo,
+}
+
+
+@pytest.mark.parametrize(("message", "program"), REFUSED.items())
+def test_no_site_is_ignored(message, program):
+    with pytest.raises(cc.ProgramError, match=message):
+        cc.fit(TABLE, program)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"alpha": 0}, "alpha in DirichletProcess must be a positive"),
+        ({"alpha_systems": 0}, "alpha in DirichletProcess must be a positive"),
+        ({"delta": float("nan")}, "delta in BetaBernoulli must be a positive"),
+        ({"delta": "big"}, "delta in BetaBernoulli must be a positive"),
+        ({"alpha": [1, 2]}, "must be one number"),
+        ({"delta": [1, 2]}, "or 3 for one per feature"),
+        ({"alhpa": 1}, "no argument 'alhpa'. Did you mean 'alpha'"),
+    ],
+)
+def test_bad_arguments_are_refused(arguments, message):
+    with pytest.raises(cc.ProgramError, match=message):
+        cc.fit(TABLE, "crosscat", arguments)
+
+
+@settings(max_examples=30)
+@given(st.floats(1e-3, 1e4), st.floats(1e-3, 1e4), st.randoms())
+def test_the_log_joint_is_equation_8_under_any_labels(alpha, delta, random):
+    values = np.array([[random.choice([0, 1, np.nan]) for _ in range(5)] for _ in range(9)])
+    systems = np.array([random.randrange(4) for _ in range(5)], np.int32)
+    sorts = np.array([[random.randrange(6) for _ in range(9)] for _ in range(4)], np.int32)
+    with jax.enable_x64(True):
+        parts = cc.DirichletProcess(alpha), cc.DirichletProcess(2 * alpha), cc.BetaBernoulli(delta)
+        found, canonical = score(parts, values, cc.State(systems, sorts, 6))
+    solution = oracle.solution(systems, sorts)
+    assert float(found) == pytest.approx(
+        oracle.log_joint(values, *solution, alpha, 2 * alpha, delta)
+    )
+    assert tuple(canonical.systems.tolist()) == solution[0]
+    assert tuple(map(tuple, canonical.categories.tolist()))[: len(solution[1])] == solution[1]
+
+
+@jax.jit
+def score(parts, values, state):
+    return build_target(*parts, values).log_joint(state), state.canonical()
+
+
+@pytest.mark.parametrize("alpha", [0.05, 0.5, 5.0])
+def test_the_truncation_bound_holds(alpha):
+    prior, n_items = cc.DirichletProcess(alpha), 20
+    n_sticks = prior.sticks_needed(n_items, 0.1)
+    leftover = (1 - np.random.default_rng(0).beta(1, alpha, (200_000, n_sticks))).prod(1)
+    beyond = 1 - (1 - leftover) ** n_items
+    bound = prior.truncation_error(n_items, n_sticks)
+    assert beyond.mean() < bound <= 0.1 < prior.truncation_error(n_items, n_sticks - 1)
+    model = read_program(cc.crosscat, TABLE, {"alpha": alpha})
+    assert max(model.systems.truncation_error, model.categories.truncation_error) <= 1e-6
+
+
+def test_too_few_sticks_warn_under_numpyro_and_do_not_affect_a_fit():
+    with pytest.warns(cc.TruncationWarning, match="'category' is cut off"):
+        jax.eval_shape(lambda: handlers.seed(cc.single_system, 0)(TABLE, alpha=1e4))
+    fit = cc.fit(TABLE, "single_system", {"alpha": 1e4}, method="exact", draws=1)
+    assert fit.log_evidence == pytest.approx(evidence(alpha_systems=0, alpha_categories=1e4))
+    assert fit.truncation.program_error == 1
