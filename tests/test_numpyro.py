@@ -163,7 +163,6 @@ def test_stock_discrete_hmc_gibbs_agrees_with_enumeration(x64):
     for labels, expected in ((systems, exact.same_system()), (tail, exact.same_category("tail"))):
         same = labels[None, :, :, None] == labels[None, :, None, :]
         z = oracle.z_scores(same, expected.round(9).to_numpy(), batches=20)
-        print(np.abs(z).max(), np.abs(same.mean((0, 1)) - expected.to_numpy()).max())
         # Student's t on 19 degrees of freedom, for 43 pairs.
         assert np.abs(z).max() < stats.t(19).isf(1e-3 / 86)
         # Errors wide enough to hide anything would prove nothing.

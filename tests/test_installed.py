@@ -1,0 +1,67 @@
+"""The product as users get it: installed outside the checkout, with its docs and notebooks."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+pytestmark = pytest.mark.slow
+
+
+def run(*words, **options):
+    return subprocess.run(words, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_copy_runs_outside_the_checkout(tmp_path, source):
+    if source == "wheel":
+        run(sys.executable, "-m", "build", "--outdir", tmp_path, ROOT)
+        (package,) = tmp_path.glob("*.whl")
+    else:
+        package = f"git+{ROOT.as_uri()}"
+    site = tmp_path / "site"
+    run(sys.executable, "-m", "pip", "install", "--no-deps", "--target", site, package)
+    away = {"cwd": tmp_path, "env": {**os.environ, "PYTHONPATH": str(site)}}
+    assert str(site) in run(
+        sys.executable, "-c", "import ppl_crosscat; print(ppl_crosscat)", **away
+    )
+    assert "2 systems, log joint -41.51" in run(
+        site / "bin/ppl-crosscat", "fit", "bugs_3_2", **away
+    )
+
+
+def test_the_kemp_animals(public_data):
+    command = Path(sys.executable).with_name("ppl-crosscat")
+    result = json.loads(run(command, "fit", public_data / "kemp_animals/animals.csv", "--json"))
+    assert result["best"]["log_joint"] > -1465
+    diagnostics = result["diagnostics"]
+    assert diagnostics["stopped"] == ("converged" if diagnostics["converged"] else "budget")
+
+
+PAGES = [p for p in (ROOT / "README.md", *ROOT.glob("docs/*.md")) if "```python" in p.read_text()]
+
+
+@pytest.mark.parametrize("page", sorted(PAGES), ids=lambda path: path.name)
+def test_the_examples_of_a_page_run(page, tmp_path):
+    blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+    assert subprocess.run([sys.executable, "-c", "\n".join(blocks)], cwd=tmp_path).returncode == 0
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
+def test_a_notebook_runs(path, tmp_path):
+    jupyter = Path(sys.executable).with_name("jupyter-execute")
+    run(jupyter, path, "--output", tmp_path / "done", cwd=tmp_path)
+    cells = json.loads((tmp_path / "done.ipynb").read_text())["cells"]
+    assert any(cell.get("outputs") for cell in cells)
+
+
+def test_the_benchmark_against_stock_numpyro_runs():
+    output = run(sys.executable, ROOT / "inference/stock_numpyro.py", "--sweeps", "100")
+    ours, stock = map(float, re.findall(r"mean log joint (\S+),", output))
+    # The log joint has a standard deviation near 10, and stock makes 100 effective draws.
+    assert ours == pytest.approx(stock, abs=4)
