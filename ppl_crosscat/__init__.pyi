@@ -1,4 +1,12 @@
+from .analysis.comparison import Comparison as Comparison
+from .analysis.comparison import Sweep as Sweep
+from .analysis.comparison import compare as compare
+from .analysis.comparison import sweep as sweep
+from .analysis.cross_validation import CrossValidation as CrossValidation
+from .analysis.cross_validation import cross_validate as cross_validate
 from .analysis.diagnostics import Diagnostics as Diagnostics
+from .analysis.evidence import Evidence as Evidence
+from .analysis.evidence import evidence as evidence
 from .analysis.fitting import fit as fit
 from .analysis.result import Fit as Fit
 from .analysis.result import load as load
@@ -14,10 +22,12 @@ from .errors import TruncationWarning as TruncationWarning
 from .inference.kernel import CollapsedKernel as CollapsedKernel
 from .inference.moves import DEFAULT_MOVES as DEFAULT_MOVES
 from .inference.moves.base import MoveInfo as MoveInfo
+from .inference.moves.category_splits import split_merge_categories as split_merge_categories
 from .inference.moves.features import gibbs_features as gibbs_features
 from .inference.moves.features import metropolis_features as metropolis_features
+from .inference.moves.jump import jump_systems as jump_systems
 from .inference.moves.objects import gibbs_objects as gibbs_objects
-from .inference.moves.split_merge import split_merge_categories as split_merge_categories
+from .inference.moves.system_splits import split_merge_systems as split_merge_systems
 from .inference.state import State as State
 from .inference.target import Target as Target
 from .language.families import BetaBernoulli as BetaBernoulli
@@ -30,5 +40,10 @@ from .language.priors import SingleGroup as SingleGroup
 from .models.crosscat import crosscat as crosscat
 from .models.independent import independent as independent
 from .models.single_system import single_system as single_system
+from .report.comparisons import describe_comparison as describe_comparison
+from .report.comparisons import describe_cross_validation as describe_cross_validation
+from .report.comparisons import describe_sweep as describe_sweep
+from .report.plots import plot_comparison as plot_comparison
+from .report.plots import plot_sweep as plot_sweep
 from .report.text import describe as describe
 from .report.text import describe_diagnostics as describe_diagnostics

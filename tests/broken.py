@@ -1,6 +1,6 @@
 """Deliberate mistakes in the moves, to show that the statistical tests would catch them."""
 
-from ppl_crosscat.inference.moves import features, objects, split_merge
+from ppl_crosscat.inference.moves import category_splits, features, jump, objects, system_splits
 
 
 def _no_hastings_term(patch):
@@ -8,13 +8,13 @@ def _no_hastings_term(patch):
 
 
 def _no_proposal_probability(patch):
-    deal = split_merge._deal
-    patch.setattr(split_merge, "_deal", lambda *arguments: (*deal(*arguments)[:3], 0.0))
+    deal = category_splits._deal
+    patch.setattr(category_splits, "_deal", lambda *arguments: (*deal(*arguments)[:3], 0.0))
 
 
 def _new_system_too_likely(patch):
-    choose = features._gibbs_choice
-    patch.setattr(features, "_gibbs_choice", lambda p, *rest: choose(p.at[-1].add(0.4), *rest))
+    choose = features.gibbs_choice
+    patch.setattr(features, "gibbs_choice", lambda p, *rest: choose(p.at[-1].add(0.4), *rest))
 
 
 def _new_category_too_likely(patch):
@@ -22,7 +22,20 @@ def _new_category_too_likely(patch):
     patch.setattr(objects, "pick", lambda weights, u: pick(weights.at[..., -1].add(0.4), u))
 
 
+def _no_merged_sort_probability(patch):
+    patch.setattr(system_splits, "_log_split_proposal", lambda sorts, deal, _: sorts + deal)
+
+
+def _no_picking_probability(patch):
+    weigh = jump._log_weight
+    patch.setattr(
+        jump, "_log_weight", lambda t, lib, p, *rest: weigh(t, lib, p._replace(rate=1.0), *rest)
+    )
+
+
 MISTAKES = {
+    "split_merge_systems": _no_merged_sort_probability,
+    "jump_systems": _no_picking_probability,
     "metropolis_features": _no_hastings_term,
     "split_merge_categories": _no_proposal_probability,
     "gibbs_features": _new_system_too_likely,

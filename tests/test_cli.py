@@ -77,6 +77,34 @@ def test_a_model_comes_from_a_file_and_may_print():
     assert "'alpha'" in run("fit", "bugs_2", "--model", "mine.py:two").stderr
 
 
+def test_compare_prints_the_contracts_keys_and_sets_what_each_model_takes():
+    words = "compare", "bugs_3_2", "independent", EXAMPLES[0], "single_system", "--set", "alpha=0.5"
+    result = strict_json(*words, "--folds", 3, "--plot", "plot.png")
+    rows = {row["model"]: row for row in result["models"]}
+    assert set(rows) == {"independent", str(EXAMPLES[0]), "single_system"}
+    assert rows["single_system"]["log_evidence"] == pytest.approx(-38.330990)
+    assert all(
+        (r["error"], r["method"], r["reliable"]) == (0, "exact", True) for r in rows.values()
+    )
+    assert {row["model"] for row in result["cross_validation"]} == set(rows)
+    assert Path("plot.png").read_bytes().startswith(b"\x89PNG")
+    assert "log Bayes factor" in run(*words).stdout
+
+
+def test_sweep_prints_a_row_for_each_point_and_model():
+    words = "sweep", "bugs_2", "crosscat", "single_system", "--over", "alpha=0.5,2"
+    rows = strict_json(*words, "--plot", "plot.svg")["results"]
+    assert [(row["alpha"], row["model"]) for row in rows[:2]] == [(0.5, words[2]), (0.5, words[3])]
+    assert rows[0]["log_bayes_factor"] == pytest.approx(-34.853216 + 34.048949, abs=1e-5)
+    assert len(rows) == 4 and "-0.80" in run(*words).stdout
+
+
+def test_a_name_outside_the_outputs_encoding_is_escaped():
+    Path("cats.csv").write_text("name,猫\ncat,1\n", encoding="utf-8")
+    result = CliRunner(charset="cp1252").invoke(app, ["fit", "cats.csv", "--method", "exact"])
+    assert result.exit_code == 0 and "\\u732b" in result.stdout
+
+
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)
 def test_example_models_match_their_own_enumeration(example):
     result = strict_json("fit", "bugs_3_2", "--model", example)
@@ -102,6 +130,19 @@ def test_example_models_match_their_own_enumeration(example):
         ("fit bugs_2 --out no/fit.nc", "does not exist"),
         ("fit bugs_2 --out bad.csv", "Will not replace"),
         ("fit animals --method exact", "too large"),
+        ("fit bugs_2 --set alpha={[1]}", "positive"),
+        ("compare bugs_2 crosscat crosscat", "both named"),
+        ("compare bugs_2 independent --set alpha=1", "None of the models has"),
+        ("compare animals crosscat --method exact", "too large"),
+        ("compare animals crosscat none.py", "no model file"),
+        ("compare animals crosscat --chains 2", "at least 3"),
+        ("compare animals crosscat --target-error 0", "target_error must"),
+        ("compare animals crosscat --folds 1", "folds must"),
+        ("compare animals crosscat --plot bad.csv", "end its name"),
+        ("sweep bugs_2 crosscat", "at least two"),
+        ("sweep animals crosscat independent --over alpha=1,0", "positive"),
+        ("sweep bugs_2 crosscat independent --over alpha=a,b", "must be numbers"),
+        ("sweep bugs_2 crosscat independent --over alpha=1,2 --set alpha=1", "both set and swept"),
         ("diagnose bad.csv", "not a saved fit"),
         ("diagnose none.nc", "no saved fit"),
     ],

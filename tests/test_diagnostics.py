@@ -5,7 +5,7 @@ import pytest
 
 import ppl_crosscat as cc
 from ppl_crosscat.analysis.diagnostics import diagnose
-from ppl_crosscat.inference.chains import Run
+from ppl_crosscat.inference.chain import Run
 from ppl_crosscat.inference.draws import Draws
 
 CHAINS, DRAWS = 4, 1000
@@ -105,7 +105,7 @@ def test_too_little_to_judge_is_not_converged(part):
 
 
 def test_a_sampler_that_cannot_mix_runs_to_its_budget_and_says_so():
-    fit = cc.fit("bugs_3_2", moves=[cc.gibbs_objects], max_sweeps=4000)
+    fit = cc.fit("bugs_3_2", moves=[cc.gibbs_objects], max_sweeps=20_000)
     assert not fit.diagnostics.converged
-    assert (fit.settings.stopped, fit.settings.sweeps) == ("budget", 3500)
-    assert "budget of 4,000 sweeps" in " ".join(cc.describe(fit).split())
+    assert (fit.settings.stopped, fit.settings.sweeps) == ("budget", 16_000)
+    assert "budget of 20,000 sweeps" in " ".join(cc.describe(fit).split())

@@ -148,6 +148,7 @@ def test_independent_is_exact_at_any_size():
     assert cc.fit("animals", "independent").best.log_joint == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_eight_by_ten_agrees_with_the_chains():
     values = np.random.default_rng(0).integers(0, 2, (8, 10))
     exact, chains = cc.fit(values, method="exact", draws=1), cc.fit(values, draws=2000, thin=5)

@@ -52,6 +52,7 @@ def test_extending_equals_running_longer():
     assert longer.diagnostics.acceptance == whole.diagnostics.acceptance
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("short_of", ["n_systems", "n_categories"])
 def test_slots_that_run_out_are_grown_without_a_trace(short_of):
     """Twelve prototypes need many categories; with no cells, the prior asks for many systems."""
@@ -60,6 +61,8 @@ def test_slots_that_run_out_are_grown_without_a_trace(short_of):
     model = read_program(cc.crosscat, table, {"alpha_systems": 6.0, "delta": 0.05})
     tight = Chains(model, cc.DEFAULT_MOVES, 0, 2, slots=Slots(8, 8))
     roomy = Chains(model, cc.DEFAULT_MOVES, 0, 2, slots=Slots(14, 24))
+    for chains in (tight, roomy):
+        chains.warm_up(600)
     draws = tight.run(300).draws
     assert getattr(draws, short_of).max() > 8
     assert_same_draws(draws, roomy.run(300).draws)
@@ -67,7 +70,8 @@ def test_slots_that_run_out_are_grown_without_a_trace(short_of):
 
 def test_chains_start_dispersed():
     chains = Chains(read_program(cc.crosscat, cc.read_table("animals"), {}), cc.DEFAULT_MOVES, 0, 4)
-    starts = {(s.systems.max().item(), s.categories.max().item()) for s in chains.states}
+    states = [chain.state for chain in chains.members]
+    starts = {(s.systems.max().item(), s.categories.max().item()) for s in states}
     assert len(starts) == 4 and (0, 0) in starts and (5, 7) in starts
 
 
@@ -91,6 +95,7 @@ def test_awkward_tables(values):
     assert "System 1" in cc.describe(fit) and "Converged" in cc.describe_diagnostics(fit)
 
 
+@pytest.mark.slow
 def test_planted_systems_are_found_and_scored_by_equation_8():
     fit = cc.fit(Path(__file__).parent / "reference/planted_22x106.csv")
     assert fit.diagnostics.converged
@@ -100,6 +105,18 @@ def test_planted_systems_are_found_and_scored_by_equation_8():
     best = oracle.solution(fit.best_draw.systems, fit.best_draw.categories)
     assert fit.best.log_joint == pytest.approx(oracle.log_joint(fit.table.values, *best))
     assert fit.best.log_joint >= fit.run.draws.log_joint.max()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
+def test_a_small_system_is_not_swallowed_by_a_large_one(seed):
+    """One system whose categories are the product of the two true ones traps local moves."""
+    rng = np.random.default_rng(seed)
+    sorts, systems = rng.integers(0, 2, (2, 100)), np.repeat([0, 1], [18, 2])
+    values = sorts[systems].T ^ (rng.random((100, 20)) < 0.02)
+    fit = cc.fit(values, seed=seed)
+    assert fit.best.log_joint >= oracle.log_joint(values, systems, sorts) - 1e-6
+    assert fit.diagnostics.converged and fit.n_systems()[1] == 0
 
 
 def test_telling_features_are_ranked_by_mutual_information():

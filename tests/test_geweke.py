@@ -11,10 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from broken import MISTAKES, fresh
+from libraries import library_of
 from numpyro.infer import Predictive
 
 import ppl_crosscat as cc
-from ppl_crosscat.inference.moves import BUILT_IN_MOVES
+from ppl_crosscat.inference.moves import BUILT_IN_MOVES, system_splits
 from ppl_crosscat.inference.moves.base import sweep
 from ppl_crosscat.inference.target import build_target
 from ppl_crosscat.language.reading import read_program
@@ -73,11 +74,13 @@ def summaries(state, cells):
 def largest_z(moves):
     model = read_program(cc.crosscat, TABLE, ARGUMENTS)
     parts = model.systems.prior, model.categories.prior, model.family
+    # Any library is valid, even one scored on another table.
+    library = library_of(build_target(*parts, TABLE.values), from_prior(0)[0], 64)
 
     def alternate(carry, key):
         state, cells = carry
         move_key, cells_key = jax.random.split(key)
-        target = build_target(*parts, jnp.where(MISSING, jnp.nan, cells))
+        target = build_target(*parts, jnp.where(MISSING, jnp.nan, cells))._replace(library=library)
         state = sweep(moves, move_key, target, state)[0].canonical()
         return (state, new_cells(cells_key, state)), None
 
@@ -92,16 +95,15 @@ def largest_z(moves):
     ).max()
 
 
-@pytest.mark.parametrize(
-    "moves", [cc.DEFAULT_MOVES, BUILT_IN_MOVES.values()], ids=["default", "all"]
-)
-def test_the_sampler_passes(x64, moves):
-    assert largest_z(list(moves)) < 4
+def test_the_sampler_passes(x64):
+    assert largest_z(cc.DEFAULT_MOVES) < 4
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("broken", [False, True])
 @pytest.mark.parametrize("name", BUILT_IN_MOVES)
-def test_a_sampler_with_one_broken_move_fails(x64, monkeypatch, name):
-    MISTAKES[name](monkeypatch)
-    others = [move for move in cc.DEFAULT_MOVES if move.__name__ != name]
-    assert largest_z([*others, fresh(BUILT_IN_MOVES[name])]) > 4
+def test_each_move_passes_unless_it_is_broken(x64, monkeypatch, name, broken):
+    monkeypatch.setattr(system_splits, "_RATE", 1.0)
+    if broken:
+        MISTAKES[name](monkeypatch)
+    assert (largest_z([fresh(BUILT_IN_MOVES[name])]) > 4) == broken

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+import ppl_crosscat as cc
+
 ROOT = Path(__file__).parents[1]
 pytestmark = pytest.mark.slow
 
@@ -36,11 +38,12 @@ def test_an_installed_copy_runs_outside_the_checkout(tmp_path, source):
 
 
 def test_the_kemp_animals(public_data):
-    command = Path(sys.executable).with_name("ppl-crosscat")
-    result = json.loads(run(command, "fit", public_data / "kemp_animals/animals.csv", "--json"))
-    assert result["best"]["log_joint"] > -1465
-    diagnostics = result["diagnostics"]
-    assert diagnostics["stopped"] == ("converged" if diagnostics["converged"] else "budget")
+    table = public_data / "kemp_animals/animals.csv"
+    comparison = cc.compare(table, ["crosscat", "single_system"])
+    first, second = comparison.evidence.values()
+    assert first.fit.best.log_joint > -1465
+    assert first.lower_bound > -1425 and second.lower_bound > -1479.3
+    assert comparison.verdict.startswith("crosscat leads")
 
 
 PAGES = [p for p in (ROOT / "README.md", *ROOT.glob("docs/*.md")) if "```python" in p.read_text()]
@@ -65,3 +68,21 @@ def test_the_benchmark_against_stock_numpyro_runs():
     ours, stock = map(float, re.findall(r"mean log joint (\S+),", output))
     # The log joint has a standard deviation near 10, and stock makes 100 effective draws.
     assert ours == pytest.approx(stock, abs=4)
+
+
+def test_the_mixing_benchmark_runs():
+    script = ROOT / "inference/mixing.py"
+    output = run(sys.executable, script, "evidence", "planted", "--seeds", "1")
+    assert float(re.search(r"(-\d+\.\d+) ±", output)[1]) == pytest.approx(-1187.29, abs=0.3)
+    assert "local" in run(sys.executable, script, "moves", "bugs_3_2", "--sweeps", "1000")
+
+
+def test_the_calibration_study_runs():
+    script = ROOT / "inference/calibration.py"
+    covered = re.search(
+        r"(\d+) of 12 within", run(sys.executable, script, "errors", "--tables", "12")
+    )
+    # At 95% coverage, four misses in twelve have a chance of 0.2%.
+    assert int(covered[1]) >= 9
+    output = run(sys.executable, script, "recovery", "--tables", "150")
+    assert float(re.search(r"p = (\S+)", output)[1]) > 0.001

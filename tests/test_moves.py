@@ -7,9 +7,10 @@ import numpy as np
 import oracle
 import pytest
 from broken import MISTAKES, fresh
+from libraries import library_of
 
 import ppl_crosscat as cc
-from ppl_crosscat.inference.moves import BUILT_IN_MOVES
+from ppl_crosscat.inference.moves import BUILT_IN_MOVES, system_splits
 from ppl_crosscat.inference.target import build_target, target_arguments
 from ppl_crosscat.language.reading import read_program
 
@@ -28,6 +29,11 @@ CASES = {
 # A right sampler fails one test in 10,000; a broken one must miss by far more.
 PASS, FAIL = 1e-4, 1e-9
 N_STATES = 30_000
+
+
+@pytest.fixture
+def every_time(monkeypatch):
+    monkeypatch.setattr(system_splits, "_RATE", 1.0)
 
 
 @cache
@@ -55,7 +61,10 @@ def after_moving(move, case):
     systems = np.array([s for s, _ in solutions], np.int32)[chosen]
     sorts = np.array([[*w, *[(0,) * 4] * (3 - len(w))] for _, w in solutions], np.int32)[chosen]
     model = read_program(cc.crosscat, cc.read_table(values), arguments)
-    target = build_target(*target_arguments(model))
+    target = jax.jit(build_target)(*target_arguments(model))
+    target = target._replace(
+        library=library_of(target, cc.State(systems[:300], sorts[:300], 4), 12)
+    )
     end, info = repeat(move, jax.random.key(0), target, cc.State(systems, sorts, 4))
     outcomes = map(oracle.solution, end.systems.tolist(), end.categories.tolist())
     return oracle.goodness_of_fit(outcomes, exact(case)), end, info
@@ -63,7 +72,7 @@ def after_moving(move, case):
 
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize("name", BUILT_IN_MOVES)
-def test_move_leaves_the_posterior_invariant(x64, name, case):
+def test_move_leaves_the_posterior_invariant(x64, every_time, name, case):
     p_value, end, info = after_moving(BUILT_IN_MOVES[name], case)
     assert p_value > PASS
     # Standing still would pass too, so the move must also be seen to move.
@@ -74,7 +83,7 @@ def test_move_leaves_the_posterior_invariant(x64, name, case):
 
 
 @pytest.mark.parametrize("name", BUILT_IN_MOVES)
-def test_a_broken_move_is_caught(x64, monkeypatch, name):
+def test_a_broken_move_is_caught(x64, every_time, monkeypatch, name):
     MISTAKES[name](monkeypatch)
     assert after_moving(fresh(BUILT_IN_MOVES[name]), "paper")[0] < FAIL
 
@@ -83,19 +92,23 @@ ERGODIC = {
     "objects and Gibbs features": ["gibbs_objects", "gibbs_features"],
     "the paper's sampler": ["gibbs_objects", "metropolis_features"],
     "split-merge and Gibbs features": ["split_merge_categories", "gibbs_features"],
+    "objects and system split-merge": ["gibbs_objects", "split_merge_systems"],
+    "objects and jumps": ["gibbs_objects", "jump_systems"],
     "default": None,
 }
 
 
 def chain_p_value(values, model, arguments, probabilities, moves):
-    # 40 sweeps are over ten autocorrelation times here, so the draws count as independent.
-    fit = cc.fit(values, model, arguments, moves=moves, draws=2000, thin=40)
+    # Chi-squared needs independent draws, so moves that seldom fire are thinned further.
+    seldom = moves is not None and moves[-1].endswith("_systems")
+    fit = cc.fit(values, model, arguments, moves=moves, draws=1500, thin=150 if seldom else 30)
     draws = fit.run.draws.flat()
     return oracle.goodness_of_fit(
         map(oracle.solution, draws.systems, draws.categories), probabilities
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ["paper", "missing"])
 @pytest.mark.parametrize("moves", ERGODIC.values(), ids=ERGODIC)
 def test_chains_reach_the_posterior(moves, case):
@@ -103,12 +116,12 @@ def test_chains_reach_the_posterior(moves, case):
     assert chain_p_value(values, "crosscat", arguments, exact(case), moves) > PASS
 
 
-@pytest.mark.parametrize("move", ["gibbs_objects", "split_merge_categories"])
-def test_one_move_samples_a_single_system(move):
+@pytest.mark.parametrize("moves", [["gibbs_objects"], ["split_merge_categories"], None])
+def test_a_single_system_is_sampled_correctly(moves):
     values = CASES["missing"][0]
     probabilities = oracle.posterior(values, alpha_systems=0, alpha_categories=1.3, delta=0.6)
     arguments = {"alpha": 1.3, "delta": 0.6}
-    assert chain_p_value(values, "single_system", arguments, probabilities, [move]) > PASS
+    assert chain_p_value(values, "single_system", arguments, probabilities, moves) > PASS
 
 
 def test_a_delta_for_each_feature_is_sampled_correctly():

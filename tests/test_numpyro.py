@@ -79,6 +79,13 @@ def test_kernel_samples_the_posterior(kernel_run):
     np.testing.assert_allclose(extra["log_joint"][:20], expected)
 
 
+def test_posterior_predictive_tables_are_new_draws(x64, kernel_run):
+    sites = jax.tree.map(lambda x: x[:200], kernel_run[0])
+    blank = cc.read_table(VALUES).blank()
+    cells = Predictive(cc.crosscat, sites)(jax.random.key(0), blank, **ARGUMENTS)["cells"]
+    assert 0.5 < (np.asarray(cells) == VALUES)[:, ~np.isnan(VALUES)].mean() < 0.9
+
+
 def test_kernel_fills_in_every_site_as_importance_sampling_does(x64, kernel_run):
     """Prior draws weighted by their likelihood give the posterior of every site."""
 
@@ -96,7 +103,7 @@ def test_kernel_fills_in_every_site_as_importance_sampling_does(x64, kernel_run)
                 sites["category_sticks"][:, -1, 0],
                 sites["category"][:, -1, 0],
                 sites["cells_rate"][draw, category, 0],
-                sites["cells"][:, 1, 1],
+                sites["cells_unobserved" if "cells_unobserved" in sites else "cells"][:, 1, 1],
             ]
         )
 
@@ -114,6 +121,7 @@ def test_kernel_fills_in_every_site_as_importance_sampling_does(x64, kernel_run)
     assert np.abs((found.mean(0) - mean) / error).max() < 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("program", "method"), [(cc.crosscat, "vectorized"), (cc.single_system, "sequential")]
 )
@@ -145,7 +153,12 @@ def test_kernel_stops_when_the_sticks_run_out():
         )
         cc.observe("cells", table, cc.BetaBernoulli(0.25), systems, categories)
 
-    mcmc = MCMC(cc.CollapsedKernel(two_sticks), num_warmup=50, num_samples=50, progress_bar=False)
+    mcmc = MCMC(
+        cc.CollapsedKernel(two_sticks, [cc.gibbs_objects]),
+        num_warmup=50,
+        num_samples=50,
+        progress_bar=False,
+    )
     with pytest.raises(Exception, match="'category' needs more than its 2 sticks"):
         mcmc.run(jax.random.key(0), cc.read_table("bugs_3_3"))
         jax.block_until_ready(mcmc.get_samples())

@@ -6,6 +6,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import oracle
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -129,6 +130,8 @@ def test_no_site_is_ignored(message, program):
         ({"delta": "big"}, "delta in BetaBernoulli must be a positive"),
         ({"alpha": [1, 2]}, "must be one number"),
         ({"delta": [1, 2]}, "or 3 for one per feature"),
+        ({"delta": pd.Series([1, 2, 3], TABLE.features)}, "has labels"),
+        ({"delta": 1e15}, "at most 1e6"),
         ({"alhpa": 1}, "no argument 'alhpa'. Did you mean 'alpha'"),
     ],
 )

@@ -3,6 +3,7 @@
 import warnings
 from dataclasses import asdict
 
+import arviz as az
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -10,10 +11,6 @@ import pytest
 import xarray as xr
 
 import ppl_crosscat as cc
-
-with warnings.catch_warnings():
-    warnings.simplefilter("ignore", FutureWarning)
-    import arviz as az
 
 
 @pytest.mark.parametrize("kind", ["sampled", "enumerated"])
@@ -25,6 +22,7 @@ def test_a_fit_comes_back_whole(request, tmp_path, kind):
         assert getattr(back, name) == getattr(fit, name)
     for name in ("table", "run"):
         np.testing.assert_equal(asdict(getattr(back, name)), asdict(getattr(fit, name)))
+    np.testing.assert_equal(back.libraries, fit.libraries)
     assert back.top_sorts(20, "legs") == fit.top_sorts(20, "legs")
     pd.testing.assert_frame_equal(back.same_system(), fit.same_system())
     assert cc.describe_diagnostics(back) == cc.describe_diagnostics(fit)
@@ -55,8 +53,8 @@ def test_a_users_program_must_be_given_again_and_be_the_same(tmp_path):
     with pytest.raises(cc.InputError, match="Pass the program 'crosscat' again"):
         fit.extend()
     with pytest.raises(cc.InputError, match="not the model that made the fit"):
-        fit.extend(model=cc.crosscat)
-    assert fit.extend(model=crosscat).settings.draws == 40
+        fit.with_code(cc.crosscat)
+    assert fit.with_code(crosscat).extend().settings.draws == 40
 
 
 def test_a_failed_write_leaves_the_old_file(sampled, tmp_path, monkeypatch):
@@ -96,7 +94,7 @@ def test_a_cut_off_file_is_refused(sampled, tmp_path):
 @pytest.mark.parametrize("model", ["crosscat", "single_system", "independent"])
 def test_arviz_summarises_and_plots(model):
     fit = cc.fit("bugs_3_2", model, draws=200)
-    data = fit.to_arviz(feature_pairs=[("tail", "legs")], object_pairs=[("bug1", "bug2")])
+    data = fit.to_arviz(feature_pairs=iter([("tail", "legs")]), object_pairs=[("bug1", "bug2")])
     with warnings.catch_warnings():
         # ArviZ divides by the variance of quantities that a model holds constant.
         warnings.simplefilter("error" if model == "crosscat" else "ignore")

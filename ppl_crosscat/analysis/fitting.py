@@ -7,13 +7,20 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ppl_crosscat.analysis.diagnostics import diagnose
 from ppl_crosscat.analysis.record import Settings, Truncation, plain
 from ppl_crosscat.analysis.result import Fit
-from ppl_crosscat.analysis.running import advance, check_storage, progress_bar, warm_up
+from ppl_crosscat.analysis.running import (
+    check_storage,
+    default_budget,
+    default_thin,
+    default_warmup,
+    run_rounds,
+    stages,
+)
 from ppl_crosscat.data.read import TableLike, read_table
 from ppl_crosscat.errors import InputError, whole_number
-from ppl_crosscat.inference.chains import Chains, Run, sweep_work
+from ppl_crosscat.inference.chain import Run
+from ppl_crosscat.inference.chains import Chains
 from ppl_crosscat.inference.climb import best_solution
 from ppl_crosscat.inference.exact import Enumeration
 from ppl_crosscat.inference.moves import find_moves
@@ -22,10 +29,7 @@ from ppl_crosscat.inference.state import Slots, most_slots
 from ppl_crosscat.language.reading import Model, bind_arguments, program_name, read_program
 from ppl_crosscat.models.lookup import BUILT_IN_MODELS, ModelLike, find_program
 
-_WARMUP = 500
 _DRAWS = 1000
-_BUDGET_WORK = 3e8
-_BUDGET_RANGE = (4_000, 32_000)
 
 
 def fit(
@@ -53,11 +57,11 @@ def fit(
         method: "exact" enumerates a small table.
         seed: The same seed and settings give the same result.
         chains: How many chains to run, from dispersed starts.
-        warmup: Sweeps to discard first; 500 by default.
+        warmup: Sweeps spent first on scouting for modes; 5,000 by default, fewer on large tables.
         draws: Draws a chain. By default the chains run in rounds of 1,000 draws, each round
-            twice as long as the last, until one converges or `max_sweeps` is reached. Earlier
+            three times as long as the last, until one converges or `max_sweeps` is reached. Earlier
             rounds count as warm-up.
-        thin: Sweeps between draws (in the first round); 1 by default.
+        thin: Sweeps between draws (in the first round); 2 by default, 1 on large tables.
         max_sweeps: The budget for each chain when `draws` is not given.
         moves: The moves of one sweep, in order; `DEFAULT_MOVES` by default.
         max_systems: With method "exact", allow no more systems than this.
@@ -90,47 +94,33 @@ def fit(
     check_storage(read, settings.chains, settings.draws)
     if method == "exact":
         return _enumerate(read, settings, max_systems, began)
+    chosen = find_moves(moves)
     settings = replace(
         settings,
-        warmup=_WARMUP if warmup is None else whole_number("warmup", warmup, 0),
-        thin=1 if thin is None else whole_number("thin", thin, 1),
+        warmup=default_warmup(read) if warmup is None else whole_number("warmup", warmup, 0),
+        thin=default_thin(read) if thin is None else whole_number("thin", thin, 1),
+        moves=tuple(map(program_name, chosen)),
     )
-    if draws is None:
-        settings = replace(settings, max_sweeps=_budget(read, settings, max_sweeps))
-    return _sample(read, find_moves(moves), settings, progress, began)
-
-
-def _budget(model: Model, settings: Settings, max_sweeps: int | None) -> int:
-    """Counted in sweeps and not in seconds, so that a seed gives one result on any machine."""
     if max_sweeps is not None:
-        return whole_number("max_sweeps", max_sweeps, settings.sweeps)
-    affordable = int(np.clip(round(_BUDGET_WORK / sweep_work(model), -3), *_BUDGET_RANGE))
-    return max(affordable, settings.sweeps)
+        max_sweeps = whole_number("max_sweeps", max_sweeps, settings.sweeps)
+    elif draws is None:
+        max_sweeps = max(default_budget(read), settings.sweeps)
+    return _sample(read, chosen, replace(settings, max_sweeps=max_sweeps), progress, began)
 
 
 def _sample(
     model: Model, moves: tuple[Move, ...], settings: Settings, progress: bool | None, began: float
 ) -> Fit:
-    settings = replace(settings, moves=tuple(map(program_name, moves)))
-    budget = settings.max_sweeps
-    with progress_bar(progress) as bar:
-        chains = Chains(model, moves, settings.seed, settings.chains)
-        warm_up(chains, settings.warmup, bar)
-        run = advance(chains, settings.draws, settings.thin, bar)
-        # One chain can never be shown to converge, so more rounds would not help it.
-        while budget is not None and settings.chains > 1:
-            if diagnose(run, settings.moves, model.table).converged:
-                settings = replace(settings, stopped="converged")
-                break
-            longer = replace(settings, warmup=settings.sweeps, thin=2 * settings.thin)
-            if longer.sweeps > budget:
-                settings = replace(settings, stopped="budget")
-                break
-            settings, run = longer, advance(chains, longer.draws, longer.thin, bar)
-        best = best_solution(chains, run.draws)
+    chains = Chains(model, moves, settings.seed, settings.chains)
+    with stages(chains, progress) as stage:
+        settings, run = run_rounds(chains, settings, stage)
+    best = best_solution(chains, run.draws)
     truncation = _truncation(model, chains.slots, chains.slots != chains.first_slots)
     seconds = chains.call.split(time.perf_counter() - began)
-    return Fit(model.table, settings, truncation, seconds, run, best, code=(model, moves))
+    libraries = tuple((chain.pool, chain.sets) for chain in chains.members if chain.jumps)
+    return Fit(
+        model.table, settings, truncation, seconds, run, best, None, libraries, (model, moves)
+    )
 
 
 def _enumerate(model: Model, settings: Settings, max_systems: int | None, began: float) -> Fit:
@@ -150,6 +140,7 @@ def _enumerate(model: Model, settings: Settings, max_systems: int | None, began:
         Run(draws, no_moves, no_moves),
         best,
         exact,
+        code=(model, ()),
     )
 
 

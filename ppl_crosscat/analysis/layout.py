@@ -12,9 +12,10 @@ from ppl_crosscat.analysis.posterior import same_category_traces, same_system_tr
 from ppl_crosscat.analysis.record import Settings, Truncation
 from ppl_crosscat.data.table import Table, position
 from ppl_crosscat.errors import InputError
-from ppl_crosscat.inference.chains import Run
+from ppl_crosscat.inference.chain import Run
 from ppl_crosscat.inference.draws import Draws
 from ppl_crosscat.inference.exact import Exact
+from ppl_crosscat.inference.library import Pool, Sets
 
 if TYPE_CHECKING:
     from ppl_crosscat.analysis.result import Fit
@@ -27,6 +28,13 @@ _EXACT = {
     "sorts": ("sort", "object"),
     "sort_probability": ("sort",),
     "sort_probability_by_feature": ("row", "sort"),
+}
+_LIBRARY = {
+    "sorts": ("sort", "object"),
+    "hashes": ("sort",),
+    "members": ("set", "member"),
+    "sizes": ("set", "member"),
+    "chance": ("set",),
 }
 
 
@@ -58,6 +66,13 @@ def for_arviz(
     return xr.DataTree.from_dict(groups).copy(deep=True)
 
 
+def pointwise(table: Table, scores: np.ndarray) -> xr.Dataset:
+    """Scores of the observed cells, row by row."""
+    steps = dict(zip(_DRAW, map(np.arange, scores.shape), strict=False))
+    names = [f"{table.objects[i]}, {table.features[j]}" for i, j in np.argwhere(table.observed)]
+    return xr.Dataset({"cells": ((*_DRAW, "cell"), scores)}, {**steps, "cell": names})
+
+
 def for_saving(fit: "Fit") -> xr.DataTree:
     tree = for_arviz(fit.table, fit.run.draws)
     tree["best"] = _solutions(fit.best_draw, ())
@@ -66,6 +81,10 @@ def for_saving(fit: "Fit") -> xr.DataTree:
         tree["moves"] = xr.Dataset({name: (("chain", "move"), x) for name, x in counts.items()})
     else:
         tree["exact"] = xr.Dataset({k: (dims, getattr(fit.exact, k)) for k, dims in _EXACT.items()})
+    if fit.libraries:
+        arrays = zip(*((*pool, *sets) for pool, sets in fit.libraries), strict=True)
+        stacked = zip(_LIBRARY.items(), map(np.stack, arrays), strict=True)
+        tree["library"] = xr.Dataset({name: (("chain", *dims), x) for (name, dims), x in stacked})
     record = {
         "table": {"name": fit.table.name, "note": fit.table.note},
         "settings": asdict(fit.settings),
@@ -96,7 +115,13 @@ def from_saved(tree: Any) -> dict[str, Any]:
         "run": Run(_draws(tree["assignments"]), *counts),
         "best_draw": _draws(tree["best"]),
         "exact": exact,
+        "libraries": _libraries(tree["library"]) if "library" in tree else (),
     }
+
+
+def _libraries(group: Any) -> tuple[tuple[Pool, Sets], ...]:
+    chains = zip(*(group[name].values for name in _LIBRARY), strict=True)
+    return tuple((Pool(*arrays[:2]), Sets(*arrays[2:])) for arrays in chains)
 
 
 def _text(names: tuple[str, ...]) -> np.ndarray:

@@ -57,12 +57,11 @@ def together(labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 def scalar_traces(draws: Draws) -> dict[str, np.ndarray]:
     """Quantities of each draw that no relabelling can change."""
-    sizes = np.stack([(draws.systems == s).sum(-1) for s in range(draws.categories.shape[-2])], -1)
     return {
         "log_joint": draws.log_joint,
         "n_systems": draws.n_systems,
         "n_categories": draws.n_categories.sum(-1),
-        "largest_system": sizes.max(-1),
+        "largest_system": draws.system_sizes.max(-1),
     }
 
 

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -14,21 +14,30 @@ from ppl_crosscat.analysis import layout, posterior
 from ppl_crosscat.analysis.arviz_bridge import from_tree
 from ppl_crosscat.analysis.diagnostics import Diagnostics, diagnose
 from ppl_crosscat.analysis.record import Settings, Truncation
-from ppl_crosscat.analysis.running import advance, check_storage, progress_bar, resume
+from ppl_crosscat.analysis.running import (
+    check_pointwise,
+    check_same_model,
+    check_storage,
+    resume,
+    stages,
+)
 from ppl_crosscat.analysis.solution import Solution, Sort, named_groups, named_solution
 from ppl_crosscat.data.storage import read_tree, write_tree
 from ppl_crosscat.data.table import Table, position
 from ppl_crosscat.errors import InputError, whole_number
-from ppl_crosscat.inference.chains import Run
+from ppl_crosscat.inference.cell_scores import cell_log_probabilities
+from ppl_crosscat.inference.chain import Run
+from ppl_crosscat.inference.chains import Chains
 from ppl_crosscat.inference.climb import best_solution
 from ppl_crosscat.inference.draws import Draws
 from ppl_crosscat.inference.exact import Exact
+from ppl_crosscat.inference.library import Pool, Sets
 from ppl_crosscat.inference.moves import find_moves
 from ppl_crosscat.inference.moves.base import Move
 from ppl_crosscat.language.reading import Model, read_program
 from ppl_crosscat.models.lookup import ModelLike, find_program
 
-Pairs = Sequence[tuple[str, str]]
+Pairs = Iterable[tuple[str, str]]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,6 +51,7 @@ class Fit:
     run: Run  # for an exact fit, independent draws
     best_draw: Draws
     exact: Exact | None = None
+    libraries: tuple[tuple[Pool, Sets], ...] = ()  # what each chain's jumps propose from
     # Code is never saved, so a loaded fit has none.
     code: tuple[Model, tuple[Move, ...]] | None = field(default=None)
 
@@ -88,33 +98,56 @@ class Fit:
             Sort(named_groups(sorts[i], self.table.objects), float(probability[i])) for i in order
         ]
 
-    def to_arviz(self, feature_pairs: Pairs = (), object_pairs: Pairs = ()) -> Any:
-        """The draws in the installed ArviZ's own type, with a trace for each pair named."""
-        return from_tree(layout.for_arviz(self.table, self.run.draws, feature_pairs, object_pairs))
+    def to_arviz(
+        self, feature_pairs: Pairs = (), object_pairs: Pairs = (), log_likelihood: bool = False
+    ) -> Any:
+        """The draws in the installed ArviZ's own type, with a trace for each pair named.
 
-    def extend(
+        `log_likelihood` adds each observed cell's log probability given a draw and the other
+        cells, with which `az.loo` and `az.compare` leave one cell out.
+        """
+        tree = layout.for_arviz(self.table, self.run.draws, list(feature_pairs), list(object_pairs))
+        if log_likelihood:
+            cells = self.table.observed
+            check_pointwise(self.run.draws.log_joint.size, int(cells.sum()))
+            scores = cell_log_probabilities(self._code()[0], self.run.draws, self.table, cells)
+            tree["log_likelihood"] = layout.pointwise(self.table, scores)
+        return from_tree(tree)
+
+    def with_code(
         self,
-        draws: int | None = None,
-        *,
         model: ModelLike | None = None,
         arguments: Mapping[str, Any] | None = None,
         moves: Sequence[Move | str] | None = None,
-        progress: bool | None = None,
     ) -> "Fit":
-        """A new fit with `draws` more draws a chain (by default as many again).
+        """Give a loaded fit its program and moves again, where they are not built in.
 
-        They are the draws that a longer run would have made. A loaded fit needs its `model`
-        and `moves` again unless they are built in, and any `arguments` that JSON cannot hold.
+        `arguments` are needed only for values that JSON cannot hold.
         """
+        settings = self.settings
+        if model is None and not settings.built_in:
+            raise InputError(f"Pass the program {settings.model!r} again, as with_code(model).")
+        program = find_program(settings.model if model is None else model)
+        read = read_program(program, self.table, {**settings.arguments, **(arguments or {})})
+        check_same_model(read, settings, self.run.draws)
+        chosen = find_moves(moves or settings.moves) if settings.moves else ()
+        return replace(self, code=(read, chosen))
+
+    def resume_chains(self) -> Chains:
+        """The chains, as they stood after their last draws."""
         if self.exact is not None:
             raise InputError("An exact fit has no chains to extend.")
+        return resume(*self._code(), self.settings, self.run.draws, self.libraries)
+
+    def extend(self, draws: int | None = None, *, progress: bool | None = None) -> "Fit":
+        """A new fit with the draws that a longer run would have made; by default as many again."""
         began, settings = time.perf_counter(), self.settings
         draws = settings.draws if draws is None else whole_number("draws", draws, 1)
-        code = self._code(model, arguments, moves)
-        check_storage(code[0], settings.chains, settings.draws + draws)
-        chains = resume(*code, settings, self.run.draws)
-        with progress_bar(progress) as bar:
-            run = Run.concatenate([self.run, advance(chains, draws, settings.thin, bar)], axis=1)
+        chains = self.resume_chains()
+        check_storage(chains.model, settings.chains, settings.draws + draws)
+        with stages(chains, progress) as stage:
+            stage("sampling", draws * settings.thin)
+            run = Run.concatenate([self.run, chains.run(draws, settings.thin)], axis=1)
         found = best_solution(chains, run.draws)
         spent = chains.call.split(time.perf_counter() - began)
         slots = np.maximum(chains.slots, self.truncation.slots).tolist()
@@ -126,29 +159,14 @@ class Fit:
             seconds={name: seconds + spent[name] for name, seconds in self.seconds.items()},
             run=run,
             best_draw=max(self.best_draw, found, key=lambda draw: float(draw.log_joint)),
-            code=code,
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a netCDF file that `load` and ArviZ open. A failed write changes nothing."""
         write_tree(layout.for_saving(self), path)
 
-    def _code(
-        self,
-        model: ModelLike | None,
-        arguments: Mapping[str, Any] | None,
-        moves: Sequence[Move | str] | None,
-    ) -> tuple[Model, tuple[Move, ...]]:
-        settings = self.settings
-        if model is None and arguments is None and self.code is not None:
-            read = self.code[0]
-        elif model is None and not settings.built_in:
-            raise InputError(f"Pass the program {settings.model!r} again, as extend(model=...).")
-        else:
-            program = find_program(settings.model if model is None else model)
-            read = read_program(program, self.table, {**settings.arguments, **(arguments or {})})
-        same = settings.moves if self.code is None else self.code[1]
-        return read, find_moves(same if moves is None else moves)
+    def _code(self) -> tuple[Model, tuple[Move, ...]]:
+        return self.code or self.with_code()._code()
 
     @property
     def _source(self) -> Draws | Exact:

@@ -1,17 +1,43 @@
-"""Drive chains for a fit: show progress, bound memory, and pick up where a fit stopped."""
+"""Drive chains for a fit: plan the rounds, show progress, and pick up where a fit stopped."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
+from jax import Array, lax
 from tqdm import tqdm
 
+from ppl_crosscat.analysis.diagnostics import diagnose
 from ppl_crosscat.analysis.record import Settings
 from ppl_crosscat.errors import InputError
-from ppl_crosscat.inference.chains import Chains, Run
+from ppl_crosscat.inference.chain import Run, sweep_work
+from ppl_crosscat.inference.chains import Chains
+from ppl_crosscat.inference.compiling import Compiler
 from ppl_crosscat.inference.draws import Draws
+from ppl_crosscat.inference.library import Pool, Sets
 from ppl_crosscat.inference.moves.base import Move
+from ppl_crosscat.inference.state import State, in_slots, slots_for
+from ppl_crosscat.inference.target import Target, build_target, target_arguments
 from ppl_crosscat.language.reading import Model, program_name
 
+Stage = Callable[[str, int], None]
+
 _MAX_STORED = 200_000_000
-_DISCARD_AT_ONCE = 1000
+_GROWTH = 3
+
+
+def default_warmup(model: Model) -> int:
+    return int(np.clip(round(5e7 / sweep_work(model), -2), 500, 5000))
+
+
+def default_budget(model: Model) -> int:
+    """Counted in sweeps and not in seconds, so that a seed gives one result on any machine."""
+    return int(np.clip(round(1.3e9 / sweep_work(model), -3), 7000, 125_000))
+
+
+def default_thin(model: Model) -> int:
+    return 2 if default_warmup(model) > 2000 else 1
 
 
 def check_storage(model: Model, chains: int, draws: int) -> None:
@@ -24,32 +50,79 @@ def check_storage(model: Model, chains: int, draws: int) -> None:
         )
 
 
-def progress_bar(show: bool | None) -> tqdm:
-    """A bar on stderr; by default only if that is a terminal."""
-    disable = None if show is None else not show
-    return tqdm(disable=disable, desc="compiling", unit=" sweeps", leave=False)
+def check_pointwise(n_draws: int, n_cells: int) -> None:
+    if not 0 < n_draws * n_cells <= _MAX_STORED:
+        raise InputError(
+            f"A pointwise log likelihood needs between 1 and {_MAX_STORED:,} values, and this one "
+            f"has {n_draws:,} draws of {n_cells:,} cells. Use cross_validate instead."
+        )
 
 
-def advance(chains: Chains, draws: int, thin: int, bar: tqdm) -> Run:
-    bar.reset(total=draws * thin * len(chains.states))
-    bar.set_description(f"sweeps {chains.sweeps + 1:,} to {chains.sweeps + draws * thin:,}")
-    return chains.run(draws, thin, bar.update)
+@contextmanager
+def stages(chains: Chains, show: bool | None) -> Iterator[Stage]:
+    """Gives a function that announces a stage and its sweeps a chain, on a bar on stderr."""
+    with tqdm(disable=None if show is None else not show, unit=" sweeps", leave=False) as bar:
+
+        def stage(name: str, sweeps: int) -> None:
+            bar.reset(total=sweeps * len(chains.members))
+            bar.set_description(name)
+
+        chains.tick = bar.update
+        yield stage
 
 
-def warm_up(chains: Chains, sweeps: int, bar: tqdm) -> None:
-    for done in range(0, sweeps, _DISCARD_AT_ONCE):
-        advance(chains, min(_DISCARD_AT_ONCE, sweeps - done), 1, bar)
+def run_rounds(chains: Chains, settings: Settings, stage: Stage) -> tuple[Settings, Run]:
+    """Warm up and sample; given a budget, do both again for longer until a round converges."""
+    budget, scouting, run = settings.max_sweeps, settings.warmup, None
+    while True:
+        stage("warming up", scouting)
+        chains.warm_up(scouting, run)
+        stage("sampling", settings.draws * settings.thin)
+        run = chains.run(settings.draws, settings.thin)
+        # One chain can never be shown to converge, so more rounds would not help it.
+        if budget is None or settings.chains == 1:
+            return settings, run
+        if diagnose(run, settings.moves, chains.model.table).converged:
+            return replace(settings, stopped="converged"), run
+        thin = _GROWTH * settings.thin
+        scouting = settings.draws * thin // 2
+        longer = replace(settings, warmup=settings.sweeps + scouting, thin=thin)
+        if longer.sweeps > budget:
+            return replace(settings, stopped="budget"), run
+        settings = longer
 
 
-def resume(model: Model, moves: tuple[Move, ...], settings: Settings, draws: Draws) -> Chains:
+def resume(
+    model: Model,
+    moves: tuple[Move, ...],
+    settings: Settings,
+    draws: Draws,
+    libraries: tuple[tuple[Pool, Sets], ...],
+) -> Chains:
     """The chains that made `draws`, after checking that the code is still the same."""
     if tuple(map(program_name, moves)) != settings.moves:
         raise InputError(f"The fit used the moves {', '.join(settings.moves)}; pass the same.")
-    last = draws[:, -1]
-    chains = Chains(model, moves, settings.seed, last, settings.sweeps)
-    if not np.allclose(chains.log_joints(), last.log_joint, rtol=0, atol=1e-6):
+    chains = Chains(model, moves, settings.seed, settings.chains)
+    for chain in chains.members:
+        if libraries:
+            chain.stock(*libraries[chain.number])
+        chain.place(draws[chain.number, -1])
+        chain.sweeps = settings.sweeps
+    return chains
+
+
+def check_same_model(model: Model, settings: Settings, draws: Draws) -> None:
+    call, last = Compiler(), draws[:, -1]
+    target = call(build_target, *target_arguments(model))
+    scores = call(
+        _log_joints, target, in_slots(last.systems, last.categories, slots_for(last, model))
+    )
+    if not np.allclose(np.asarray(scores), last.log_joint, rtol=0, atol=1e-6):
         raise InputError(
             f"This is not the model that made the fit ({settings.model} with "
             f"{settings.arguments}): it scores the last draws differently."
         )
-    return chains
+
+
+def _log_joints(target: Target, states: State) -> Array:
+    return lax.map(target.log_joint, states)

@@ -4,7 +4,7 @@ import ast
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
 import platformdirs
@@ -23,23 +23,31 @@ def user_errors() -> Iterator[None]:
         raise typer.Exit(2) from None
 
 
-def parse_assignments(assignments: list[str]) -> dict[str, Any]:
+def parse_assignments(assignments: list[str], option: str = "--set") -> dict[str, Any]:
     """Read each NAME=VALUE. A value is a Python literal, true or false, or else text."""
     arguments: dict[str, Any] = {}
     for assignment in assignments:
         name, equals, text = (part.strip() for part in assignment.partition("="))
         if not (name and equals and text):
-            raise InputError(f"--set takes NAME=VALUE, as in alpha=0.5; got {assignment!r}.")
+            raise InputError(f"{option} takes NAME=VALUE, as in alpha=0.5; got {assignment!r}.")
         if name in arguments:
-            raise InputError(f"--set gives {name} twice.")
+            raise InputError(f"{option} gives {name} twice.")
         try:
             arguments[name] = ast.literal_eval(text)
-        except (ValueError, SyntaxError):
+        except (ValueError, SyntaxError, TypeError):
             arguments[name] = {"true": True, "false": False}.get(text.lower(), text)
     return arguments
 
 
-def keep_compiled_code() -> None:
+@contextmanager
+def running_models() -> Iterator[None]:
+    """Reuse compiled code, and keep whatever a user's model prints out of the result."""
+    _keep_compiled_code()
+    with redirect_stdout(sys.stderr):
+        yield
+
+
+def _keep_compiled_code() -> None:
     """Have JAX reuse its compilations across runs, unless the user has set that up already."""
     import jax
 

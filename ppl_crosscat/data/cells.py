@@ -63,5 +63,7 @@ def parse_cells(
         ]
         more = [f"and {len(wrong) - 5:,} more"] if len(wrong) > 5 else []
         heading = "Cells must be 0/1, true/false, yes/no or empty. Not binary:"
-        raise InputError("\n  ".join([heading, *shown, *more]))
+        whole_column = sum(j == wrong[0][1] for _, j in wrong) == len(rows) > 1
+        hint = ["Names go in the first column, and every other must be a feature."] * whole_column
+        raise InputError("\n  ".join([heading, *shown, *more, *hint]))
     return np.array(values, dtype=float)

@@ -15,6 +15,7 @@ from ppl_crosscat.errors import InputError
 
 MAX_BYTES = 20_000_000
 _SEPARATORS = ",;\t|"
+_CORNERS = ("", "name", "object", "item", "id")
 _MAX_ROWS = MAX_OBJECTS + 100  # leaves room for a title and a header
 
 
@@ -132,10 +133,18 @@ def _starts_with_header(rows: list[_Row]) -> bool:
         return True
     below = [row.cells[0] for row in rows[1:]]
     if holds_names(below) or (not top[0] and below[:1] == ["0"] and len(set(below)) == len(below)):
-        # Above a column of names, only an empty corner or distinct words mark a header.
-        words = any(cell_value(cell) is None and not cell[0].isdigit() for cell in top[1:])
-        return not top[0] or (words and len(set(top)) == len(top))
+        # Above a column of names, a header shows by its corner or by not looking like the rest.
+        spellings = {cell.isdigit() for row in rows[1:50] for cell in row.cells if is_binary(cell)}
+        alike = any(is_binary(cell) and cell.isdigit() in spellings for cell in top[1:])
+        distinct = all(top) and len(set(top)) == len(top)
+        return top[0].lower() in _CORNERS or (distinct and not alike and _has_word(top[1:]))
     return cell_value(top[0]) is None and bool(below or len(top) == 1)
+
+
+def _has_word(cells: list[str]) -> bool:
+    return any(
+        cell[0].isalpha() and (is_binary(cell) or cell_value(cell) is None) for cell in cells
+    )
 
 
 def _names(rows: list[_Row]) -> list[str]:
@@ -143,6 +152,8 @@ def _names(rows: list[_Row]) -> list[str]:
     for line, (name, *_) in rows:
         if not name:
             raise InputError(f"Line {line} has no object name in its first column.")
+        if "\n" in name and set(name) & set(_SEPARATORS):
+            raise InputError(f"The name that ends on line {line} spans rows. Is a quote left open?")
         if name in lines:
             raise InputError(
                 f"Lines {lines[name]} and {line} both start with {name!r}. The first column is "

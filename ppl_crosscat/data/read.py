@@ -19,8 +19,8 @@ TableLike: TypeAlias = "Table | str | os.PathLike[str] | pd.DataFrame | ArrayLik
 BUILT_IN_TABLES = {
     "animals": "model-labelled: the names are those of Shafto et al. (2011), but a language "
     "model filled in the cells, so these are not the paper's data",
-    "bugs_3_3": "a reconstruction from the text of Shafto et al. (2011)",
-    "bugs_3_2": "a reconstruction that gives the scores printed in Figure 5 of Shafto et al. "
+    "bugs_3_3": "a reconstruction: it follows from the text of Shafto et al. (2011)",
+    "bugs_3_2": "a reconstruction: it gives the scores printed in Figure 5 of Shafto et al. "
     "(2011); object numbers may differ from the paper's",
     "bugs_2": "a reconstruction: a stand-in that fits the description in Shafto et al. (2011)",
 }

@@ -13,7 +13,7 @@ FORMAT_VERSION = 1
 _FORMAT = "ppl_crosscat_format"
 
 
-def check_writable(path: str | os.PathLike[str]) -> Path:
+def check_destination(path: str | os.PathLike[str]) -> Path:
     """Refuse a destination before the work of filling it is done."""
     file = Path(path).expanduser().resolve()
     if file.exists() and not file.is_file():
@@ -22,6 +22,12 @@ def check_writable(path: str | os.PathLike[str]) -> Path:
         raise InputError(f"Cannot save to {path}: the folder {file.parent} does not exist.")
     if not os.access(file.parent, os.W_OK):
         raise InputError(f"Cannot save to {path}: the folder is not writable.")
+    return file
+
+
+def check_writable(path: str | os.PathLike[str]) -> Path:
+    """Like `check_destination`, and a slip must not overwrite the user's table with a fit."""
+    file = check_destination(path)
     if file.exists() and file.stat().st_size and file.suffix.lower() != ".nc":
         raise InputError(f"Will not replace {path}, which is not a .nc file. Choose another name.")
     return file

@@ -76,6 +76,19 @@ class Table:
         """The same names with every cell missing, for draws from the prior."""
         return replace(self, values=np.full(self.shape, np.nan), note="")
 
+    def difference(self, other: "Table") -> str:
+        """In words, the first way in which the cells differ, in whatever order; else nothing."""
+        for kind in ("objects", "features"):
+            odd = sorted(set(getattr(self, kind)) ^ set(getattr(other, kind)))
+            if odd:
+                return f"only one has {odd[0]!r} among its {kind}"
+        theirs = other.to_frame().loc[list(self.objects), list(self.features)].to_numpy()
+        unequal = np.argwhere((self.values != theirs) & (self.observed | ~np.isnan(theirs)))
+        if not len(unequal):
+            return ""
+        row, column = unequal[0]
+        return f"they differ at row {self.objects[row]!r}, column {self.features[column]!r}"
+
     def to_frame(self) -> pd.DataFrame:
         return pd.DataFrame(self.values, list(self.objects), list(self.features), copy=True)
 

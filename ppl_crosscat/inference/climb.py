@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from ppl_crosscat.inference.chain import Chain
 from ppl_crosscat.inference.chains import Chains
 from ppl_crosscat.inference.draws import Draws
 from ppl_crosscat.inference.moves.features import scan_features
@@ -18,13 +19,16 @@ _STARTS_PER_CHAIN = 10
 def best_solution(chains: Chains, draws: Draws) -> Draws:
     """Climb from the best draw in each tenth of each chain, and return the highest end."""
     ends = []
-    for chain, log_joint in enumerate(draws.log_joint):
+    for chain, log_joint in zip(chains.members, draws.log_joint, strict=True):
         n_parts = min(_STARTS_PER_CHAIN, len(log_joint))
         for part in np.array_split(np.arange(len(log_joint)), n_parts):
-            draw = draws[chain, part[log_joint[part].argmax()]]
-            start = in_slots(draw.systems, draw.categories, chains.slots)
-            ends.append(chains.call(_climb, chains.target, start))
-    state, log_joint = max(ends, key=lambda end: float(end[1]))
+            ends.append(climb(chain, draws[chain.number, part[log_joint[part].argmax()]]))
+    return max(ends, key=lambda end: float(end.log_joint))
+
+
+def climb(chain: Chain, solution: Draws) -> Draws:
+    start = in_slots(solution.systems, solution.categories, chain.slots)
+    state, log_joint = chain.call(_climb, chain.target._replace(library=None), start)
     return Draws.from_slots(np.asarray(state.systems), np.asarray(state.categories), log_joint)
 
 

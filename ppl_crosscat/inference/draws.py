@@ -62,6 +62,12 @@ class Draws:
         return self.systems.max(-1).astype(int) + 1
 
     @property
+    def system_sizes(self) -> np.ndarray:
+        """(..., systems): the number of features."""
+        rows = range(self.categories.shape[-2])
+        return np.stack([(self.systems == row).sum(-1) for row in rows], axis=-1)
+
+    @property
     def n_categories(self) -> np.ndarray:
         """(..., systems): the number of categories, and 0 for an absent system."""
         return self.categories.max(-1).astype(int) + 1

@@ -19,7 +19,7 @@ from ppl_crosscat.inference.moves.base import Move, sweep
 from ppl_crosscat.inference.state import STARTS, Slots, State, initial_state, most_slots
 from ppl_crosscat.inference.target import build_target, target_arguments
 from ppl_crosscat.inference.uncollapse import site_values
-from ppl_crosscat.language.reading import Program, bind_arguments, read_program
+from ppl_crosscat.language.reading import Program, read_program
 
 _SINGLE_PRECISION_OBJECTS = 1000
 
@@ -67,7 +67,6 @@ class CollapsedKernel(MCMCKernel):
                 f"Above {_SINGLE_PRECISION_OBJECTS:,} objects the moves need double precision. "
                 "Call numpyro.enable_x64() first."
             )
-        bind_arguments(self.model, model_kwargs)
         self._read = read = read_program(self.model, table, model_kwargs)
         sticks = read.systems.n_sticks, read.categories.n_sticks
         slots = Slots(*map(min, most_slots(read), sticks))
@@ -118,10 +117,13 @@ class CollapsedKernel(MCMCKernel):
             # Running the program fills in what remains, such as missing cells.
             program = handlers.seed(handlers.substitute(self.model, values), rest_key)
             sites = handlers.trace(program).get_trace(*model_args, **model_kwargs)
+            # Handing the cells on to Predictive would make it echo them, so they are left out.
             return {
                 name: site["value"]
                 for name, site in sites.items()
-                if site["type"] in ("sample", "deterministic") and not site.get("is_observed")
+                if site["type"] in ("sample", "deterministic")
+                and not site.get("is_observed")
+                and name != self._read.cells_site
             }
 
         return latent_sites

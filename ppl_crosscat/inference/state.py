@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from ppl_crosscat.arrays import group_sizes, look_up, matches
+from ppl_crosscat.inference.draws import Draws
 from ppl_crosscat.language.reading import Level, Model
 
 # Systems and categories that successive chains start with: lumped and split, in each pairing.
@@ -59,11 +60,17 @@ def _ranks(labels: Array, n_slots: int) -> Array:
 
 
 def in_slots(systems: np.ndarray, categories: np.ndarray, slots: Slots) -> State:
-    """A state from stored labels, where -1 marks the row of an absent system."""
-    rows = np.zeros((slots.systems, categories.shape[-1]), np.int32)
-    n_rows = min(slots.systems, len(categories))
-    rows[:n_rows] = np.maximum(categories[:n_rows], 0)
-    return State(jax.device_put(np.asarray(systems, np.int32)), jax.device_put(rows), slots[1])
+    """States from stored labels, with any leading axes. -1 marks the row of an absent system."""
+    rows = np.zeros((*systems.shape[:-1], slots.systems, categories.shape[-1]), np.int32)
+    n_rows = min(slots.systems, categories.shape[-2])
+    rows[..., :n_rows, :] = np.maximum(categories[..., :n_rows, :], 0)
+    return State(jax.device_put(systems.astype(np.int32)), jax.device_put(rows), slots.categories)
+
+
+def slots_for(draws: Draws, model: Model) -> Slots:
+    """Slots that hold every one of these solutions."""
+    used = Slots(int(draws.n_systems.max()), int(draws.n_categories.max()))
+    return Slots(*map(max, used, at_least(used, model)))
 
 
 def most_slots(model: Model) -> Slots:

@@ -15,6 +15,7 @@ from ppl_crosscat.arrays import (
     pick,
     sums_before,
 )
+from ppl_crosscat.inference.library import Library
 from ppl_crosscat.inference.state import State
 from ppl_crosscat.language.families import CellFamily, Scorer
 from ppl_crosscat.language.priors import PartitionPrior
@@ -58,6 +59,7 @@ class Target(NamedTuple):
     categories: Seating
     cells: Scorer
     statistics: Array  # (objects, statistics, features); zeros for a missing cell
+    library: Library | None = None  # what warm-up has collected for `jump_systems`
 
     def totals_of(self, members: Array) -> Array:
         """Statistics (statistics, groups, features) of groups given as (groups, objects) masks."""
@@ -67,6 +69,16 @@ class Target(NamedTuple):
     def feature_fit(self, labels: Array, n_slots: int) -> Array:
         """log p(feature | one sort of the objects), for every feature."""
         return self.cells.log_marginal(self.totals_of(matches(labels, n_slots).T)).sum(0)
+
+    def system_fits(self, state: State) -> Array:
+        """`feature_fit` for each system's sort, as (system slots, features)."""
+
+        def fill(system: Array, fits: Array) -> Array:
+            sort = state.categories[system]
+            return fits.at[system].set(self.feature_fit(sort, state.slots.categories))
+
+        empty = jnp.zeros((state.slots.systems, len(state.systems)))
+        return lax.fori_loop(0, state.systems.max() + 1, fill, empty)
 
     def own_totals(self, state: State) -> Array:
         """Statistics (slots, statistics, features), each feature sorted by its own system."""
@@ -80,10 +92,13 @@ class Target(NamedTuple):
 
         return lax.fori_loop(0, own.max() + 1, add, empty)
 
+    def sort_priors(self, state: State) -> Array:
+        return self.categories.log_prob(group_sizes(state.categories, state.slots.categories))
+
     def log_joint(self, state: State) -> Array:
         """log p(systems, categories, table): the paper's Equation 8."""
         sizes = state.system_sizes()
-        sorts = self.categories.log_prob(group_sizes(state.categories, state.slots.categories))
+        sorts = self.sort_priors(state)
         cells = self.cells.log_marginal(self.own_totals(state).swapaxes(0, 1))
         return self.systems.log_prob(sizes) + jnp.where(sizes > 0, sorts, 0).sum() + cells.sum()
 

@@ -9,6 +9,7 @@ from jax import Array
 from jax.scipy.special import gammaln
 
 from ppl_crosscat.arrays import look_up, sums_before
+from ppl_crosscat.errors import ProgramError
 from ppl_crosscat.language.parts import Part
 
 
@@ -65,6 +66,9 @@ class BetaBernoulli(CellFamily):
 
     def validate(self) -> None:
         self.require_positive("delta", per_feature=True)
+        # Beyond this, differences of gamma functions lose their digits.
+        if self.is_concrete() and self.delta.max() > 1e6:
+            raise ProgramError("delta in BetaBernoulli can be at most 1e6.")
 
     def prior(self) -> dict[str, dist.Distribution]:
         return self.posterior(jnp.zeros(2))

@@ -38,6 +38,11 @@ class Part:
         where = f"{name} in {type(self).__name__}"
         if isinstance(value, jax.core.Tracer):
             return
+        if hasattr(value, "keys"):
+            raise ProgramError(
+                f"{where} has labels, which would be ignored. Give plain numbers in the order of "
+                f"the table's features, as in [{name}[feature] for feature in table.features]."
+            )
         array = np.asarray(value)
         if array.dtype.kind not in "iuf" or not np.all(np.isfinite(array) & (array > 0)):
             raise ProgramError(f"{where} must be a positive, finite number, not {value!r}.")

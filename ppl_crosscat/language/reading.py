@@ -53,27 +53,32 @@ def program_name(program: Program) -> str:
     return getattr(program, "__name__", type(program).__name__)
 
 
+def parameters_of(program: Program) -> tuple[dict[str, Any], bool]:
+    """The arguments after the table with their defaults, and whether any others are taken."""
+    parameters = list(inspect.signature(program).parameters.values())[1:]
+    named = [p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
+    return {p.name: p.default for p in named}, any(p.kind is p.VAR_KEYWORD for p in parameters)
+
+
 def bind_arguments(program: Program, arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Check a program's arguments by name, and fill in its defaults."""
-    name, signature = program_name(program), inspect.signature(program)
-    parameters = list(signature.parameters.values())[1:]
-    named = [p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
-    known = [p.name for p in named]
-    unknown = [key for key in arguments if key not in known]
-    if unknown and not any(p.kind is p.VAR_KEYWORD for p in parameters):
+    name, (defaults, takes_any) = program_name(program), parameters_of(program)
+    unknown = [key for key in arguments if key not in defaults]
+    if unknown and not takes_any:
         raise ProgramError(
-            f"{name} has no argument {unknown[0]!r}.{suggestion(unknown[0], known)} "
-            f"It takes: {', '.join(known) or 'nothing but the table'}."
+            f"{name} has no argument {unknown[0]!r}.{suggestion(unknown[0], defaults)} "
+            f"It takes: {', '.join(defaults) or 'nothing but the table'}."
         )
     try:
-        signature.bind("table", **arguments)
+        inspect.signature(program).bind("table", **arguments)
     except TypeError as error:
         raise ProgramError(f"Cannot call {name}(table, ...): {error}.") from None
-    return {**{p.name: p.default for p in named}, **arguments}
+    return {**defaults, **arguments}
 
 
 def read_program(program: Program, table: Table, arguments: Mapping[str, Any]) -> Model:
     """Run `program` abstractly and collect its statements. Any other site is refused."""
+    bind_arguments(program, arguments)
     reader = _Reader()
 
     def parts(latent: jax.Array) -> tuple[PartitionPrior, PartitionPrior, CellFamily]:
@@ -161,11 +166,13 @@ class _Reader(Messenger):
                     f"Partition {statement.name!r} does not reach observe() as it was made. "
                     "Pass it on unchanged, or remove it."
                 )
-        named = (cells.table.objects, cells.table.features) == (table.objects, table.features)
-        if not (named and np.array_equal(cells.table.values, table.values, equal_nan=True)):
+        difference = table.difference(cells.table)
+        if (cells.table.objects, cells.table.features) != (table.objects, table.features):
+            difference = difference or "it reorders them"
+        if difference:
             raise ProgramError(
-                f"Site {cells.name!r} must observe the table that the program was given. "
-                "Change the table before fitting."
+                f"Site {cells.name!r} must observe the table that the program was given, but does "
+                f"not describe the same cells: {difference}. Change the table before fitting."
             )
         return cells
 

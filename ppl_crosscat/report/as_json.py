@@ -1,11 +1,16 @@
-"""A fit as strict JSON: no NaN and no infinity."""
+"""Results as strict JSON: no NaN and no infinity."""
 
 import json
 import math
 from dataclasses import asdict
 from typing import Any
 
+import pandas as pd
+
+from ppl_crosscat.analysis.comparison import Comparison, Sweep
+from ppl_crosscat.analysis.cross_validation import CrossValidation
 from ppl_crosscat.analysis.result import Fit
+from ppl_crosscat.data.table import Table
 
 _MAX_SAME_CATEGORY = 500
 
@@ -32,9 +37,35 @@ def diagnostics_json(fit: Fit) -> str:
     return json.dumps({**_diagnostics(fit), **_provenance(fit)}, allow_nan=False)
 
 
+def comparison_json(comparison: Comparison, held_out: CrossValidation | None) -> str:
+    models = _records(comparison.ranking().reset_index())
+    for model in models:
+        result = comparison.evidence[model["model"]]
+        model["replicates"] = [_finite(value) for value in result.replicates]
+        model["seconds"], model["settings"] = result.seconds, asdict(result.fit.settings)
+    content = {"models": models, "verdict": comparison.verdict, "table": _about(comparison.table)}
+    if held_out is not None:
+        content["cross_validation"] = _records(held_out.ranking().reset_index())
+    return json.dumps(content, allow_nan=False)
+
+
+def sweep_json(sweep: Sweep) -> str:
+    content = {"parameters": sweep.parameters, "baseline": sweep.baseline}
+    results = {"results": _records(sweep.results), "table": _about(sweep.table)}
+    return json.dumps({**content, **results}, allow_nan=False)
+
+
+def _about(table: Table) -> dict[str, str]:
+    return {"name": table.name, "note": table.note}
+
+
+def _records(frame: pd.DataFrame) -> list[dict[str, Any]]:
+    return [{key: _finite(value) for key, value in row.items()} for row in frame.to_dict("records")]
+
+
 def _provenance(fit: Fit) -> dict[str, Any]:
     return {
-        "table": {"name": fit.table.name, "note": fit.table.note},
+        "table": _about(fit.table),
         "settings": asdict(fit.settings),
         "truncation": {"error": fit.truncation.error, **asdict(fit.truncation)},
     }
@@ -42,8 +73,7 @@ def _provenance(fit: Fit) -> dict[str, Any]:
 
 def _diagnostics(fit: Fit) -> dict[str, Any]:
     diagnostics = fit.diagnostics
-    rows = diagnostics.quantities.reset_index(names="name").to_dict("records")
-    quantities = [{key: _finite(value) for key, value in row.items()} for row in rows]
+    quantities = _records(diagnostics.quantities.reset_index(names="name"))
     return {**vars(diagnostics), "quantities": quantities, "stopped": fit.settings.stopped}
 
 

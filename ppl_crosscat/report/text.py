@@ -1,16 +1,11 @@
 """A fit in plain text."""
 
-import textwrap
-from collections.abc import Sequence
-
-import numpy as np
-
 from ppl_crosscat.analysis.diagnostics import Diagnostics
 from ppl_crosscat.analysis.result import Fit
 from ppl_crosscat.analysis.solution import System, telling_features
 from ppl_crosscat.data.table import Table
+from ppl_crosscat.report.wording import about_table, count, listing, paragraphs
 
-_WIDTH = 100
 _TELLING = 8
 _MEMBERS = 40
 _CATEGORIES = 30
@@ -20,13 +15,13 @@ def describe(fit: Fit) -> str:
     """The best solution's systems, their categories and telling features, and the verdict."""
     best = fit.best
     found = "Most probable solution" if fit.exact else "Best solution found"
-    heading = f"{found}: {_count(len(best.systems), 'system')}, log joint {best.log_joint:.2f}"
+    heading = f"{found}: {count(len(best.systems), 'system')}, log joint {best.log_joint:.2f}"
     shares = [f"{n}: {p:.0%}" for n, p in fit.n_systems().items() if p >= 0.005]
     totals = [f"Number of systems: {', '.join(shares)}"]
     if fit.log_evidence is not None:
         totals.append(f"Log evidence: {fit.log_evidence:.4f}")
     systems = [_system(i + 1, system, fit.table) for i, system in enumerate(best.systems)]
-    return _join([_heading(fit), [heading], *systems, totals, _conclusion(fit)])
+    return paragraphs([_heading(fit), [heading], *systems, totals, _conclusion(fit)])
 
 
 def describe_diagnostics(fit: Fit) -> str:
@@ -35,41 +30,29 @@ def describe_diagnostics(fit: Fit) -> str:
     rates = ", ".join(f"{move} {rate:.1%}" for move, rate in diagnostics.acceptance.items())
     notes = [f"Acceptance rates: {rates}"] if rates else []
     if diagnostics.never_moved:
-        notes.append(f"Never moved, so not judged: {_listing(diagnostics.never_moved, 6)}")
-    return _join([_heading(fit), _quantities(diagnostics), notes, _conclusion(fit)])
+        notes.append(f"Never moved, so not judged: {listing(diagnostics.never_moved, 6)}")
+    return paragraphs([_heading(fit), _quantities(diagnostics), notes, _conclusion(fit)])
 
 
 def _heading(fit: Fit) -> list[str]:
-    table, settings = fit.table, fit.settings
+    settings = fit.settings
     given = {**settings.arguments, "max_systems": settings.max_systems}
     arguments = ", ".join(f"{name}={value}" for name, value in given.items() if value is not None)
-    size = f"{_count(table.shape[0], 'object')} by {_count(table.shape[1], 'feature')}"
-    missing = int((~table.observed).sum())
-    lines = [
-        f"{settings.model}({arguments}) on {table.name}: {size}"
-        + (f", {_count(missing, 'cell')} missing" if missing else "")
-    ]
-    if table.note:
-        lines.append(f"This table is {table.note}.")
-    for axis, names in ((1, table.objects), (0, table.features)):
-        empty = [names[i] for i in np.flatnonzero(~table.observed.any(axis))]
-        if empty:
-            lines.append(f"No values at all, so placed by the prior alone: {_listing(empty, 6)}")
-    return lines
+    return about_table(f"{settings.model}({arguments})", fit.table)
 
 
 def _system(number: int, system: System, table: Table) -> list[str]:
     size = len(system.categories)
     lines = [
-        f"System {number}: {_count(len(system.features), 'feature')}, "
-        f"{_count(size, 'category', 'categories')}"
+        f"System {number}: {count(len(system.features), 'feature')}, "
+        f"{count(size, 'category', 'categories')}"
     ]
     features = list(telling_features(system, table).index)
     if size == 1:
-        return [*lines, f"  no categories explain: {_listing(features, _TELLING)}"]
-    lines.append(f"  most telling: {_listing(features, _TELLING)}")
+        return [*lines, f"  no categories explain: {listing(features, _TELLING)}"]
+    lines.append(f"  most telling: {listing(features, _TELLING)}")
     categories = sorted(system.categories, key=len, reverse=True)
-    lines += [f"  - {_listing(members, _MEMBERS)}" for members in categories[:_CATEGORIES]]
+    lines += [f"  - {listing(members, _MEMBERS)}" for members in categories[:_CATEGORIES]]
     return lines + [f"  and {size - _CATEGORIES} smaller categories"] * (size > _CATEGORIES)
 
 
@@ -92,39 +75,23 @@ def _quantities(diagnostics: Diagnostics) -> list[str]:
 
 def _conclusion(fit: Fit) -> list[str]:
     settings, truncation = fit.settings, fit.truncation
+    verdict = [fit.diagnostics.verdict]
+    if truncation.program_error > 1e-3:
+        verdict.append("The program has too few sticks for its prior. They do not limit this fit.")
     if fit.exact:
-        return [fit.diagnostics.verdict]
+        return verdict
     reason = {
         "converged": "Stopped on converging.",
         "budget": f"Stopped at the budget of {settings.max_sweeps or 0:,} sweeps a chain; "
         "raise it with --max-sweeps.",
     }.get(settings.stopped, "")
+    systems, categories = truncation.slots
+    room = f"{count(systems, 'system')} of {count(categories, 'category', 'categories')}"
     grown = ", grown as needed" if truncation.grown else ""
     return [
-        fit.diagnostics.verdict,
-        f"{_count(settings.chains, 'chain')} of {settings.sweeps:,} sweeps "
+        *verdict,
+        f"{count(settings.chains, 'chain')} of {settings.sweeps:,} sweeps "
         f"({settings.warmup:,} warm-up, {settings.draws:,} draws kept), seed {settings.seed}. "
         f"{reason}",
-        f"Truncation error {truncation.error:g}: the chains had room for {truncation.slots[0]} "
-        f"systems of {truncation.slots[1]} categories{grown}.",
+        f"Truncation error {truncation.error:g}: the chains had room for {room}{grown}.",
     ]
-
-
-def _count(n: int, one: str, many: str = "") -> str:
-    return f"{n:,} {one if n == 1 else many or one + 's'}"
-
-
-def _listing(names: Sequence[str], most: int) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
-
-
-def _join(paragraphs: list[list[str]]) -> str:
-    return "\n\n".join("\n".join(map(_wrap, lines)) for lines in paragraphs if lines)
-
-
-def _wrap(line: str) -> str:
-    # A name may hold control characters, which a terminal would obey.
-    line = "".join(c if c.isprintable() else repr(c)[1:-1] for c in line)
-    indent = "    " if line.startswith(" ") else ""
-    return textwrap.fill(line, _WIDTH, subsequent_indent=indent, break_on_hyphens=False)

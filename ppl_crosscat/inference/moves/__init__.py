@@ -4,11 +4,19 @@ from collections.abc import Sequence
 
 from ppl_crosscat.errors import InputError, suggestion
 from ppl_crosscat.inference.moves.base import Move
+from ppl_crosscat.inference.moves.category_splits import split_merge_categories
 from ppl_crosscat.inference.moves.features import gibbs_features, metropolis_features
+from ppl_crosscat.inference.moves.jump import jump_systems
 from ppl_crosscat.inference.moves.objects import gibbs_objects
-from ppl_crosscat.inference.moves.split_merge import split_merge_categories
+from ppl_crosscat.inference.moves.system_splits import split_merge_systems
 
-DEFAULT_MOVES: tuple[Move, ...] = (gibbs_objects, split_merge_categories, gibbs_features)
+DEFAULT_MOVES: tuple[Move, ...] = (
+    gibbs_objects,
+    split_merge_categories,
+    gibbs_features,
+    split_merge_systems,
+    jump_systems,
+)
 BUILT_IN_MOVES: dict[str, Move] = {
     move.__name__: move for move in (*DEFAULT_MOVES, metropolis_features)
 }

@@ -29,7 +29,7 @@ def gibbs_features(key: Array, target: Target, state: State) -> tuple[State, Mov
     Leaves the posterior invariant. Each draw is from the full conditional given the spare
     sort, so the acceptance ratio is 1.
     """
-    return scan_features(_gibbs_choice, key, target, state)
+    return scan_features(gibbs_choice, key, target, state)
 
 
 def metropolis_features(key: Array, target: Target, state: State) -> tuple[State, MoveInfo]:
@@ -42,7 +42,7 @@ def metropolis_features(key: Array, target: Target, state: State) -> tuple[State
     return scan_features(_metropolis_choice, key, target, state)
 
 
-def _gibbs_choice(log_prior: Array, fit: Array, current: Array, uniforms: Array) -> Array:
+def gibbs_choice(log_prior: Array, fit: Array, current: Array, uniforms: Array) -> Array:
     return pick(log_prior + fit, uniforms[0])
 
 
@@ -76,9 +76,12 @@ class _Scan(NamedTuple):
 
 
 def scan_features(
-    choose: Chooser, key: Array, target: Target, state: State
+    choose: Chooser, key: Array, target: Target, state: State, allowed: Array | None = None
 ) -> tuple[State, MoveInfo]:
-    """Reassign the features in turn. The costly steps wait until a system opens or closes."""
+    """Reassign the features in turn. The costly steps wait until a system opens or closes.
+
+    `allowed` (features, slots + 1) limits each feature's options; the last is a new system.
+    """
     spare, n_slots = state.slots
     n_objects, _, n_features = target.statistics.shape
     if spare == 1:
@@ -92,7 +95,8 @@ def scan_features(
         sort = jnp.where(scan.keep_spare, scan.categories[spare], drawn)
         categories = scan.categories.at[spare].set(sort)
         fits = scan.fits.at[spare].set(target.feature_fit(sort, n_slots))
-        feature, systems, sizes, left = _reassign(choose, uniforms, target, scan, fits.T)
+        options = fits.T if allowed is None else jnp.where(allowed, fits.T, -jnp.inf)
+        feature, systems, sizes, left = _reassign(choose, uniforms, target, scan, options)
         opened = systems[feature - 1] == spare
         slot = first_empty(sizes)
         source, to = jnp.where(opened, spare, left), jnp.where(opened, slot, spare)
@@ -106,12 +110,9 @@ def scan_features(
             scan.out_of_categories | too_many,
         )
 
-    def fill(system: Array, fits: Array) -> Array:
-        return fits.at[system].set(target.feature_fit(state.categories[system], n_slots))
-
-    fits = lax.fori_loop(0, state.systems.max() + 1, fill, jnp.zeros((spare + 1, n_features)))
     no = jnp.asarray(False)
-    categories = jnp.pad(state.categories, ((0, 1), (0, 0)))
+    rows = state.categories, target.system_fits(state)
+    categories, fits = (jnp.pad(array, ((0, 1), (0, 0))) for array in rows)
     start = _Scan(jnp.int32(0), state.systems, categories, fits, no, no, no)
     end = lax.while_loop(lambda scan: scan.feature < n_features, until_systems_change, start)
     used = group_sizes(end.systems, spare) > 0

@@ -22,9 +22,13 @@ def gibbs_objects(key: Array, target: Target, state: State) -> tuple[State, Move
 
 
 def scan_objects(
-    choose: Callable[[Array, Array], Array], uniforms: Array, target: Target, state: State
+    choose: Callable[[Array, Array], Array],
+    uniforms: Array,
+    target: Target,
+    state: State,
+    frozen: Array | None = None,
 ) -> tuple[State, MoveInfo]:
-    """Reseat the objects in turn by `choose(log weights, uniform)`.
+    """Reseat the objects in turn by `choose(log weights, uniform)`, except where `frozen`.
 
     Systems are independent given the features' assignments, so all move in the same step.
     """
@@ -39,7 +43,7 @@ def scan_objects(
 
     def step(carry: tuple[Array, Array], row: tuple[Array, ...]) -> tuple[tuple, Array]:
         totals, sizes = carry
-        cell, old, alone, uniform = row
+        cell, old, alone, uniform, moves = row
 
         def placed(labels: Array) -> Array:
             return jnp.where(look_up(labels, state.systems) == slot[:, None, None], cell, 0)
@@ -55,11 +59,14 @@ def scan_objects(
         choice = choose(target.categories.options(sizes) + append(fit.T, alone), uniform)
         fresh = jnp.where(matches(old, n_slots), sizes, 0).sum(-1) == 0
         new = jnp.where(choice < n_slots, choice, jnp.where(fresh, old, first_empty(sizes)))
-        new = jnp.where(used, new, 0)
+        new = jnp.where(moves, new, old)
         return (totals + placed(new), sizes + matches(new, n_slots)), new
 
     start = target.own_totals(state), group_sizes(state.categories, n_slots)
-    _, new = lax.scan(step, start, (target.statistics, state.categories.T, fit_alone, uniforms.T))
+    free = jnp.broadcast_to(used, fit_alone.shape) & (True if frozen is None else ~frozen.T)
+    _, new = lax.scan(
+        step, start, (target.statistics, state.categories.T, fit_alone, uniforms.T, free)
+    )
     changed = ((state.categories != new.T) & used[:, None]).sum()
     info = MoveInfo(used.sum() * len(new), changed, out_of_categories=(new == n_slots).any())
     return state.replace(categories=new.T), info

@@ -1,0 +1,175 @@
+"""Ranking hypotheses by marginal likelihood."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+
+from ppl_crosscat.analysis.contest import Models, line_up
+from ppl_crosscat.analysis.evidence import Evidence, evidence
+from ppl_crosscat.data.read import TableLike, read_table
+from ppl_crosscat.data.table import Table
+from ppl_crosscat.errors import InputError
+
+DEFAULT_GRID = {"alpha": (0.1, 0.5, 2.0), "delta": (0.1, 0.25, 1.0)}
+_MAX_POINTS = 400
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """Named results of `evidence`, which must all describe the same cells."""
+
+    evidence: Mapping[str, Evidence]
+
+    def __post_init__(self) -> None:
+        if not self.evidence:
+            raise InputError("A comparison needs at least one model.")
+        first = next(iter(self.evidence))
+        for name, result in self.evidence.items():
+            difference = self.table.difference(result.fit.table)
+            if difference:
+                raise InputError(
+                    f"{first} and {name} do not describe the same cells ({difference}), so their "
+                    "evidence cannot be compared."
+                )
+
+    @property
+    def table(self) -> Table:
+        return next(iter(self.evidence.values())).fit.table
+
+    def ranking(self) -> pd.DataFrame:
+        """One row a model, highest first. What rests on an unreliable estimate is NaN.
+
+        Bayes factors are against the first row, and probabilities assume equal prior odds.
+        """
+        columns = ["log_evidence", "error", "method", "reliable", "lower_bound", "note"]
+        rows = {name: [getattr(e, c) for c in columns] for name, e in self.evidence.items()}
+        frame = pd.DataFrame.from_dict(rows, orient="index", columns=columns).rename_axis("model")
+        frame = frame.sort_values("log_evidence", ascending=False, kind="stable")
+        top = frame.iloc[0]
+        known = frame["reliable"] & top["reliable"]
+        errors = np.hypot(frame["error"], top["error"]) * (frame.index != top.name)
+        return frame.assign(
+            log_bayes_factor=(frame["log_evidence"] - top["log_evidence"]).where(known),
+            bayes_factor_error=errors.where(known),
+            probability=softmax(frame["log_evidence"]) if known.all() else np.nan,
+        )
+
+    @property
+    def verdict(self) -> str:
+        """What the figures establish, in words."""
+        top, *rest = self.ranking().itertuples()
+        if not rest:
+            return f"{top.Index} is the only model."
+        doubtful = [str(row.Index) for row in rest if not row.reliable]
+        if doubtful:
+            return (
+                f"No winner is established: the evidence for {', '.join(doubtful)} is only "
+                "bounded from below, and could be higher than any other."
+            )
+        if not top.reliable:
+            margin = top.log_evidence - max(row.log_evidence + 2 * row.error for row in rest)
+            if margin <= 0:
+                return f"No winner is established: the evidence for {top.Index} is only a bound."
+            return (
+                f"{top.Index} leads by at least {margin:.1f} nats. Its evidence is only bounded "
+                "from below, so the Bayes factor itself is not known."
+            )
+        second = rest[0]
+        if -second.log_bayes_factor <= max(2 * second.bayes_factor_error, 1e-9):
+            return f"{top.Index} and {second.Index} are level, within the error of the figures."
+        error = f" ± {second.bayes_factor_error:.2f}" if second.bayes_factor_error else ""
+        return f"{top.Index} leads {second.Index} by {-second.log_bayes_factor:.2f}{error} nats."
+
+    def __repr__(self) -> str:
+        return f"<Comparison of {', '.join(self.evidence)}. {self.verdict}>"
+
+
+def compare(
+    table: TableLike, models: Models, arguments: Mapping[str, Any] | None = None, **options: Any
+) -> Comparison:
+    """Rank hypotheses by their evidence on one table.
+
+    `models` is a list, or a dict from names to models. Each of `arguments` reaches every model
+    that takes it. The `options` are those of `evidence`.
+    """
+    table = read_table(table)
+    entrants = line_up(table, models, arguments)
+    return Comparison(
+        {name: evidence(table, *entrant, **options) for name, entrant in entrants.items()}
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Sweep:
+    """Comparisons over a grid. Bayes factors are against the `baseline` model."""
+
+    table: Table
+    parameters: tuple[str, ...]
+    baseline: str
+    results: pd.DataFrame  # one row for each point of the grid and each model
+
+
+def sweep(
+    table: TableLike,
+    models: Models,
+    grid: Mapping[str, Sequence[float]] | None = None,
+    arguments: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> Sweep:
+    """Show how Bayes factors against the last of `models` depend on the models' arguments.
+
+    `grid` gives the values of one or two arguments; by default, three each of alpha and delta.
+    """
+    table, fixed = read_table(table), dict(arguments or {})
+    grid = _checked(grid or {k: v for k, v in DEFAULT_GRID.items() if k not in fixed}, fixed)
+    points = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
+    contests = [line_up(table, models, {**fixed, **point}) for point in points]
+    *others, baseline = contests[0]
+    if not others:
+        raise InputError("A sweep needs at least two models.")
+
+    done: dict[tuple, tuple[float, float, bool]] = {}
+    rows = []
+    for point, entrants in zip(points, contests, strict=True):
+        # A model that ignores an argument is not run again for each of its values.
+        keys = {n: (n, *(point[k] for k in point if k in e.arguments)) for n, e in entrants.items()}
+        for name, key in keys.items():
+            if key not in done:
+                result = evidence(table, *entrants[name], **options)
+                done[key] = result.log_evidence, result.error, result.reliable
+        base, base_error, base_reliable = done[keys[baseline]]
+        for name, key in keys.items():
+            value, error, reliable = done[key]
+            factor = value - base, np.hypot(error, base_error) * (name != baseline)
+            factor = factor if reliable and base_reliable else (np.nan, np.nan)
+            rows.append((*point.values(), name, value, error, reliable, *factor))
+    columns = [
+        "model",
+        "log_evidence",
+        "error",
+        "reliable",
+        "log_bayes_factor",
+        "bayes_factor_error",
+    ]
+    return Sweep(table, tuple(grid), baseline, pd.DataFrame(rows, columns=[*grid, *columns]))
+
+
+def _checked(grid: Mapping[str, Any], fixed: Mapping[str, Any]) -> dict[str, list[float]]:
+    if not 1 <= len(grid) <= 2:
+        raise InputError("A sweep runs over one or two arguments.")
+    checked = {}
+    for name, given in grid.items():
+        values = np.ravel(given)
+        if name in fixed:
+            raise InputError(f"{name} cannot be both set and swept.")
+        if not len(values) or values.dtype.kind not in "iuf" or not np.isfinite(values).all():
+            raise InputError(f"The values of {name} must be numbers, not {given!r}.")
+        checked[name] = np.unique(values).tolist()
+    if np.prod([len(values) for values in checked.values()]) > _MAX_POINTS:
+        raise InputError(f"A sweep can have at most {_MAX_POINTS} points.")
+    return checked

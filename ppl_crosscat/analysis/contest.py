@@ -1,0 +1,52 @@
+"""Several hypotheses lined up on one table, checked before any of them is run."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ppl_crosscat.data.table import Table
+from ppl_crosscat.errors import InputError, suggestion
+from ppl_crosscat.language.reading import (
+    Program,
+    parameters_of,
+    program_name,
+    read_program,
+)
+from ppl_crosscat.models.lookup import ModelLike, find_program
+
+Models = Sequence[ModelLike] | Mapping[str, ModelLike]
+
+
+class Entrant(NamedTuple):
+    program: Program
+    arguments: dict[str, Any]
+
+
+def line_up(
+    table: Table, models: Models, arguments: Mapping[str, Any] | None
+) -> dict[str, Entrant]:
+    """Name each model, and give it those of the arguments that it takes."""
+    if isinstance(models, str) or callable(models) or not models:
+        raise InputError("Give the models as a list, or as a dict from names to models.")
+    if not isinstance(models, Mapping):
+        names = [program_name(model) if callable(model) else str(model) for model in models]
+        repeated = [name for name in names if names.count(name) > 1]
+        if repeated:
+            raise InputError(f"Two models are both named {repeated[0]!r}; each needs its own name.")
+        models = dict(zip(names, models, strict=True))
+    entrants, given = {}, arguments or {}
+    for name, model in models.items():
+        program = find_program(model)
+        named, takes_any = parameters_of(program)
+        entrants[name] = Entrant(
+            program, {k: v for k, v in given.items() if takes_any or k in named}
+        )
+    for key in given:
+        if not any(key in entrant.arguments for entrant in entrants.values()):
+            known = {name for program, _ in entrants.values() for name in parameters_of(program)[0]}
+            raise InputError(f"None of the models has an argument {key!r}.{suggestion(key, known)}")
+    for name, (program, own) in entrants.items():
+        try:
+            read_program(program, table, own)
+        except InputError as error:
+            raise type(error)(f"{name}: {error}") from error
+    return entrants

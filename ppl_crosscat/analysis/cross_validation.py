@@ -1,0 +1,94 @@
+"""Comparing hypotheses by how well they predict cells that they were not shown."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import logsumexp
+
+from ppl_crosscat.analysis.contest import Entrant, Models, line_up
+from ppl_crosscat.analysis.evidence import Method, uses_exact
+from ppl_crosscat.analysis.fitting import fit
+from ppl_crosscat.data.read import TableLike, read_table
+from ppl_crosscat.data.table import Table
+from ppl_crosscat.errors import InputError, whole_number
+from ppl_crosscat.inference.cell_scores import cell_log_probabilities
+
+
+@dataclass(frozen=True, eq=False)
+class CrossValidation:
+    table: Table
+    folds: pd.Series  # the fold of each observed cell, by (object, feature)
+    pointwise: pd.DataFrame  # each cell's log probability when held out, one column a model
+    converged: dict[str, bool]  # on every fold
+
+    def ranking(self) -> pd.DataFrame:
+        """Total log probability (`elpd`), highest first. Errors are over the choice of cells."""
+        totals = self.pointwise.sum().sort_values(ascending=False, kind="stable")
+        cells = self.pointwise[totals.index]
+        differences = cells.sub(cells.iloc[:, 0], axis=0)
+        columns = {
+            "elpd": totals,
+            "error": cells.sem() * len(cells),
+            "difference": differences.sum(),
+            "difference_error": differences.sem() * len(cells),
+            "converged": pd.Series(self.converged),
+        }
+        return pd.DataFrame(columns, index=totals.index).rename_axis("model")
+
+
+def cross_validate(
+    table: TableLike,
+    models: Models,
+    arguments: Mapping[str, Any] | None = None,
+    *,
+    folds: int = 5,
+    method: Method = "auto",
+    seed: int = 0,
+    chains: int = 4,
+    max_sweeps: int | None = None,
+    progress: bool | None = None,
+) -> CrossValidation:
+    """Deal the observed cells into folds, and predict each fold from a fit to the others.
+
+    Every model gets the same folds. The other arguments are as in `compare`.
+    """
+    table = read_table(table)
+    entrants = line_up(table, models, arguments)
+    cells = np.argwhere(table.observed)
+    rng = np.random.default_rng(whole_number("seed", seed, 0, 2**32 - 1))
+    fold_of = rng.permutation(len(cells)) % check_folds(folds, table)
+
+    def predict(entrant: Entrant) -> tuple[np.ndarray, bool]:
+        sampling = {"chains": chains, "max_sweeps": max_sweeps, "progress": progress}
+        options: dict = {"method": "exact"} if uses_exact(table, *entrant, method) else sampling
+        scores, converged = np.empty(len(cells)), True
+        for fold in range(folds):
+            hidden = np.zeros(table.shape, bool)
+            hidden[*cells[fold_of == fold].T] = True
+            shown = replace(table, values=np.where(hidden, np.nan, table.values))
+            result = fit(shown, *entrant, seed=(seed + fold) % 2**32, **options)
+            assert result.code is not None
+            draws = cell_log_probabilities(result.code[0], result.run.draws.flat(), table, hidden)
+            scores[fold_of == fold] = logsumexp(draws, axis=0) - np.log(len(draws))
+            converged &= result.diagnostics.converged
+        return scores, converged
+
+    results = {name: predict(entrant) for name, entrant in entrants.items()}
+    names = [(table.objects[i], table.features[j]) for i, j in cells]
+    index = pd.MultiIndex.from_tuples(names, names=["object", "feature"])
+    return CrossValidation(
+        table,
+        pd.Series(fold_of, index, name="fold"),
+        pd.DataFrame({name: scores for name, (scores, _) in results.items()}, index),
+        {name: converged for name, (_, converged) in results.items()},
+    )
+
+
+def check_folds(folds: int, table: Table) -> int:
+    n_cells = int(table.observed.sum())
+    if whole_number("folds", folds, 2) > n_cells:
+        raise InputError(f"{folds} folds need as many observed cells, and there are {n_cells}.")
+    return folds

@@ -1,0 +1,92 @@
+"""The commands that make and judge one fit."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ppl_crosscat.cli.options import (
+    MODEL_HELP,
+    AsJson,
+    Assignments,
+    Chains,
+    MaxSweeps,
+    Seed,
+    TableArgument,
+)
+from ppl_crosscat.cli.support import parse_assignments, running_models, user_errors
+
+
+class Method(StrEnum):
+    mcmc = "mcmc"
+    exact = "exact"
+
+
+def fit(
+    table: TableArgument,
+    model: Annotated[str, typer.Option(help=MODEL_HELP)] = "crosscat",
+    assignments: Assignments = None,
+    method: Annotated[Method, typer.Option(help="exact enumerates a small table.")] = Method.mcmc,
+    chains: Chains = 4,
+    warmup: Annotated[
+        int | None, typer.Option(help="Sweeps of scouting first. [default: by the table's size]")
+    ] = None,
+    draws: Annotated[
+        int | None, typer.Option(help="Draws a chain. [default: run until converged]")
+    ] = None,
+    thin: Annotated[
+        int | None, typer.Option(help="Sweeps between draws. [default: 2; 1 on large tables]")
+    ] = None,
+    max_sweeps: MaxSweeps = None,
+    max_systems: Annotated[
+        int | None, typer.Option(help="With --method exact, the most systems allowed.")
+    ] = None,
+    seed: Seed = 0,
+    out: Annotated[Path | None, typer.Option(metavar="FIT.nc", help="Save the fit here.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find a table's systems of categories, with a verdict on convergence."""
+    with user_errors():
+        import ppl_crosscat as cc
+        from ppl_crosscat.data.storage import check_writable
+
+        arguments, cells = parse_assignments(assignments or []), cc.read_table(table)
+        if out is not None:
+            check_writable(out)
+        with running_models():
+            from ppl_crosscat.report.as_json import fit_json
+
+            result = cc.fit(
+                cells,
+                model,
+                arguments,
+                method=method.value,
+                seed=seed,
+                chains=chains,
+                warmup=warmup,
+                draws=draws,
+                thin=thin,
+                max_sweeps=max_sweeps,
+                max_systems=max_systems,
+            )
+        # Neither a failed save nor a closed pipe may cost the user the other.
+        try:
+            if out is not None:
+                result.save(out)
+        finally:
+            print(fit_json(result) if as_json else cc.describe(result))
+
+
+def diagnose(
+    saved: Annotated[Path, typer.Argument(metavar="FIT.nc", help="A file from `fit --out`.")],
+    as_json: AsJson = False,
+) -> None:
+    """Judge a saved fit. Exits 0 if it converged, and 1 if not."""
+    with user_errors():
+        import ppl_crosscat as cc
+        from ppl_crosscat.report.as_json import diagnostics_json
+
+        result = cc.load(saved)
+        print(diagnostics_json(result) if as_json else cc.describe_diagnostics(result))
+    raise typer.Exit(0 if result.diagnostics.converged else 1)

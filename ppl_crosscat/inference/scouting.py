@@ -1,0 +1,113 @@
+"""Warm-up: short scouting chains map the modes, and fill one chain's library.
+
+Every chain scouts for itself. Chains share nothing, so their agreement also says that their
+searches found the same modes.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ppl_crosscat.inference.chain import Chain
+from ppl_crosscat.inference.draws import Draws
+from ppl_crosscat.inference.library import collect_pool, collect_sets, pool_capacity
+from ppl_crosscat.inference.search import MAX_SYSTEMS, search
+from ppl_crosscat.inference.state import most_slots
+
+_EXPEDITION = 2500  # sweeps
+_FRESH, _GUIDED = 8, 8  # scouts from random starts, and from the search's results
+_TRIALS = 256
+_DEPTH = 15  # nats below the best, within which an optimum is worth keeping
+_OPTIMUM_VISITS = 10  # the weight of an optimum, beside a draw's 1
+_CLEARLY_BETTER = 3  # standard deviations of the log joint
+
+
+class _Optimum(NamedTuple):
+    score: float
+    solution: Draws
+
+
+class Scouting:
+    """What one chain has learned of the posterior so far."""
+
+    def __init__(self, chain: Chain) -> None:
+        self.chain = chain
+        self.rng = np.random.default_rng([int(chain.seed), chain.number])
+        self.capacity = pool_capacity(*chain.model.table.shape)
+        self.seen: list[Draws] = []
+        self.optima: dict[bytes, _Optimum] = {}  # best first
+        self.scouted: set[bytes] = set()
+
+    def warm_up(self, sweeps: int) -> None:
+        """Spend `sweeps` on expeditions, and leave the chain with its library."""
+        n_expeditions = max(1, sweeps // _EXPEDITION)
+        for part in np.diff(np.linspace(0, sweeps, n_expeditions + 1).astype(int)):
+            self._expedition(int(part))
+
+    def remember(self, draws: Draws) -> None:
+        self.seen.append(draws.flat())
+
+    def _expedition(self, sweeps: int) -> None:
+        chain, end = self.chain, self.chain.sweeps + sweeps
+        length = sweeps // (_FRESH + 2 * _GUIDED + 4)
+        if length < 2:
+            return chain.skip(sweeps)
+        scouts = [self._scout(None, length) for _ in range(_FRESH)]
+        self._restock()
+        self._search()
+        unscouted = [name for name in self.optima if name not in self.scouted][:_GUIDED]
+        self.scouted.update(unscouted)
+        scouts += [self._scout(self.optima[name].solution, 2 * length) for name in unscouted]
+        own = chain.run(2 * length).draws
+        self.remember(own)
+        self._restock()
+
+        # On a large table no sort recurs and nothing jumps, so a trapped chain is moved.
+        best = max(scouts, key=lambda draws: draws.log_joint.mean())
+        margin = _CLEARLY_BETTER * max(best.log_joint.std(), 1)
+        if best.log_joint.mean() > own.log_joint[0, length:].mean() + margin:
+            chain.place(best[0, -1])
+        return chain.skip(end - chain.sweeps)
+
+    def _scout(self, start: Draws | None, length: int) -> Draws:
+        draws = self.chain.detour(start, length).draws
+        # A random start takes a while to reach any mode; a searched one is in its mode at once.
+        self.remember(draws[:, length // 2 :] if start is None else draws)
+        return draws[:, length // 2 :]
+
+    def _restock(self) -> None:
+        """Rebuild the library. Optima stand for the modes that no scout had time to visit."""
+        seen, room = Draws.concatenate(self.seen, axis=0), 4 * self.capacity
+        if len(seen.log_joint) > room:
+            seen = seen[np.sort(self.rng.choice(len(seen.log_joint), room, replace=False))]
+        self.seen = [seen]
+        draws = Draws.concatenate([seen, *(o.solution[None] for o in self.optima.values())], axis=0)
+        visits = np.where(np.arange(len(draws.log_joint)) < len(seen.log_joint), 1, _OPTIMUM_VISITS)
+        pool = collect_pool(draws, visits, self.capacity)
+        self.chain.stock(pool, collect_sets(draws, visits, pool))
+
+    def _search(self) -> None:
+        """Add to the optima by searching the pool."""
+        chain, pool = self.chain, self.chain.pool
+        found = chain.call(search, chain.target, *self._trials())
+        for members, systems, score in zip(*map(np.asarray, found), strict=True):
+            used, systems = np.unique(systems, return_inverse=True)
+            solution = Draws(systems, pool.sorts[members[used]], np.zeros(()))
+            self.optima[np.sort(pool.hashes[members[used]]).tobytes()] = _Optimum(score, solution)
+        ranked = sorted(self.optima.items(), key=lambda item: -item[1].score)[: self.capacity // 4]
+        floor = ranked[0][1].score - _DEPTH
+        self.optima = {name: optimum for name, optimum in ranked if optimum.score >= floor}
+
+    def _trials(self) -> tuple[np.ndarray, np.ndarray]:
+        """Sets to start from: half at random, and half by shaking up an optimum."""
+        rng, pool, optima = self.rng, self.chain.pool, list(self.optima.values())
+        n_rows = min(MAX_SYSTEMS, most_slots(self.chain.model).systems)
+        n_trials = min(_TRIALS, self.capacity // 8)
+        members = rng.integers(pool.size, size=(n_trials, n_rows))
+        counts = rng.integers(min(2, n_rows), n_rows + 1, n_trials)
+        for trial in range(n_trials // 2 if optima else 0):
+            places = pool.places(optima[int(len(optima) * rng.random() ** 2)].solution.categories)
+            kept = places[(places >= 0) & (rng.random(len(places)) < 0.6)]
+            members[trial, n_rows - len(kept) :] = kept
+            counts[trial] = len(kept) + rng.integers(1, 4)
+        return members, np.arange(n_rows) >= n_rows - counts[:, None]

@@ -1,0 +1,56 @@
+"""Pieces of plain text that every report uses."""
+
+import textwrap
+from collections.abc import Sequence
+
+import numpy as np
+
+from ppl_crosscat.data.table import Table
+
+_WIDTH = 100
+
+
+def count(n: int, one: str, many: str = "") -> str:
+    return f"{n:,} {one if n == 1 else many or one + 's'}"
+
+
+def listing(names: Sequence[str], most: int) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
+def about_table(subject: str, table: Table) -> list[str]:
+    """A title, and whatever a reader must know about the cells."""
+    size = f"{count(table.shape[0], 'object')} by {count(table.shape[1], 'feature')}"
+    missing = int((~table.observed).sum())
+    gaps = f", {count(missing, 'cell')} missing" if missing else ""
+    lines = [f"{subject} on {table.name}: {size}{gaps}"]
+    if table.note:
+        lines.append(f"This table is {table.note}.")
+    for axis, names in ((1, table.objects), (0, table.features)):
+        empty = [names[i] for i in np.flatnonzero(~table.observed.any(axis))]
+        if empty:
+            lines.append(f"No values at all, so placed by the prior alone: {listing(empty, 6)}")
+    return lines
+
+
+def paragraphs(blocks: list[list[str]]) -> str:
+    return "\n\n".join("\n".join(map(_wrap, lines)) for lines in blocks if lines)
+
+
+def columns(header: list[str], rows: list[list[str]]) -> str:
+    """A table whose first column holds names, and the others figures."""
+    cells = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
+    first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
+    lines = ([name.ljust(first), *map(str.rjust, rest, widths)] for name, *rest in cells)
+    return "\n".join("  ".join(line) for line in lines)
+
+
+def printable(text: str) -> str:
+    """A name may hold control characters, which a terminal would obey."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def _wrap(line: str) -> str:
+    indent = "    " if line.startswith(" ") else ""
+    return textwrap.fill(printable(line), _WIDTH, subsequent_indent=indent, break_on_hyphens=False)

@@ -1,0 +1,18 @@
+"""Libraries for testing `jump_systems` without a warm-up."""
+
+import jax
+import numpy as np
+
+from ppl_crosscat.inference.draws import Draws
+from ppl_crosscat.inference.library import collect_pool, collect_sets
+from ppl_crosscat.inference.moves.jump import tabulate
+
+
+def library_of(target, states, capacity):
+    """A pool too small for every sort, so that some systems are in it and some are not."""
+    states = jax.vmap(lambda state: state.canonical())(states)
+    visits = np.ones(len(states.systems))
+    draws = Draws.from_slots(np.asarray(states.systems), np.asarray(states.categories), visits)
+    pool = collect_pool(draws, visits, capacity)
+    sets = collect_sets(draws, visits, pool)
+    return jax.jit(tabulate, static_argnums=3)(target, pool, sets, states.category_slots)

@@ -1,0 +1,154 @@
+"""Rankings, sweeps, plots and predictive comparison."""
+
+import warnings
+from dataclasses import replace
+from functools import partial
+
+import arviz as az
+import matplotlib.pyplot as plt
+import numpy as np
+import oracle
+import pytest
+from numpy.testing import assert_allclose
+
+import ppl_crosscat as cc
+
+MODELS = ["independent", "single_system", "crosscat"]
+VALUES = np.array([[1, 1, 0], [1, 1, np.nan], [0, 0, 1], [0, 1, 1]])
+
+
+@pytest.fixture(scope="module")
+def comparison():
+    return cc.compare("bugs_3_2", MODELS)
+
+
+def doubting(comparison, name, bound):
+    doubt = {"log_evidence": bound, "lower_bound": bound, "reliable": False, "method": "pinning"}
+    return cc.Comparison({**comparison.evidence, name: replace(comparison.evidence[name], **doubt)})
+
+
+def test_the_ranking(comparison):
+    ranking = comparison.ranking()
+    assert list(ranking.index) == MODELS[::-1]
+    assert ranking["log_bayes_factor"].iloc[1] == pytest.approx(-38.330990 + 37.664087, abs=1e-5)
+    evidence = np.exp(ranking["log_evidence"])
+    assert_allclose(ranking["probability"], evidence / evidence.sum())
+    assert comparison.verdict == "crosscat leads single_system by 0.67 nats."
+
+
+def test_errors_add_and_a_near_tie_is_called_level(comparison):
+    noisy = cc.Comparison({name: replace(e, error=0.3) for name, e in comparison.evidence.items()})
+    assert_allclose(noisy.ranking()["bayes_factor_error"], [0, 0.3 * 2**0.5, 0.3 * 2**0.5])
+    assert "level" in noisy.verdict
+
+
+def test_a_bound_below_the_leader_leaves_the_ranking_open(comparison):
+    result = doubting(comparison, "independent", -90)
+    assert result.ranking()["log_bayes_factor"].isna().tolist() == [False, False, True]
+    assert result.ranking()["probability"].isna().all()
+    assert result.verdict.startswith("No winner") and "at least -90.00" in cc.describe_comparison(
+        result
+    )
+
+
+def test_a_bound_above_the_rest_proves_a_lead_but_no_bayes_factor(comparison):
+    result = doubting(comparison, "crosscat", -30)
+    assert result.ranking()[["log_bayes_factor", "probability"]].isna().all(axis=None)
+    assert result.verdict.startswith("crosscat leads by at least 8.3 nats")
+    assert doubting(result, "single_system", -80).verdict.startswith("No winner")
+
+
+def test_models_of_other_cells_are_refused(comparison):
+    table = comparison.table
+    with pytest.raises(cc.InputError, match="differ at row 'bug1', column 'tail'"):
+        cc.Comparison({**comparison.evidence, "other": cc.evidence("bugs_2")})
+
+    def attends_to_three(table):
+        cc.single_system(cc.read_table(table.to_frame().iloc[:, :3]))
+
+    with pytest.raises(cc.ProgramError, match=r"attends_to_three.*only one has 'antenna'"):
+        cc.compare(table, ["crosscat", attends_to_three])
+    shuffled = cc.evidence(table.to_frame().iloc[::-1, ::-1])
+    assert "level" in cc.Comparison({"a": comparison.evidence["crosscat"], "b": shuffled}).verdict
+
+
+def evidence_of(values, **parameters):
+    return np.logaddexp.reduce(list(oracle.joint(values, **parameters).values()))
+
+
+def test_a_sweep_matches_brute_force():
+    result = cc.sweep(VALUES, ["crosscat", "independent"])
+    assert result.parameters == ("alpha", "delta") and len(result.results) == 18
+    for row in result.results.query("model == 'crosscat'").itertuples():
+        both = [
+            evidence_of(VALUES, alpha_systems=alpha, alpha_categories=alpha, delta=row.delta)
+            for alpha in (row.alpha, 0)
+        ]
+        assert row.log_bayes_factor == pytest.approx(both[0] - both[1])
+    (axes,) = cc.plot_sweep(result).axes
+    assert len(axes.containers) == 3
+    plt.close("all")
+
+
+def test_the_plot_draws_bounds_as_bounds_and_names_as_text():
+    models = {"$x^$": "crosscat", "<b>": partial(cc.single_system, alpha=2)}
+    figure = cc.plot_comparison(doubting(cc.compare("bugs_2", models), "<b>", -50))
+    figure.canvas.draw()  # a malformed formula would fail here
+    assert [text.get_text() for text in figure.axes[0].texts] == ["-34.85", "at least -50.00"]
+    plt.close("all")
+
+
+def refitted(values, hidden, cell, **parameters):
+    """log p(cell | the cells not hidden), as a ratio of two evidences."""
+    without = np.where(hidden, np.nan, values)
+    with_cell = without.copy()
+    with_cell[cell] = values[cell]
+    return evidence_of(with_cell, **parameters) - evidence_of(without, **parameters)
+
+
+@pytest.mark.parametrize("method", ["auto", "estimate"])
+def test_cross_validation_matches_brute_force(method):
+    result = cc.cross_validate(VALUES, ["crosscat", "independent"], folds=3, method=method)
+    folds = np.full(VALUES.shape, -1)
+    folds[~np.isnan(VALUES)] = result.folds
+    assert sorted(np.bincount(result.folds)) == [3, 4, 4]
+    cells = list(map(tuple, np.argwhere(folds >= 0)))
+    for model, alpha, tolerance in (("crosscat", 0.5, 0.06), ("independent", 0, 1e-9)):
+        alphas = {"alpha_systems": alpha, "alpha_categories": alpha}
+        expected = [refitted(VALUES, folds == folds[cell], cell, **alphas) for cell in cells]
+        # Predictions vary by less than their mean, so 4,000 draws give an error below 0.015.
+        assert_allclose(result.pointwise[model], expected, atol=tolerance)
+    ranking = result.ranking()
+    assert ranking["converged"].all() and ranking["difference"].iloc[0] == 0
+    difference = result.pointwise["crosscat"] - result.pointwise["independent"]
+    assert ranking["difference_error"].iloc[1] == pytest.approx(difference.std() * 11**0.5)
+
+
+def test_arviz_leaves_one_cell_out_as_refitting_does():
+    table, data, expected = cc.read_table("bugs_3_2"), {}, {}
+    for model in MODELS:
+        data[model] = cc.fit(table, model, draws=2000).to_arviz(log_likelihood=True)
+        whole, expected[model] = cc.fit(table, model, method="exact", draws=1).log_evidence, []
+        for cell in np.ndindex(table.shape):
+            values = table.values.copy()
+            values[cell] = np.nan
+            expected[model].append(
+                whole - cc.fit(values, model, method="exact", draws=1).log_evidence
+            )
+    with warnings.catch_warnings():
+        # Collapsed likelihoods take few distinct values, which can trouble the Pareto fit.
+        warnings.simplefilter("ignore")
+        results = {model: az.loo(data[model], pointwise=True) for model in MODELS}
+        ranking = az.compare(data)
+    for model, result in results.items():
+        pointwise = result.loo_i if az.__version__.startswith("0.") else result.elpd_i
+        print(
+            model,
+            np.abs(pointwise - expected[model]).max(),
+            pointwise.sum(),
+            sum(expected[model]),
+            result.pareto_k.max(),
+        )
+        assert_allclose(pointwise, expected[model], atol=0.15)
+        assert float(pointwise.sum()) == pytest.approx(sum(expected[model]), abs=0.4)
+    assert list(ranking.index) == sorted(MODELS, key=lambda model: -sum(expected[model]))

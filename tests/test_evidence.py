@@ -1,0 +1,133 @@
+"""Estimated evidence against enumeration, and the checks that withhold a bad estimate."""
+
+from dataclasses import replace
+
+import numpy as np
+import oracle
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+import ppl_crosscat as cc
+from ppl_crosscat.analysis.evidence import _pin, judge, pool
+from ppl_crosscat.inference import pinning
+
+GAPS = np.add.outer(np.arange(8), 2 * np.arange(6)) % 7 == 0
+BUGS = cc.read_table("bugs_3_2")
+GAPPY = replace(BUGS, values=np.where(GAPS, np.nan, BUGS.values))
+
+
+def test_a_small_table_is_enumerated():
+    result = cc.evidence("bugs_3_3")
+    assert (result.method, result.error, result.reliable) == ("exact", 0, True)
+    assert result.log_evidence == pytest.approx(-37.862582)
+
+
+@pytest.mark.parametrize(
+    ("table", "model", "arguments"),
+    [
+        (BUGS, "crosscat", {}),
+        (GAPPY, "crosscat", {"alpha_systems": 2.0, "alpha_categories": 1.0, "delta": 0.1}),
+        (GAPPY, "single_system", {"alpha": 2.0}),
+        (BUGS, "independent", {}),
+    ],
+)
+def test_an_estimate_matches_enumeration(table, model, arguments):
+    exact = cc.evidence(table, model, arguments).log_evidence
+    result = cc.evidence(table, model, arguments, method="estimate")
+    assert result.reliable and result.method == "pinning" and result.error <= 0.1
+    assert abs(result.log_evidence - exact) <= 3.5 * result.error + 1e-9
+    assert result.fit.best.log_joint <= result.lower_bound <= exact + 1e-9
+
+
+def test_more_effort_reaches_a_smaller_error_and_the_seed_fixes_it():
+    rough, again = (cc.evidence(BUGS, method="estimate") for _ in range(2))
+    assert rough.replicates == again.replicates
+    fine = cc.evidence(BUGS, method="estimate", target_error=rough.error / 1.5)
+    assert fine.error <= rough.error / 1.5 and "was reached" in fine.note
+    assert abs(fine.log_evidence + 37.664087) < 3.5 * fine.error
+
+
+def test_the_pinned_set_has_the_mass_and_the_share_that_brute_force_gives():
+    values = np.array([[1, 1, 0, 0], [1, 1, 1, np.nan], [0, 0, 1, 1]])
+    arguments = {"alpha_systems": 6.0, "alpha_categories": 2.0, "delta": 0.05}
+    fit = cc.fit(
+        values, "crosscat", arguments, moves=cc.DEFAULT_MOVES[:3], chains=1, draws=6000, thin=10
+    )
+    draws = fit.run.draws[0]
+    pins = pinning.Pinning(fit.resume_chains().members[0], draws)
+    sorts = tuple(map(tuple, pins.reference.categories.tolist()))
+    assert len(sorts) > 1
+
+    scores = oracle.joint(values, **arguments)
+    inside = [
+        score
+        for (systems, found), score in scores.items()
+        if len(found) == len(sorts) == len({systems[anchor] for anchor in pins.anchors})
+        and tuple(found[systems[anchor]] for anchor in pins.anchors) == sorts
+    ]
+    mass, total = np.logaddexp.reduce(inside), np.logaddexp.reduce(list(scores.values()))
+    assert pins.log_mass == pytest.approx(mass, abs=0.01)
+    shares = np.exp([pins.log_probability(draws[i::24], 10**6) for i in range(24)])
+    assert abs(shares.mean() - np.exp(mass - total)) < 4 * stats.sem(shares) < 0.3 * shares.mean()
+
+
+def test_moves_that_ignore_the_pins_are_caught(sampled, monkeypatch):
+    move = pinning._move_pinned
+
+    def unpinned(seed, chain, number, target, pins, states):
+        return move(
+            seed, chain, number, target, pins._replace(objects=pins.objects & False), states
+        )
+
+    monkeypatch.setattr(pinning, "_move_pinned", unpinned)
+    result = judge(sampled, *_pin(sampled, 0.5, False), 0.5, 0)
+    assert not result.reliable or abs(result.log_evidence + 37.664087) > 5 * result.error
+
+
+def test_chains_that_cannot_mix_give_only_a_bound():
+    stuck = cc.fit(BUGS, moves=[cc.gibbs_objects], draws=1000)
+    result = judge(stuck, *_pin(stuck, 0.1, False), 0.1, 0)
+    assert not result.reliable and "different modes" in result.note
+    assert stuck.best.log_joint <= result.log_evidence == result.lower_bound < -37.664087
+
+
+NOISE = np.tile([-0.05, 0.05, -0.02, 0.02], (4, 1))
+MASSES = np.full(4, -40.0)
+
+
+@pytest.mark.parametrize(
+    ("shares", "problem"),
+    [
+        (NOISE - [[2], [2], [2], [6]], "estimates disagree"),
+        (NOISE - [[2], [2], [2], [np.inf]], "estimates disagree"),
+        (NOISE - [[2], [2], [2], [np.nan]], "budget ran out"),
+        (NOISE - [[2], [2], [2], [2.9]], "falls below the mass of a mode"),
+    ],
+)
+def test_a_doubtful_estimate_is_withheld(sampled, shares, problem):
+    assert judge(sampled, MASSES, NOISE - 2, 0.1, 0).reliable
+    result = judge(sampled, MASSES, shares, 0.1, 0)
+    assert not result.reliable and problem in result.note
+    assert result.log_evidence == result.lower_bound and np.isfinite(result.error)
+
+
+def test_an_estimate_below_the_best_solution_is_withheld(sampled):
+    result = judge(sampled, MASSES - 10, NOISE - 2, 0.1, 0)
+    assert not result.reliable and result.log_evidence == sampled.best.log_joint
+
+
+@given(st.floats(-1e6, 0), st.floats(0, 50))
+def test_pooling_follows_a_change_of_scale(shift, depth):
+    value, error = pool(MASSES, NOISE - 2)
+    assert pool(MASSES + shift, NOISE - 2 - depth) == pytest.approx(
+        (value + shift + depth, error), abs=1e-7
+    )
+
+
+def test_pooled_errors_cover_the_truth():
+    rng = np.random.default_rng(0)
+    results = np.array([pool(MASSES, np.log(rng.gamma(10, 0.01, (4, 4)))) for _ in range(1000)])
+    covered = np.abs(results[:, 0] - (-40 - np.log(0.1))) < 2 * results[:, 1]
+    assert 0.93 < covered.mean() < 0.99
