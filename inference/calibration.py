@@ -35,10 +35,7 @@ def errors(options):
         exact = cc.evidence(values, model, arguments, method="exact").log_evidence
         result = cc.evidence(values, model, arguments, method="estimate", seed=seed)
         z.append((result.log_evidence - exact) / result.error if result.reliable else np.nan)
-        print(
-            f"{model:13} exact {exact:8.3f}, estimate {result.log_evidence:8.3f} ± {result.error:.3f}",
-            flush=True,
-        )
+        print(f"{model} {exact:.3f}: {result.log_evidence:.3f} ± {result.error:.3f}", flush=True)
     print(
         f"{np.sum(np.abs(z) < 2)} of {len(z)} within two errors, {np.isnan(z).sum()} unreliable; "
         f"errors in standard errors: mean {np.nanmean(z):.2f}, sd {np.nanstd(z):.2f}"

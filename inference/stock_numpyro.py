@@ -3,7 +3,8 @@
     python inference/stock_numpyro.py [TABLE]
 
 The stock side gets every advantage: a model collapsed by hand, few sticks, and a start taken
-from our posterior draws. Each side runs two chains, one to a core, and compiling is not timed.
+from our posterior draws. Each side runs two chains, one to a core, and neither compiling
+nor warm-up is timed.
 """
 
 import argparse
@@ -104,13 +105,16 @@ def main():
     parser.add_argument("--sweeps", type=int, default=2000, help="ours makes ten times as many")
     options = parser.parse_args()
     numpyro.enable_x64()
-    fit = cc.fit(options.table, chains=CHAINS, draws=10 * options.sweeps)
-    # Our time also covers warm-up and the search for the best solution.
-    ours = report("ppl_crosscat", fit.run.draws.log_joint, fit.seconds["sampling"])
-    stock = report(
-        "stock NumPyro", *run_stock(fit.table.values, fit.run.draws[:, -1], options.sweeps)
-    )
-    print(f"Ratio of effective draws a second: {ours / stock:.0f}")
+    ours = {}
+    for name, moves in (("local moves", cc.DEFAULT_MOVES[:3]), ("default moves", None)):
+        warm = cc.fit(options.table, chains=CHAINS, draws=1, thin=1, moves=moves)
+        fit = warm.extend(10 * options.sweeps)
+        seconds = fit.seconds["sampling"] - warm.seconds["sampling"]
+        ours[name] = report(name, fit.run.draws.log_joint, seconds)
+    start = fit.run.draws[:, -1]
+    stock = report("stock NumPyro", *run_stock(fit.table.values, start, options.sweeps))
+    for name, rate in ours.items():
+        print(f"Effective draws a second, {name} over stock: {rate / stock:.0f}")
 
 
 if __name__ == "__main__":

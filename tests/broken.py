@@ -27,10 +27,7 @@ def _no_merged_sort_probability(patch):
 
 
 def _no_picking_probability(patch):
-    weigh = jump._log_weight
-    patch.setattr(
-        jump, "_log_weight", lambda t, lib, p, *rest: weigh(t, lib, p._replace(rate=1.0), *rest)
-    )
+    patch.setattr(jump, "_log_picking", lambda picked, n_members: 0.0)
 
 
 MISTAKES = {

@@ -1,6 +1,5 @@
 """Rankings, sweeps, plots and predictive comparison."""
 
-import warnings
 from dataclasses import replace
 from functools import partial
 
@@ -135,20 +134,11 @@ def test_arviz_leaves_one_cell_out_as_refitting_does():
             expected[model].append(
                 whole - cc.fit(values, model, method="exact", draws=1).log_evidence
             )
-    with warnings.catch_warnings():
-        # Collapsed likelihoods take few distinct values, which can trouble the Pareto fit.
-        warnings.simplefilter("ignore")
-        results = {model: az.loo(data[model], pointwise=True) for model in MODELS}
-        ranking = az.compare(data)
-    for model, result in results.items():
+    for model in MODELS:
+        result = az.loo(data[model], pointwise=True)
         pointwise = result.loo_i if az.__version__.startswith("0.") else result.elpd_i
-        print(
-            model,
-            np.abs(pointwise - expected[model]).max(),
-            pointwise.sum(),
-            sum(expected[model]),
-            result.pareto_k.max(),
-        )
-        assert_allclose(pointwise, expected[model], atol=0.15)
-        assert float(pointwise.sum()) == pytest.approx(sum(expected[model]), abs=0.4)
+        # A cell's ratios vary by less than twice their mean, over 6,000 effective draws.
+        assert_allclose(pointwise, expected[model], atol=0.1)
+        assert pointwise.values.sum() == pytest.approx(sum(expected[model]), abs=0.3)
+    ranking = az.compare(data)
     assert list(ranking.index) == sorted(MODELS, key=lambda model: -sum(expected[model]))

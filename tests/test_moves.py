@@ -101,7 +101,15 @@ ERGODIC = {
 def chain_p_value(values, model, arguments, probabilities, moves):
     # Chi-squared needs independent draws, so moves that seldom fire are thinned further.
     seldom = moves is not None and moves[-1].endswith("_systems")
-    fit = cc.fit(values, model, arguments, moves=moves, draws=1500, thin=150 if seldom else 30)
+    fit = cc.fit(
+        values,
+        model,
+        arguments,
+        moves=moves,
+        warmup=15_000 if seldom else None,
+        draws=1500,
+        thin=300 if seldom else 30,
+    )
     draws = fit.run.draws.flat()
     return oracle.goodness_of_fit(
         map(oracle.solution, draws.systems, draws.categories), probabilities

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
+from scipy.ndimage import uniform_filter1d
 
 from ppl_crosscat.analysis.posterior import same_category_traces, same_system_traces, scalar_traces
 from ppl_crosscat.analysis.record import Settings, Truncation
@@ -20,6 +21,7 @@ from ppl_crosscat.inference.library import Pool, Sets
 if TYPE_CHECKING:
     from ppl_crosscat.analysis.result import Fit
 
+_LOO_GROUP = 50
 _DRAW = ("chain", "draw")
 _EXACT = {
     "log_evidence": (),
@@ -67,7 +69,20 @@ def for_arviz(
 
 
 def pointwise(table: Table, scores: np.ndarray) -> xr.Dataset:
-    """Scores of the observed cells, row by row."""
+    """Scores of the observed cells, row by row, in the form that `az.loo` handles correctly.
+
+    Leaving a cell out only needs the mean of 1 / probability over the draws. But a collapsed
+    probability takes few distinct values, and on such ties ArviZ's Pareto smoothing is biased
+    or fails. So draws share their ratios in random groups, and a factor near 1 parts the
+    remaining ties. Neither changes the mean.
+    """
+    rng, n_draws = np.random.default_rng(0), scores[..., 0].size
+    shuffle, least = rng.permutation(n_draws), scores.min((0, 1))
+    ratios = np.exp(least - scores).reshape(n_draws, -1)[shuffle]
+    ratios = uniform_filter1d(ratios, min(_LOO_GROUP, n_draws), axis=0, mode="wrap")
+    factors = 1 + 0.2 * ((rng.permutation(n_draws) + 0.5) / n_draws - 0.5)
+    ratios = (ratios * factors[:, None])[np.argsort(shuffle)]
+    scores = least - np.log(ratios).reshape(scores.shape)
     steps = dict(zip(_DRAW, map(np.arange, scores.shape), strict=False))
     names = [f"{table.objects[i]}, {table.features[j]}" for i, j in np.argwhere(table.observed)]
     return xr.Dataset({"cells": ((*_DRAW, "cell"), scores)}, {**steps, "cell": names})

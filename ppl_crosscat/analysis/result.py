@@ -103,8 +103,8 @@ class Fit:
     ) -> Any:
         """The draws in the installed ArviZ's own type, with a trace for each pair named.
 
-        `log_likelihood` adds each observed cell's log probability given a draw and the other
-        cells, with which `az.loo` and `az.compare` leave one cell out.
+        `log_likelihood` adds that group for `az.loo` and `az.compare`, which then leave out one
+        observed cell at a time. It serves their `elpd` only, and not `p_loo` or WAIC.
         """
         tree = layout.for_arviz(self.table, self.run.draws, list(feature_pairs), list(object_pairs))
         if log_likelihood:

@@ -33,7 +33,7 @@ def default_warmup(model: Model) -> int:
 
 def default_budget(model: Model) -> int:
     """Counted in sweeps and not in seconds, so that a seed gives one result on any machine."""
-    return int(np.clip(round(1.3e9 / sweep_work(model), -3), 7000, 125_000))
+    return int(np.clip(round(8e8 / sweep_work(model), -3), 7000, 125_000))
 
 
 def default_thin(model: Model) -> int:

@@ -40,7 +40,7 @@ class Sets(NamedTuple):
 
     members: np.ndarray  # (sets, SET_SIZE) places in the pool
     sizes: np.ndarray  # (sets, SET_SIZE) the features each typically holds; 0 for no member
-    chance: np.ndarray  # of being proposed; 0 for padding
+    chance: np.ndarray  # of being proposed, 0 for padding; their sum is how often jumps are tried
 
 
 class Library(NamedTuple):

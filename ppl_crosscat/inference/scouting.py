@@ -11,12 +11,15 @@ import numpy as np
 from ppl_crosscat.inference.chain import Chain
 from ppl_crosscat.inference.draws import Draws
 from ppl_crosscat.inference.library import collect_pool, collect_sets, pool_capacity
-from ppl_crosscat.inference.search import MAX_SYSTEMS, search
+from ppl_crosscat.inference.search import search
 from ppl_crosscat.inference.state import most_slots
 
 _EXPEDITION = 2500  # sweeps
 _FRESH, _GUIDED = 8, 8  # scouts from random starts, and from the search's results
+_FULL_PACE = 6  # expeditions, after which a jump is tried in every sweep
 _TRIALS = 256
+_SEARCH_WORK = 220_000  # trials x systems x features
+_SEARCHED_SYSTEMS = (8, 16)
 _DEPTH = 15  # nats below the best, within which an optimum is worth keeping
 _OPTIMUM_VISITS = 10  # the weight of an optimum, beside a draw's 1
 _CLEARLY_BETTER = 3  # standard deviations of the log joint
@@ -37,6 +40,7 @@ class Scouting:
         self.seen: list[Draws] = []
         self.optima: dict[bytes, _Optimum] = {}  # best first
         self.scouted: set[bytes] = set()
+        self.expeditions = 0
 
     def warm_up(self, sweeps: int) -> None:
         """Spend `sweeps` on expeditions, and leave the chain with its library."""
@@ -52,6 +56,7 @@ class Scouting:
         length = sweeps // (_FRESH + 2 * _GUIDED + 4)
         if length < 2:
             return chain.skip(sweeps)
+        self.expeditions += 1
         scouts = [self._scout(None, length) for _ in range(_FRESH)]
         self._restock()
         self._search()
@@ -84,7 +89,10 @@ class Scouting:
         draws = Draws.concatenate([seen, *(o.solution[None] for o in self.optima.values())], axis=0)
         visits = np.where(np.arange(len(draws.log_joint)) < len(seen.log_joint), 1, _OPTIMUM_VISITS)
         pool = collect_pool(draws, visits, self.capacity)
-        self.chain.stock(pool, collect_sets(draws, visits, pool))
+        sets = collect_sets(draws, visits, pool)
+        # Jumps are costly, and a table that needs little scouting needs few of them.
+        pace = np.clip((self.expeditions / _FULL_PACE) ** 2, 0.1, 1)
+        self.chain.stock(pool, sets._replace(chance=pace * sets.chance))
 
     def _search(self) -> None:
         """Add to the optima by searching the pool."""
@@ -101,8 +109,11 @@ class Scouting:
     def _trials(self) -> tuple[np.ndarray, np.ndarray]:
         """Sets to start from: half at random, and half by shaking up an optimum."""
         rng, pool, optima = self.rng, self.chain.pool, list(self.optima.values())
-        n_rows = min(MAX_SYSTEMS, most_slots(self.chain.model).systems)
-        n_trials = min(_TRIALS, self.capacity // 8)
+        # Room for a few more systems than the chains use, in steps that are seldom recompiled.
+        wanted = 4 * int(np.ceil((np.median(self.seen[0].n_systems) + 1) / 4))
+        n_rows = min(int(np.clip(wanted, *_SEARCHED_SYSTEMS)), most_slots(self.chain.model).systems)
+        affordable = _SEARCH_WORK // (n_rows * len(self.chain.model.table.features))
+        n_trials = min(_TRIALS, self.capacity // 8, max(affordable, _GUIDED))
         members = rng.integers(pool.size, size=(n_trials, n_rows))
         counts = rng.integers(min(2, n_rows), n_rows + 1, n_trials)
         for trial in range(n_trials // 2 if optima else 0):

@@ -1,7 +1,7 @@
 """Look for sets of pooled sorts that explain the table well together.
 
 With the features summed out, trying every sort in place of one system is a single array
-operation. So this search crosses, in milliseconds, valleys that chains take hours over.
+operation. So this search crosses, in milliseconds, valleys that stop the chains.
 """
 
 import jax
@@ -13,7 +13,6 @@ from ppl_crosscat.arrays import look_up
 from ppl_crosscat.inference.library import Library
 from ppl_crosscat.inference.target import Target
 
-MAX_SYSTEMS = 8
 _PASSES = 4
 _LEAST_SHARE = 0.08  # of the features, that a sort is tried with
 

@@ -128,24 +128,32 @@ def _reassign(
     """Move features until one opens or empties a system, or none is left.
 
     Returns the next feature, the assignments, the systems' sizes and the system last left.
+
+    The result is exactly that of visiting the features in turn. Earlier choices reach a later
+    one only through the sizes, and weakly, so all are made at once from a guess at the others.
+    Each round settles at least one more, and two or three usually settle them all.
     """
     n_features, spare = fits.shape[0], fits.shape[1] - 1
-    option = jnp.arange(spare + 1, dtype=jnp.int32)
+    feature, old = jnp.arange(n_features, dtype=jnp.int32), scan.systems
+    at_home, is_spare = matches(old, spare + 1), jnp.arange(spare + 1) == spare
+    home = at_home[:, :spare].astype(jnp.int32)
 
-    def step(carry: tuple) -> tuple:
-        feature, systems, sizes, _, _ = carry
-        current = look_up(systems, feature)
-        sizes = sizes - matches(current, spare)
-        alone = look_up(sizes, current) == 0
+    def revise(carry: tuple) -> tuple:
+        guess, *_ = carry
+        changes = matches(guess, spare) - home
+        sizes = home.sum(0, dtype=jnp.int32) + jnp.cumsum(changes, axis=0) - changes - home
+        alone = (sizes * home).sum(1) == 0
         log_prior = target.systems.options(sizes)
         # A lone feature's own system stands in for the spare.
-        swapped = jnp.where(option == current, log_prior[spare], log_prior)
-        log_prior = jnp.where(alone, jnp.where(option == spare, -jnp.inf, swapped), log_prior)
-        new = choose(log_prior, look_up(fits, feature), current, look_up(uniforms, feature))
-        systems = lax.dynamic_update_index_in_dim(systems, new, feature, 0)
-        stop = (new == spare) | (alone & (new != current)) | (feature + 1 == n_features)
-        return feature + 1, systems, sizes + matches(new, spare), current, stop
+        swapped = jnp.where(at_home, log_prior[:, spare:], jnp.where(is_spare, -jnp.inf, log_prior))
+        log_prior = jnp.where(alone[:, None], swapped, log_prior)
+        new = jax.vmap(choose)(log_prior, fits, old, uniforms)
+        due = feature >= scan.feature
+        last = jnp.where(
+            due & ((new == spare) | (alone & (new != old))), feature, n_features - 1
+        ).min()
+        new = jnp.where(due & (feature <= last), new, old)
+        return new, last, (new != guess).any()
 
-    start = scan.feature, scan.systems, group_sizes(scan.systems, spare), jnp.int32(0), False
-    feature, systems, sizes, left, _ = lax.while_loop(lambda carry: ~carry[-1], step, start)
-    return feature, systems, sizes, left
+    systems, last, _ = lax.while_loop(lambda carry: carry[-1], revise, (old, jnp.int32(0), True))
+    return last + 1, systems, group_sizes(systems, spare), old[last]

@@ -67,16 +67,16 @@ def jump_systems(key: Array, target: Target, state: State) -> tuple[State, MoveI
     another, by a score W that sums the features out. The systems that stay carry auxiliary
     weights u ~ Gamma(size). With q the probability of the features' assignments given the
     sorts and c a set's chance of being tried, a state has the weight
-    p(state) p(u | state) r^|set| / (q W c), and the acceptance ratio is the ratio of these
-    weights times sum(W of the tries) / sum(W of the tries, the old set replacing the new).
+    p(state) p(u | state) p(picking the set) / (q W c). The acceptance ratio is the ratio of
+    these weights times sum(W of the tries) / sum(W of the tries, the old set replacing the new).
     """
     library = target.library
     if library is None or state.slots.categories == 1:
         return state, MoveInfo()
     n_features, n_systems = len(state.systems), state.slots.systems
-    uniforms = jax.random.uniform(key, (3 + _CANDIDATES + 2 * n_features + n_systems,))
-    cuts = np.cumsum([1, 2, _CANDIDATES, n_features, n_features])
-    (reach,), decisions, tries, waits, seats, picks = jnp.split(uniforms, cuts)
+    uniforms = jax.random.uniform(key, (4 + _CANDIDATES + 2 * n_features + n_systems,))
+    cuts = np.cumsum([2, 2, _CANDIDATES, n_features, n_features])
+    (reach, gate), decisions, tries, waits, seats, picks = jnp.split(uniforms, cuts)
 
     state = state.canonical()
     place, pooled = _find(library.hashes, sort_hashes(state.categories))
@@ -84,6 +84,7 @@ def jump_systems(key: Array, target: Target, state: State) -> tuple[State, MoveI
     rate = jnp.where(reach < 0.5, 0.4, 0.9)
     picked = pooled & (state.system_sizes() > 0) & (picks < rate)
     entry, listed = _find(library.keys, set_keys(place, picked))
+    listed &= gate < library.below[-1] * _eagerness(picked.sum())
 
     def attempt() -> tuple[State, Array]:
         exponentials = jnp.where(matches(state.systems, n_systems), -jnp.log1p(-waits)[:, None], 0)
@@ -98,6 +99,11 @@ def jump_systems(key: Array, target: Target, state: State) -> tuple[State, MoveI
 
     new, (accepted, *short) = lax.cond(listed, attempt, lambda: (state, jnp.zeros(3, bool)))
     return new, MoveInfo(listed, accepted, *short)
+
+
+def _eagerness(n_picked: Array) -> Array:
+    """The chance of going on. Small sets are always at hand, and seldom cross to another mode."""
+    return jnp.where(n_picked > 1, 1.0, 0.25)
 
 
 def _find(ordered: Array, wanted: Array) -> tuple[Array, Array]:
@@ -117,7 +123,9 @@ def _try(
     decisions: Array,
 ) -> tuple[State, Array]:
     """Returns the next state, and whether it is new, short of systems, or short of categories."""
-    entries = jnp.searchsorted(library.below, tries * library.below[-1], side="right")
+    entries = jnp.searchsorted(
+        library.below, tries * library.below[-1], side="right", method="scan_unrolled"
+    )
     scores = _scores(target, library, picked, jnp.append(entries, picked.entry))
     weights = jnp.cumsum(jnp.exp(scores[:-1] - scores[:-1].max()))
     choice = (weights <= decisions[0] * weights[-1]).sum()
@@ -156,10 +164,15 @@ def _scores(target: Target, library: Library, picked: _Picked, entries: Array) -
         mixture += sizes[:, column, None] * look_up(library.fits, members[:, column])
     n = jnp.maximum(jnp.round(sizes), 1).astype(float)
     seating = look_up(target.systems.log_size, n) - n * jnp.log(n) - (sizes - n)
-    own = jnp.where(sizes > 0, library.log_prior[members] + seating + jnp.log(picked.rate), 0)
-    n_systems = (picked.weights > 0).sum() + (sizes > 0).sum(1)
-    prior = own.sum(1) + look_up(target.systems.log_groups, n_systems)
+    own = jnp.where(sizes > 0, library.log_prior[members] + seating, 0).sum(1)
+    n_members = (sizes > 0).sum(1)
+    groups = look_up(target.systems.log_groups, (picked.weights > 0).sum() + n_members)
+    prior = own + groups + _log_picking(picked, n_members)
     return jnp.log(mixture).sum(1) + prior - jnp.log(library.chance[entries])
+
+
+def _log_picking(picked: _Picked, n_members: Array) -> Array:
+    return n_members * jnp.log(picked.rate) + jnp.log(_eagerness(n_members))
 
 
 def _log_options(library: Library, picked: _Picked, entry: Array) -> Array:
@@ -179,5 +192,5 @@ def _log_weight(
     log_u = jnp.where(u > 0, (n - 1) * jnp.log(u) - gammaln(n), 0).sum()
     options = _log_options(library, picked, entry)
     log_q = jnp.take_along_axis(options, wide.systems[:, None], 1).sum()
-    log_pick = members.sum() * jnp.log(picked.rate) - jnp.log(library.chance[entry])
+    log_pick = _log_picking(picked, members.sum()) - jnp.log(library.chance[entry])
     return jnp.where(complete, target.log_joint(wide) + log_u + log_pick - log_q, -jnp.inf)

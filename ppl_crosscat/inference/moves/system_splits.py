@@ -9,7 +9,7 @@ from ppl_crosscat.inference.moves.base import MoveInfo
 from ppl_crosscat.inference.state import State
 from ppl_crosscat.inference.target import Target
 
-_RATE = 0.1  # an attempt costs a few sweeps
+_RATE = 0.03  # an attempt costs several sweeps
 _SHARES = (0.25, 0.6)  # of the features, the surest first, that shape the trial sorts
 _LAUNCH = len(_SHARES) + 1
 _NEITHER = 2
