@@ -2,11 +2,14 @@
 
 from dataclasses import replace
 
+import jax.numpy as jnp
 import numpy as np
+import numpyro.distributions as dist
 import oracle
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from jax.scipy.special import betaln
 from scipy import stats
 
 import ppl_crosscat as cc
@@ -39,6 +42,37 @@ def test_an_estimate_matches_enumeration(table, model, arguments):
     assert result.reliable and result.method == "pinning" and result.error <= 0.1
     assert abs(result.log_evidence - exact) <= 3.5 * result.error + 1e-9
     assert result.fit.best.log_joint <= result.lower_bound <= exact + 1e-9
+
+
+class Lopsided(cc.CellFamily):
+    """A user's own family: Beta(2, 0.5) rates, with other statistics than the built-in one."""
+
+    def prior(self):
+        return {"rate": dist.Beta(2.0, 0.5)}
+
+    def likelihood(self, rate):
+        return dist.Bernoulli(rate)
+
+    def posterior(self, totals):
+        return {"rate": dist.Beta(2 + totals[1], 0.5 + totals[0] - totals[1])}
+
+    def statistics(self, values):
+        return jnp.stack([jnp.ones_like(values), values])
+
+    def log_marginal(self, totals):
+        return betaln(2 + totals[1], 0.5 + totals[0] - totals[1]) - betaln(2.0, 0.5)
+
+
+@pytest.mark.slow
+def test_an_estimate_carries_over_to_another_cell_family():
+    def program(table):
+        systems = cc.partition("system", table.features, cc.DirichletProcess(1.0))
+        categories = cc.partition("category", table.objects, cc.DirichletProcess(1.0), systems)
+        cc.observe("cells", table, Lopsided(), systems, categories)
+
+    result = cc.evidence(GAPPY, program, method="estimate")
+    assert result.reliable
+    assert abs(result.log_evidence - cc.evidence(GAPPY, program).log_evidence) < 3.5 * result.error
 
 
 def test_more_effort_reaches_a_smaller_error_and_the_seed_fixes_it():
