@@ -144,7 +144,9 @@ def test_a_doubtful_estimate_is_withheld(sampled, shares, problem):
     assert judge(sampled, MASSES, NOISE - 2, 0.1, 0).reliable
     result = judge(sampled, MASSES, shares, 0.1, 0)
     assert not result.reliable and problem in result.note
-    assert result.log_evidence == result.lower_bound and np.isfinite(result.error)
+    assert result.log_evidence == result.lower_bound
+    # Three chains put the evidence at -38; the odd one out must not raise the bound.
+    assert -38.2 < result.lower_bound < -38
 
 
 def test_an_estimate_below_the_best_solution_is_withheld(sampled):

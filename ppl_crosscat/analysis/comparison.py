@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,19 @@ from ppl_crosscat.analysis.evidence import Evidence, evidence
 from ppl_crosscat.data.read import TableLike, read_table
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.errors import InputError
+from ppl_crosscat.language.reading import parameters_of
 
 DEFAULT_GRID = {"alpha": (0.1, 0.5, 2.0), "delta": (0.1, 0.25, 1.0)}
 _MAX_POINTS = 400
+_COLUMNS = (
+    "model",
+    "log_evidence",
+    "error",
+    "reliable",
+    "note",
+    "log_bayes_factor",
+    "bayes_factor_error",
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,6 +39,8 @@ class Comparison:
     def __post_init__(self) -> None:
         if not self.evidence:
             raise InputError("A comparison needs at least one model.")
+        if not all(isinstance(result, Evidence) for result in self.evidence.values()):
+            raise InputError("A Comparison is made from results of evidence(); or use compare().")
         first = next(iter(self.evidence))
         for name, result in self.evidence.items():
             difference = self.table.difference(result.fit.table)
@@ -126,14 +139,18 @@ def sweep(
     `grid` gives the values of one or two arguments; by default, three each of alpha and delta.
     """
     table, fixed = read_table(table), dict(arguments or {})
-    grid = _checked(grid or {k: v for k, v in DEFAULT_GRID.items() if k not in fixed}, fixed)
+    if not grid:
+        programs = [entrant.program for entrant in line_up(table, models, fixed).values()]
+        free = {name for program in programs for name in parameters_of(program)[0]} - set(fixed)
+        grid = {name: values for name, values in DEFAULT_GRID.items() if name in free}
+    grid = _checked(grid, fixed)
     points = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
     contests = [line_up(table, models, {**fixed, **point}) for point in points]
     *others, baseline = contests[0]
     if not others:
         raise InputError("A sweep needs at least two models.")
 
-    done: dict[tuple, tuple[float, float, bool]] = {}
+    done: dict[tuple, tuple[float, float, bool, str]] = {}
     rows = []
     for point, entrants in zip(points, contests, strict=True):
         # A model that ignores an argument is not run again for each of its values.
@@ -141,33 +158,27 @@ def sweep(
         for name, key in keys.items():
             if key not in done:
                 result = evidence(table, *entrants[name], **options)
-                done[key] = result.log_evidence, result.error, result.reliable
-        base, base_error, base_reliable = done[keys[baseline]]
+                done[key] = result.log_evidence, result.error, result.reliable, result.note
+        base, base_error, base_reliable, _ = done[keys[baseline]]
         for name, key in keys.items():
-            value, error, reliable = done[key]
+            value, error, reliable, note = done[key]
             factor = value - base, np.hypot(error, base_error) * (name != baseline)
             factor = factor if reliable and base_reliable else (np.nan, np.nan)
-            rows.append((*point.values(), name, value, error, reliable, *factor))
-    columns = [
-        "model",
-        "log_evidence",
-        "error",
-        "reliable",
-        "log_bayes_factor",
-        "bayes_factor_error",
-    ]
-    return Sweep(table, tuple(grid), baseline, pd.DataFrame(rows, columns=[*grid, *columns]))
+            rows.append((*point.values(), name, value, error, reliable, note, *factor))
+    return Sweep(table, tuple(grid), baseline, pd.DataFrame(rows, columns=[*grid, *_COLUMNS]))
 
 
 def _checked(grid: Mapping[str, Any], fixed: Mapping[str, Any]) -> dict[str, list[float]]:
     if not 1 <= len(grid) <= 2:
-        raise InputError("A sweep runs over one or two arguments.")
+        raise InputError("A sweep runs over one or two arguments; name them and their values.")
     checked = {}
     for name, given in grid.items():
-        values = np.ravel(given)
+        values = np.ravel(np.array(given, dtype=object)).tolist()
         if name in fixed:
             raise InputError(f"{name} cannot be both set and swept.")
-        if not len(values) or values.dtype.kind not in "iuf" or not np.isfinite(values).all():
+        if name in _COLUMNS:
+            raise InputError(f"{name} is also a column of a sweep's results; rename the argument.")
+        if not values or not all(isinstance(v, Real) and np.isfinite(float(v)) for v in values):
             raise InputError(f"The values of {name} must be numbers, not {given!r}.")
         checked[name] = np.unique(values).tolist()
     if np.prod([len(values) for values in checked.values()]) > _MAX_POINTS:

@@ -24,6 +24,8 @@ Method = Literal["auto", "exact", "estimate"]
 
 MAX_RELIABLE_ERROR = 0.5
 MAX_RELIABLE_R_HAT = 1.1
+_MASS_ERROR = 0.02  # allowed for the Monte Carlo error of a pinned set's mass
+_LEAST_ALLOWANCE = 30_000
 _BATCHES = 4  # for each chain at a time
 
 
@@ -32,7 +34,7 @@ class Evidence:
     """log p(table | hypothesis). If it is not `reliable`, `log_evidence` is only a lower bound."""
 
     log_evidence: float
-    error: float  # a standard error in nats
+    error: float  # the estimate's standard error in nats, or NaN; it says nothing about a bound
     method: str
     reliable: bool
     lower_bound: float
@@ -61,16 +63,17 @@ def evidence(
         method: "auto", or "exact" or "estimate" to force one.
         target_error: The standard error, in nats, at which an estimate stops.
         chains: The independent replicates of an estimate; at least 3.
-        max_sweeps: Each chain's budget for converging. Estimating may take half as many again.
+        max_sweeps: Each chain's budget for converging. Estimating may then take half as many
+            again, or 30,000 if that is more.
     """
     began = time.perf_counter()
     table = read_table(table)
+    _check_effort(target_error, chains, max_sweeps)
     if uses_exact(table, model, arguments or {}, method):
         exact = fit(table, model, arguments, method="exact", seed=seed)
         assert exact.log_evidence is not None
         value, seconds = exact.log_evidence, time.perf_counter() - began
         return Evidence(value, 0.0, "exact", True, value, "Exact.", exact, seconds=seconds)
-    check_effort(target_error, chains)
     sampled = fit(
         table, model, arguments, seed=seed, chains=chains, max_sweeps=max_sweeps, progress=progress
     )
@@ -89,18 +92,20 @@ def uses_exact(
     return method == "exact" or (method == "auto" and small)
 
 
-def check_effort(target_error: float, chains: int) -> None:
+def _check_effort(target_error: float, chains: int, max_sweeps: int | None) -> None:
     if not (isinstance(target_error, int | float) and 0 < target_error <= MAX_RELIABLE_ERROR):
         raise InputError(
             f"target_error must be above 0 and at most {MAX_RELIABLE_ERROR}, not {target_error!r}."
         )
     whole_number("chains", chains, 3, 1000)
+    if max_sweeps is not None:
+        whole_number("max_sweeps", max_sweeps, 1)
 
 
 def _pin(sampled: Fit, target_error: float, progress: bool | None) -> tuple[np.ndarray, np.ndarray]:
     """Each chain's log p(table, A), and its batches' estimates of log P(A | table)."""
     chains, settings = sampled.resume_chains(), sampled.settings
-    allowance = max((settings.max_sweeps or 0) // 2, 30_000)
+    allowance = max((settings.max_sweeps or 0) // 2, _LEAST_ALLOWANCE)
     end, draws = settings.sweeps + allowance, sampled.run.draws
 
     def batches(chain: Chain) -> list[float]:
@@ -130,8 +135,8 @@ def _pin(sampled: Fit, target_error: float, progress: bool | None) -> tuple[np.n
 def pool(log_masses: np.ndarray, log_shares: np.ndarray) -> tuple[float, float]:
     """The log evidence and its standard error, from (chains,) masses and (chains, batches) shares.
 
-    Each batch is unbiased for 1 / p(table), so they are averaged on that scale. Four chains say
-    little about their own spread, so the error is never taken below that of the batches.
+    Each batch is nearly unbiased for 1 / p(table), so they are averaged on that scale. Four
+    chains say little about their own spread, so the error is never below that of the batches.
     """
     log_inverse = log_shares - log_masses[:, None]
     if np.isnan(log_inverse).any() or not np.isfinite(log_inverse).any(1).all():
@@ -156,8 +161,9 @@ def judge(
     replicates = log_masses - logsumexp(log_shares, axis=1) + np.log(log_shares.shape[1])
     certain = max(sampled.best.log_joint, *log_masses)
     # A chain that stays in one mode estimates that mode's mass, which the evidence must exceed.
-    modes = [_mode_bound(mass, shares) for mass, shares in zip(log_masses, log_shares, strict=True)]
-    bound = float(max(certain, *modes))
+    # One chain's word is enough to cast doubt, but it takes two to state a bound.
+    *_, second, highest = sorted(map(_mode_bound, log_masses, log_shares))
+    bound = float(max(certain, second))
 
     if np.isnan(log_shares).any():
         problem = "the budget ran out before the posterior was pinned down"
@@ -165,17 +171,21 @@ def judge(
         problem = "the chains sit in different modes"
     elif error > MAX_RELIABLE_ERROR:
         problem = "the chains' estimates disagree"
-    elif estimate + 2 * error < bound - 0.02:
+    elif estimate + 2 * error < max(certain, highest) - _MASS_ERROR:
         problem = "the estimate falls below the mass of a mode that was found"
     else:
         problem = ""
     if problem:
-        note = f"Unreliable, so only a lower bound: {problem}. Raise max_sweeps."
-        value, error = bound, error if np.isfinite(error) else float(np.ptp([bound, certain]) or 1)
+        larger = 3 * max(sampled.settings.max_sweeps or 0, _LEAST_ALLOWANCE)
+        note = f"Unreliable, so only a lower bound: {problem}. Try max_sweeps of {larger:,}."
+        value, error = bound, error if np.isfinite(error) else np.nan
     else:
         reached = "reached" if error <= target_error else "not reached within the budget"
         note = f"From {len(replicates)} chains; the target error {target_error:g} was {reached}."
-        value, bound = max(estimate, certain), min(bound, max(estimate, certain))
+        if not sampled.diagnostics.converged:
+            note += " They mixed enough for this, but not for the fit's own probabilities."
+        value = max(estimate, certain)
+        bound = min(bound, value)
     own = tuple(map(float, replicates))
     return Evidence(float(value), error, "pinning", not problem, bound, note, sampled, own, seconds)
 

@@ -104,7 +104,7 @@ class Fit:
         """The draws in the installed ArviZ's own type, with a trace for each pair named.
 
         `log_likelihood` adds that group for `az.loo` and `az.compare`, which then leave out one
-        observed cell at a time. It serves their `elpd` only, and not `p_loo` or WAIC.
+        observed cell at a time. It serves their `elpd` only, and not `p_loo`, Pareto k or WAIC.
         """
         tree = layout.for_arviz(self.table, self.run.draws, list(feature_pairs), list(object_pairs))
         if log_likelihood:

@@ -4,8 +4,8 @@ Let A be the solutions that have exactly the sorts of one good solution, each wi
 anchor feature. Then p(table) = p(table, A) / P(A | table). The numerator only sums over where
 the features go. The denominator is tiny, so it is taken as a product over nested sets: keep
 the draws that satisfy a few more of A's conditions, note their share, move them about with
-those conditions pinned, and repeat. That product is unbiased for draws from the posterior
-(multilevel splitting), and the likelihood is never tempered, so it meets no phase transition.
+those conditions pinned, and repeat. This is multilevel splitting, whose bias falls with
+the number of draws. The likelihood is never tempered, so it meets no phase transition.
 """
 
 from typing import NamedTuple
@@ -60,11 +60,11 @@ class Pinning:
         self.order = self._surest_first(pilot)
 
     def log_probability(self, draws: Draws, max_sweeps: int) -> float:
-        """The log of an unbiased estimate of P(A | table); NaN if the sweeps run out first."""
+        """The log of an estimate of P(A | table); NaN if the sweeps run out first."""
         total, pinned, end = 0.0, 0, self.chain.sweeps + max_sweeps
         while self.chain.sweeps <= end:
             depth = self._depth(draws)
-            # Cutting at the first level that few reach is a stopping time, so it adds no bias.
+            # Pin down to the first condition that few enough of the draws reach.
             level = int(np.sort(depth)[::-1][int(_SURVIVING * len(depth))]) + 1
             pinned = min(max(level, pinned + 1), len(self.order))
             alive = np.flatnonzero(depth >= pinned)

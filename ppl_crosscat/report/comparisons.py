@@ -28,7 +28,7 @@ def describe_comparison(comparison: Comparison) -> str:
         [
             paragraphs([about_table("Evidence", comparison.table)]),
             columns(header, rows),
-            paragraphs([[comparison.verdict], notes]),
+            paragraphs([[comparison.verdict, "Probabilities assume equal prior odds."], notes]),
         ]
     )
 
@@ -42,7 +42,10 @@ def describe_sweep(sweep: Sweep) -> str:
     ]
     header = ["model", *sweep.parameters, "log evidence", "error", "log Bayes factor"]
     title = about_table(f"Bayes factors against {sweep.baseline}", sweep.table)
-    return f"{paragraphs([title])}\n\n{columns(header, rows)}"
+    doubtful = sweep.results[~sweep.results["reliable"]]
+    notes = dict.fromkeys(f"{row.model}: {row.note}" for row in doubtful.itertuples())
+    parts = paragraphs([title]), columns(header, rows), paragraphs([list(notes)])
+    return "\n\n".join(filter(None, parts))
 
 
 def describe_cross_validation(result: CrossValidation) -> str:

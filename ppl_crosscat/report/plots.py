@@ -28,7 +28,7 @@ def plot_comparison(comparison: Comparison) -> Figure:
     axes.margins(x=0.2)
     axes.ticklabel_format(axis="x", useOffset=False)
     axes.set(
-        xlabel="log evidence (nats)",
+        xlabel="log evidence (nats); bars reach two standard errors",
         ylim=(len(ranking) - 0.5, -0.7),
         title=_title(comparison.table),
     )
@@ -41,7 +41,7 @@ def plot_sweep(sweep: Sweep) -> Figure:
     models = sweep.results[sweep.results["model"] != sweep.baseline].groupby("model", sort=False)
     size = (1.5 + 4.5 * models.ngroups, 4)
     figure, panels = plt.subplots(
-        1, models.ngroups, figsize=size, layout="constrained", squeeze=False
+        1, models.ngroups, figsize=size, layout="constrained", squeeze=False, sharey=True
     )
     for axes, (model, rows) in zip(panels[0], models, strict=True):
         for value, line in rows.groupby(across[0]) if across else [(None, rows)]:
@@ -55,9 +55,11 @@ def plot_sweep(sweep: Sweep) -> Figure:
         unknown = rows["log_bayes_factor"].isna().sum()
         gaps = f"\n({unknown} unreliable points left out)" if unknown else ""
         title = f"{_literal(model)} against {_literal(sweep.baseline)}{gaps}"
-        axes.set(xlabel=along, ylabel="log Bayes factor (nats)", title=title)
-        if across:
-            axes.legend(title=across[0])
+        axes.set(xlabel=along, ylabel="log Bayes factor, with two standard errors", title=title)
+    if across:
+        figure.legend(
+            *axes.get_legend_handles_labels(), title=across[0], loc="outside right center"
+        )
     figure.suptitle(_title(sweep.table))
     return figure
 
