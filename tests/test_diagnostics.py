@@ -1,5 +1,7 @@
 """The verdict, on made-up draws whose faults are known and on real chains that fail."""
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -102,6 +104,18 @@ def test_slow_mixing_fails():
 def test_too_little_to_judge_is_not_converged(part):
     result = judge(healthy()[part])
     assert not result.converged and "cannot be judged" in result.verdict
+
+
+def test_chains_that_only_lack_draws_keep_their_warm_up():
+    def reluctant(key, target, state):
+        gate, key = jax.random.split(key)
+        moved, info = cc.gibbs_objects(key, target, state)
+        now = jax.random.uniform(gate) < 0.05
+        return jax.tree.map(lambda new, old: jnp.where(now, new, old), moved, state), info
+
+    fit = cc.fit(np.full((3, 1), np.nan), moves=[reluctant], warmup=500)
+    assert fit.diagnostics.converged and fit.run.draws.log_joint.shape == (4, 1000)
+    assert fit.settings.warmup == 500 and fit.settings.thin in (4, 8, 16)
 
 
 def test_a_sampler_that_cannot_mix_runs_to_its_budget_and_says_so():

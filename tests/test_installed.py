@@ -39,7 +39,7 @@ def test_an_installed_copy_runs_outside_the_checkout(tmp_path, source):
 
 def test_the_kemp_animals(public_data):
     table = public_data / "kemp_animals/animals.csv"
-    comparison = cc.compare(table, ["crosscat", "single_system"])
+    comparison = cc.compare(table, ["crosscat", "single_system"], max_sweeps=16_000)
     first, second = comparison.evidence.values()
     assert first.fit.best.log_joint > -1465
     assert first.lower_bound > -1425 and second.lower_bound > -1479.3

@@ -15,6 +15,7 @@ from ppl_crosscat.inference.chain import Run
 # (R-hat must be below, ESS at least). The worst of thousands of pairs gets more leeway.
 SCALAR_LIMITS = (1.01, 400)
 PAIR_LIMITS = (1.05, 100)
+SAME_MODES_R_HAT = 1.1
 MIN_DRAWS = 20
 
 _SCALARS = {
@@ -38,6 +39,11 @@ class Diagnostics:
     never_moved: tuple[str, ...] = ()  # the same in every draw, so R-hat and ESS say nothing
     pairs_checked: int = 0
     pairs_total: int = 0
+
+    @property
+    def modes_agree(self) -> bool:
+        """Whether the chains visit the same modes, if perhaps too seldom to have converged."""
+        return bool((self.quantities["r_hat"] < SAME_MODES_R_HAT).all())
 
     def __repr__(self) -> str:
         return self.verdict

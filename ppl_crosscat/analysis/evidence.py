@@ -23,7 +23,6 @@ from ppl_crosscat.models.lookup import ModelLike, find_program
 Method = Literal["auto", "exact", "estimate"]
 
 MAX_RELIABLE_ERROR = 0.5
-MAX_RELIABLE_R_HAT = 1.1
 _MASS_ERROR = 0.02  # allowed for the Monte Carlo error of a pinned set's mass
 _LEAST_ALLOWANCE = 30_000
 _BATCHES = 4  # for each chain at a time
@@ -121,7 +120,7 @@ def _pin(sampled: Fit, target_error: float, progress: bool | None) -> tuple[np.n
         log_masses = np.array([pinning.log_mass for pinning in pinnings])
         log_shares = np.array(chains.each(batches))
         # More draws only sharpen an estimate from chains that mix.
-        while _mixed(sampled) and pool(log_masses, log_shares)[1] > target_error:
+        while sampled.diagnostics.modes_agree and pool(log_masses, log_shares)[1] > target_error:
             spent = max(chain.sweeps for chain in chains.members) - settings.sweeps
             thin = min(settings.thin, allowance // (4 * _BATCHES * PARTICLES))
             rounds = log_shares.shape[1] // _BATCHES
@@ -167,7 +166,7 @@ def judge(
 
     if np.isnan(log_shares).any():
         problem = "the budget ran out before the posterior was pinned down"
-    elif not _mixed(sampled):
+    elif not sampled.diagnostics.modes_agree:
         problem = "the chains sit in different modes"
     elif error > MAX_RELIABLE_ERROR:
         problem = "the chains' estimates disagree"
@@ -188,10 +187,6 @@ def judge(
         bound = min(bound, value)
     own = tuple(map(float, replicates))
     return Evidence(float(value), error, "pinning", not problem, bound, note, sampled, own, seconds)
-
-
-def _mixed(sampled: Fit) -> bool:
-    return bool((sampled.diagnostics.quantities["r_hat"] < MAX_RELIABLE_R_HAT).all())
 
 
 def _mode_bound(log_mass: float, log_shares: np.ndarray) -> float:

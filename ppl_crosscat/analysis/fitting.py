@@ -58,9 +58,8 @@ def fit(
         seed: The same seed and settings give the same result.
         chains: How many chains to run, from dispersed starts.
         warmup: Sweeps spent first on scouting for modes; 5,000 by default, fewer on large tables.
-        draws: Draws a chain. By default the chains run in rounds of 1,000 draws, each round
-            three times as long as the last, until one converges or `max_sweeps` is reached. Earlier
-            rounds count as warm-up.
+        draws: Draws a chain. By default the chains keep 1,000 draws from ever longer rounds,
+            until one converges or `max_sweeps` is reached.
         thin: Sweeps between draws (in the first round); 2 by default, 1 on large tables.
         max_sweeps: The budget for each chain when `draws` is not given.
         moves: The moves of one sweep, in order; `DEFAULT_MOVES` by default.

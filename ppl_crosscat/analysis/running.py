@@ -72,24 +72,39 @@ def stages(chains: Chains, show: bool | None) -> Iterator[Stage]:
 
 
 def run_rounds(chains: Chains, settings: Settings, stage: Stage) -> tuple[Settings, Run]:
-    """Warm up and sample; given a budget, do both again for longer until a round converges."""
-    budget, scouting, run = settings.max_sweeps, settings.warmup, None
-    while True:
-        stage("warming up", scouting)
-        chains.warm_up(scouting, run)
-        stage("sampling", settings.draws * settings.thin)
-        run = chains.run(settings.draws, settings.thin)
-        # One chain can never be shown to converge, so more rounds would not help it.
-        if budget is None or settings.chains == 1:
-            return settings, run
-        if diagnose(run, settings.moves, chains.model.table).converged:
+    """Warm up and sample; given a budget, go on in longer rounds until one converges."""
+
+    def sample(thin: int) -> Run:
+        stage("sampling", settings.draws * thin)
+        return chains.run(settings.draws, thin)
+
+    stage("warming up", settings.warmup)
+    chains.warm_up(settings.warmup)
+    run, budget = sample(settings.thin), settings.max_sweeps
+    # One chain can never be shown to converge, so more rounds would not help it.
+    while budget is not None and settings.chains > 1:
+        diagnostics = diagnose(run, settings.moves, chains.model.table)
+        if diagnostics.converged:
             return replace(settings, stopped="converged"), run
-        thin = _GROWTH * settings.thin
-        scouting = settings.draws * thin // 2
-        longer = replace(settings, warmup=settings.sweeps + scouting, thin=thin)
+        # Chains that share their modes only lack draws. Others lack knowledge of the modes.
+        if diagnostics.modes_agree:
+            longer = replace(settings, thin=2 * settings.thin)
+        else:
+            thin = _GROWTH * settings.thin
+            longer = replace(
+                settings, warmup=settings.sweeps + settings.draws * thin // 2, thin=thin
+            )
         if longer.sweeps > budget:
             return replace(settings, stopped="budget"), run
+        if diagnostics.modes_agree:
+            run = Run.concatenate([run, sample(settings.thin)], axis=1)
+            run = replace(run, draws=run.draws[:, 1::2])
+        else:
+            stage("warming up", longer.warmup - settings.sweeps)
+            chains.warm_up(longer.warmup - settings.sweeps, run)
+            run = sample(longer.thin)
         settings = longer
+    return settings, run
 
 
 def resume(
