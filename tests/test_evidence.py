@@ -78,7 +78,7 @@ def test_an_estimate_carries_over_to_another_cell_family():
 def test_more_effort_reaches_a_smaller_error_and_the_seed_fixes_it():
     rough, again = (cc.evidence(BUGS, method="estimate") for _ in range(2))
     assert rough.replicates == again.replicates
-    fine = cc.evidence(BUGS, method="estimate", target_error=rough.error / 1.5)
+    fine = cc.evidence(BUGS, method="estimate", target_error=rough.error / 1.5, max_sweeps=400_000)
     assert fine.error <= rough.error / 1.5 and "was reached" in fine.note
     assert abs(fine.log_evidence + 37.664087) < 3.5 * fine.error
 
