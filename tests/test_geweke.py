@@ -71,7 +71,7 @@ def summaries(state, cells):
     )
 
 
-def largest_z(moves):
+def largest_z(moves, rounds=ROUNDS):
     model = read_program(cc.crosscat, TABLE, ARGUMENTS)
     parts = model.systems.prior, model.categories.prior, model.family
     # Any library is valid, even one scored on another table.
@@ -85,7 +85,7 @@ def largest_z(moves):
         return (state, new_cells(cells_key, state)), None
 
     def replicate(start):
-        return summaries(*jax.lax.scan(alternate, start[1], jax.random.split(start[0], ROUNDS))[0])
+        return summaries(*jax.lax.scan(alternate, start[1], jax.random.split(start[0], rounds))[0])
 
     keys = jax.random.split(jax.random.key(2), REPLICATES)
     ends = np.asarray(jax.lax.map(replicate, (keys, from_prior(0))))
@@ -106,4 +106,6 @@ def test_each_move_passes_unless_it_is_broken(x64, monkeypatch, name, broken):
     monkeypatch.setattr(system_splits, "_RATE", 1.0)
     if broken:
         MISTAKES[name](monkeypatch)
-    assert (largest_z([fresh(BUILT_IN_MOVES[name])]) > 4) == broken
+    # A jump fires only when the sorts are in its library, so it needs more rounds to act.
+    rounds = 8 * ROUNDS if name == "jump_systems" else ROUNDS
+    assert (largest_z([fresh(BUILT_IN_MOVES[name])], rounds) > 4) == broken
