@@ -114,7 +114,7 @@ def resume(
     draws: Draws,
     libraries: tuple[tuple[Pool, Sets], ...],
 ) -> Chains:
-    """The chains that made `draws`, after checking that the code is still the same."""
+    """The chains that made `draws`, after checking that the moves are still the same."""
     if tuple(map(program_name, moves)) != settings.moves:
         raise InputError(f"The fit used the moves {', '.join(settings.moves)}; pass the same.")
     chains = Chains(model, moves, settings.seed, settings.chains)
