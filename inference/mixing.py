@@ -9,6 +9,7 @@ named by PPL_CROSSCAT_DATA.
 
 import argparse
 import os
+import time
 from pathlib import Path
 
 import numpy as np
@@ -56,12 +57,14 @@ def r_hats(fit):
 
 def repeat_evidence(table, options):
     for seed in range(options.seeds):
+        began = time.process_time()
         result = cc.evidence(table, options.model, seed=seed)
         print(
             f"seed {seed}: {result.log_evidence:.2f} ± {result.error:.2f} "
             f"{'reliable' if result.reliable else 'BOUND'}; {r_hats(result.fit)}; "
             f"{result.fit.settings.sweeps:,} sweeps ({result.fit.settings.stopped}); "
-            f"best {result.fit.best.log_joint:.1f}; {result.seconds:.0f} s",
+            f"best {result.fit.best.log_joint:.1f}; {result.seconds:.0f} s, "
+            f"{time.process_time() - began:.0f} s of CPU",
             flush=True,
         )
 

@@ -15,6 +15,7 @@ from ppl_crosscat.analysis.running import stages
 from ppl_crosscat.data.read import TableLike, read_table
 from ppl_crosscat.errors import InputError, whole_number
 from ppl_crosscat.inference.chain import Chain
+from ppl_crosscat.inference.draws import Draws
 from ppl_crosscat.inference.exact import enumerable
 from ppl_crosscat.inference.pinning import PARTICLES, Pinning
 from ppl_crosscat.language.reading import read_program
@@ -26,6 +27,7 @@ MAX_RELIABLE_ERROR = 0.5
 _MASS_ERROR = 0.02  # allowed for the Monte Carlo error of a pinned set's mass
 _LEAST_ALLOWANCE = 30_000
 _BATCHES = 4  # for each chain at a time
+_COST_MARGIN = 1.1  # so that a round which is begun is seldom cut off by the budget
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,29 +107,34 @@ def _pin(sampled: Fit, target_error: float, progress: bool | None) -> tuple[np.n
     """Each chain's log p(table, A), and its batches' estimates of log P(A | table)."""
     chains, settings = sampled.resume_chains(), sampled.settings
     allowance = max((settings.max_sweeps or 0) // 2, _LEAST_ALLOWANCE)
-    end, draws = settings.sweeps + allowance, sampled.run.draws
+    end, n_draws = settings.sweeps + allowance, _BATCHES * PARTICLES
+    thin = min(settings.thin, allowance // (4 * n_draws))
 
-    def batches(chain: Chain) -> list[float]:
-        own = draws[chain.number]
-        parts = np.array_split(np.arange(len(own.log_joint)), _BATCHES)
-        return [
-            pinnings[chain.number].log_probability(own[part], end - chain.sweeps) for part in parts
-        ]
+    def left() -> int:
+        return end - max(chain.sweeps for chain in chains.members)
+
+    def shares(draws: Draws) -> np.ndarray:
+        parts = np.array_split(np.arange(draws.log_joint.shape[1]), _BATCHES)
+
+        def batches(chain: Chain) -> list[float]:
+            pinning, own = pinnings[chain.number], draws[chain.number]
+            return [pinning.log_probability(own[part], end - chain.sweeps) for part in parts]
+
+        return np.array(chains.each(batches))
 
     with stages(chains, progress) as stage:
         stage("estimating the evidence", allowance)
-        pinnings = chains.each(lambda chain: Pinning(chain, draws[chain.number]))
+        pinnings = chains.each(lambda chain: Pinning(chain, sampled.run.draws[chain.number]))
         log_masses = np.array([pinning.log_mass for pinning in pinnings])
-        log_shares = np.array(chains.each(batches))
+        log_shares = shares(sampled.run.draws)
+        cost = _COST_MARGIN * (allowance - left()) + n_draws * thin
         # More draws only sharpen an estimate from chains that mix.
-        while sampled.diagnostics.modes_agree and pool(log_masses, log_shares)[1] > target_error:
-            spent = max(chain.sweeps for chain in chains.members) - settings.sweeps
-            thin = min(settings.thin, allowance // (4 * _BATCHES * PARTICLES))
-            rounds = log_shares.shape[1] // _BATCHES
-            if spent + spent / rounds + (rounds == 1) * _BATCHES * PARTICLES * thin > allowance:
+        mixing = sampled.diagnostics.modes_agree
+        while mixing and cost <= left() and pool(log_masses, log_shares)[1] > target_error:
+            more = shares(chains.run(n_draws, thin).draws)
+            if np.isnan(more).any():
                 break
-            draws, end = chains.run(_BATCHES * PARTICLES, thin).draws, end + allowance
-            log_shares = np.hstack([log_shares, chains.each(batches)])
+            log_shares = np.hstack([log_shares, more])
     return log_masses, log_shares
 
 

@@ -86,24 +86,19 @@ def run_rounds(chains: Chains, settings: Settings, stage: Stage) -> tuple[Settin
         diagnostics = diagnose(run, settings.moves, chains.model.table)
         if diagnostics.converged:
             return replace(settings, stopped="converged"), run
+        thin = _GROWTH * settings.thin
+        afresh = replace(settings, warmup=settings.sweeps + settings.draws * thin // 2, thin=thin)
+        onward = replace(settings, thin=2 * settings.thin)
         # Chains that share their modes only lack draws. Others lack knowledge of the modes.
-        if diagnostics.modes_agree:
-            longer = replace(settings, thin=2 * settings.thin)
-        else:
-            thin = _GROWTH * settings.thin
-            longer = replace(
-                settings, warmup=settings.sweeps + settings.draws * thin // 2, thin=thin
-            )
-        if longer.sweeps > budget:
-            return replace(settings, stopped="budget"), run
-        if diagnostics.modes_agree:
+        if not diagnostics.modes_agree and afresh.sweeps <= budget:
+            stage("warming up", afresh.warmup - settings.sweeps)
+            chains.warm_up(afresh.warmup - settings.sweeps, run)
+            settings, run = afresh, sample(afresh.thin)
+        elif onward.sweeps <= budget:
             run = Run.concatenate([run, sample(settings.thin)], axis=1)
-            run = replace(run, draws=run.draws[:, 1::2])
+            settings, run = onward, replace(run, draws=run.draws[:, 1::2])
         else:
-            stage("warming up", longer.warmup - settings.sweeps)
-            chains.warm_up(longer.warmup - settings.sweeps, run)
-            run = sample(longer.thin)
-        settings = longer
+            return replace(settings, stopped="budget"), run
     return settings, run
 
 

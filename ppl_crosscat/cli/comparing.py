@@ -55,12 +55,7 @@ def compare(
 
         arguments, cells = parse_assignments(assignments or []), cc.read_table(table)
         _check_plot(plot)
-        options: dict = {
-            "method": method.value,
-            "seed": seed,
-            "chains": chains,
-            "max_sweeps": max_sweeps,
-        }
+        options = _sampling(method, seed, chains, max_sweeps)
         with running_models():
             from ppl_crosscat.analysis.cross_validation import check_folds
             from ppl_crosscat.report.as_json import comparison_json
@@ -105,18 +100,17 @@ def sweep(
         )
         cells = cc.read_table(table)
         _check_plot(plot)
-        options: dict = {
-            "method": method.value,
-            "seed": seed,
-            "chains": chains,
-            "max_sweeps": max_sweeps,
-        }
+        options = _sampling(method, seed, chains, max_sweeps)
         with running_models():
             from ppl_crosscat.report.as_json import sweep_json
 
             result = cc.sweep(cells, models, grid, arguments, target_error=target_error, **options)
         print(sweep_json(result) if as_json else cc.describe_sweep(result))
         _save_plot(plot, lambda: cc.plot_sweep(result))
+
+
+def _sampling(method: Method, seed: int, chains: int, max_sweeps: int | None) -> dict[str, Any]:
+    return {"method": method.value, "seed": seed, "chains": chains, "max_sweeps": max_sweeps}
 
 
 def _check_plot(path: Path | None) -> None:

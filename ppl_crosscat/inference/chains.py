@@ -11,7 +11,7 @@ import numpy as np
 from ppl_crosscat.inference.chain import Chain, Run
 from ppl_crosscat.inference.compiling import Compiler
 from ppl_crosscat.inference.moves.base import Move
-from ppl_crosscat.inference.scouting import Scouting
+from ppl_crosscat.inference.scouting import Scouting, shared_library
 from ppl_crosscat.inference.state import Slots, likely_slots
 from ppl_crosscat.language.reading import Model
 
@@ -77,6 +77,9 @@ class Chains:
             return self._scouting[chain.number].warm_up(sweeps)
 
         self.each(warm)
+        # The first round always runs on each chain's own findings.
+        if discarded is not None and (library := shared_library(self._scouting)):
+            self.each(lambda chain: chain.stock(*library))
 
     def run(self, draws: int, thin: int = 1) -> Run:
         """Take `draws` more draws a chain, `thin` sweeps apart, with no adaptation."""

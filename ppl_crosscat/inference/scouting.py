@@ -1,16 +1,17 @@
 """Warm-up: short scouting chains map the modes, and fill one chain's library.
 
-Every chain scouts for itself. Chains share nothing, so their agreement also says that their
-searches found the same modes.
+Every chain scouts for itself, so chains agree only if their searches found the same modes.
+They pool their findings only after those independent searches have reached the same summit.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ppl_crosscat.inference.chain import Chain
 from ppl_crosscat.inference.draws import Draws
-from ppl_crosscat.inference.library import collect_pool, collect_sets, pool_capacity
+from ppl_crosscat.inference.library import Pool, Sets, collect_pool, collect_sets, pool_capacity
 from ppl_crosscat.inference.search import search
 from ppl_crosscat.inference.state import most_slots
 
@@ -23,6 +24,8 @@ _SEARCHED_SYSTEMS = (8, 16)
 _DEPTH = 15  # nats below the best, within which an optimum is worth keeping
 _OPTIMUM_VISITS = 10  # the weight of an optimum, beside a draw's 1
 _CLEARLY_BETTER = 3  # standard deviations of the log joint
+_SAME_SUMMIT = 1.0  # nats
+_SHARED_ROOM = 4  # times one chain's
 
 
 class _Optimum(NamedTuple):
@@ -81,15 +84,11 @@ class Scouting:
         return draws[:, length // 2 :]
 
     def _restock(self) -> None:
-        """Rebuild the library. Optima stand for the modes that no scout had time to visit."""
         seen, room = Draws.concatenate(self.seen, axis=0), 4 * self.capacity
         if len(seen.log_joint) > room:
             seen = seen[np.sort(self.rng.choice(len(seen.log_joint), room, replace=False))]
         self.seen = [seen]
-        draws = Draws.concatenate([seen, *(o.solution[None] for o in self.optima.values())], axis=0)
-        visits = np.where(np.arange(len(draws.log_joint)) < len(seen.log_joint), 1, _OPTIMUM_VISITS)
-        pool = collect_pool(draws, visits, self.capacity)
-        sets = collect_sets(draws, visits, pool)
+        pool, sets = _collect([self], self.capacity)
         # Jumps are costly, and a table that needs little scouting needs few of them.
         pace = np.clip((self.expeditions / _FULL_PACE) ** 2, 0.1, 1)
         self.chain.stock(pool, sets._replace(chance=pace * sets.chance))
@@ -122,3 +121,27 @@ class Scouting:
             members[trial, n_rows - len(kept) :] = kept
             counts[trial] = len(kept) + rng.integers(1, 4)
         return members, np.arange(n_rows) >= n_rows - counts[:, None]
+
+
+def shared_library(scoutings: Sequence[Scouting]) -> tuple[Pool, Sets] | None:
+    """What all the chains have found, if each search reached the same summit on its own.
+
+    The searches then differ in minor modes, which would trap a chain that did not know them.
+    """
+    if len(scoutings) < 2 or not all(scouting.optima for scouting in scoutings):
+        return None
+    summits = [next(iter(scouting.optima.values())).score for scouting in scoutings]
+    if np.ptp(summits) > _SAME_SUMMIT:
+        return None
+    return _collect(scoutings, _SHARED_ROOM * scoutings[0].capacity)
+
+
+def _collect(scoutings: Sequence[Scouting], capacity: int) -> tuple[Pool, Sets]:
+    """Optima stand for the modes that no scout had time to visit."""
+    seen = [draws for scouting in scoutings for draws in scouting.seen]
+    optima = [o.solution[None] for scouting in scoutings for o in scouting.optima.values()]
+    draws = Draws.concatenate([*seen, *optima], axis=0)
+    visits = np.ones(len(draws.log_joint), int)
+    visits[len(visits) - len(optima) :] = _OPTIMUM_VISITS
+    pool = collect_pool(draws, visits, capacity)
+    return pool, collect_sets(draws, visits, pool)
