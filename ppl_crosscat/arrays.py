@@ -6,8 +6,8 @@ from jax import Array
 
 
 def sums_before(terms: Array) -> Array:
-    """Entry n is the sum of the first n terms."""
-    return jnp.concatenate([jnp.zeros(1), jnp.cumsum(terms[:-1])])
+    """Entry n is the sum of the first n terms, along the last axis."""
+    return jnp.concatenate([jnp.zeros_like(terms[..., :1]), jnp.cumsum(terms[..., :-1], -1)], -1)
 
 
 def look_up(table: Array, index: Array) -> Array:

@@ -15,8 +15,9 @@ from libraries import library_of
 from numpyro.infer import Predictive
 
 import ppl_crosscat as cc
-from ppl_crosscat.inference.moves import BUILT_IN_MOVES, system_splits
+from ppl_crosscat.inference.moves import system_splits
 from ppl_crosscat.inference.moves.base import sweep
+from ppl_crosscat.inference.moves.catalogue import BUILT_IN_MOVES
 from ppl_crosscat.inference.target import build_target
 from ppl_crosscat.language.reading import read_program
 

@@ -10,7 +10,8 @@ from broken import MISTAKES, fresh
 from libraries import library_of
 
 import ppl_crosscat as cc
-from ppl_crosscat.inference.moves import BUILT_IN_MOVES, system_splits
+from ppl_crosscat.inference.moves import system_splits
+from ppl_crosscat.inference.moves.catalogue import BUILT_IN_MOVES
 from ppl_crosscat.inference.target import build_target, target_arguments
 from ppl_crosscat.language.reading import read_program
 

@@ -15,7 +15,7 @@ from ppl_crosscat.analysis.evidence import Evidence, evidence
 from ppl_crosscat.data.read import TableLike, read_table
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.errors import InputError
-from ppl_crosscat.language.reading import parameters_of
+from ppl_crosscat.language.arguments import parameters_of
 
 DEFAULT_GRID = {"alpha": (0.1, 0.5, 2.0), "delta": (0.1, 0.25, 1.0)}
 _MAX_POINTS = 400

@@ -5,12 +5,9 @@ from typing import Any, NamedTuple
 
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.errors import InputError, suggestion
-from ppl_crosscat.language.reading import (
-    Program,
-    parameters_of,
-    program_name,
-    read_program,
-)
+from ppl_crosscat.language.arguments import parameters_of
+from ppl_crosscat.language.execution import Program, program_name
+from ppl_crosscat.language.reading import read_program
 from ppl_crosscat.models.lookup import ModelLike, find_program
 
 Models = Sequence[ModelLike] | Mapping[str, ModelLike]

@@ -70,8 +70,9 @@ def cross_validate(
             hidden[*cells[fold_of == fold].T] = True
             shown = replace(table, values=np.where(hidden, np.nan, table.values))
             result = fit(shown, *entrant, seed=(seed + fold) % 2**32, **options)
-            assert result.code is not None
-            draws = cell_log_probabilities(result.code[0], result.run.draws.flat(), table, hidden)
+            draws = cell_log_probabilities(
+                result.read_model, result.run.draws.flat(), table, hidden
+            )
             scores[fold_of == fold] = logsumexp(draws, axis=0) - np.log(len(draws))
             converged &= result.diagnostics.converged
         return scores, converged

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from ppl_crosscat.analysis.arviz_bridge import mixing_statistics
-from ppl_crosscat.analysis.pairs import screen_pairs
+from ppl_crosscat.analysis.learned import site_traces
+from ppl_crosscat.analysis.pairs import screen_pairs, worst_of
 from ppl_crosscat.analysis.posterior import same_category_traces, same_system_traces, scalar_traces
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.inference.chain import Run
@@ -17,6 +18,8 @@ SCALAR_LIMITS = (1.01, 400)
 PAIR_LIMITS = (1.05, 100)
 SAME_MODES_R_HAT = 1.1
 MIN_DRAWS = 20
+MAX_DIVERGENT = 0.005
+_FEW_VALUES = 10  # at one site; of more, the worst get the pairs' leeway
 
 _SCALARS = {
     "log_joint": "the log joint",
@@ -24,6 +27,7 @@ _SCALARS = {
     "n_categories": "the number of categories in all systems",
     "largest_system": "the size of the largest system",
 }
+_FAILED = "Not converged: do not rely on these probabilities."
 _COLUMNS = ["mean", "r_hat", "ess", "mcse", "passed"]
 
 
@@ -39,6 +43,11 @@ class Diagnostics:
     never_moved: tuple[str, ...] = ()  # the same in every draw, so R-hat and ESS say nothing
     pairs_checked: int = 0
     pairs_total: int = 0
+    divergent: float = 0.0  # the share of NUTS transitions
+
+    @property
+    def diverging(self) -> bool:
+        return self.divergent > MAX_DIVERGENT
 
     @property
     def modes_agree(self) -> bool:
@@ -76,10 +85,15 @@ def diagnose(run: Run, moves: tuple[str, ...], table: Table) -> Diagnostics:
         passed = (statistics["r_hat"] < r_hat) & (statistics["ess"] >= ess)
         columns = {"mean": traces.mean((0, 1)), **statistics, "passed": passed}
         frame = pd.DataFrame(columns, index=[quantity.name for quantity in quantities])
-    verdict = _verdict(quantities, frame, n_chains)
-    return Diagnostics(
-        bool(frame["passed"].all()), verdict, frame, acceptance, still, checked, total
-    )
+    verdict, converged = _verdict(quantities, frame, n_chains), bool(frame["passed"].all())
+    count, _, divergences = run.draws.hidden.get("nuts", np.zeros((1, 1, 3))).sum((0, 1))
+    if (divergent := float(divergences / max(count, 1))) > MAX_DIVERGENT:
+        verdict, converged = (
+            f"{_FAILED if converged else verdict} {divergent:.1%} of the updates of the learned "
+            "values diverged. Give them less extreme priors, or write them non-centred.",
+            False,
+        )
+    return Diagnostics(converged, verdict, frame, acceptance, still, checked, total, divergent)
 
 
 def _acceptance(run: Run, moves: tuple[str, ...]) -> dict[str, float]:
@@ -98,6 +112,13 @@ def _collect(run: Run, table: Table) -> tuple[list[_Quantity], tuple[str, ...], 
             still.append(name)
         else:
             quantities.append(_Quantity(name, _SCALARS[name], trace, SCALAR_LIMITS))
+    for site, values in run.draws.values.items():
+        labels, own = site_traces(site, values, table)
+        few = len(labels) <= _FEW_VALUES
+        own = np.nan_to_num(own, nan=0, posinf=0, neginf=0)
+        still += [label for label, x in zip(labels, own.T, strict=True) if not np.ptp(x)]
+        limits = SCALAR_LIMITS if few else PAIR_LIMITS
+        quantities += [_Quantity(labels[i], labels[i], own[..., i], limits) for i in worst_of(own)]
     for group, names, traces in (
         ("system", table.features, partial(same_system_traces, run.draws)),
         ("category", table.objects, partial(same_category_traces, run.draws)),
@@ -132,7 +153,7 @@ def _verdict(quantities: list[_Quantity], frame: pd.DataFrame, n_chains: int) ->
         if failed:
             quantity, row = max(failed, key=lambda item: item[1].r_hat)
             faults.append(_fault(quantity, row.r_hat, row.ess))
-    return " ".join(["Not converged: do not rely on these probabilities.", *faults])
+    return " ".join([_FAILED, *faults])
 
 
 def _fault(quantity: _Quantity, r_hat: float, ess: float) -> str:

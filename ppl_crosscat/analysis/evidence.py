@@ -2,22 +2,19 @@
 
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
 from scipy import stats
 from scipy.special import logsumexp
 
-from ppl_crosscat.analysis.fitting import fit
+from ppl_crosscat.analysis.fitting import fit, fit_prior
+from ppl_crosscat.analysis.replicates import LEAST_ALLOWANCE, Replicates, pin
 from ppl_crosscat.analysis.result import Fit
-from ppl_crosscat.analysis.running import stages
 from ppl_crosscat.data.read import TableLike, read_table
 from ppl_crosscat.errors import InputError, whole_number
-from ppl_crosscat.inference.chain import Chain
-from ppl_crosscat.inference.draws import Draws
 from ppl_crosscat.inference.exact import enumerable
-from ppl_crosscat.inference.pinning import PARTICLES, Pinning
 from ppl_crosscat.language.reading import read_program
 from ppl_crosscat.models.lookup import ModelLike, find_program
 
@@ -25,9 +22,6 @@ Method = Literal["auto", "exact", "estimate"]
 
 MAX_RELIABLE_ERROR = 0.5
 _MASS_ERROR = 0.02  # allowed for the Monte Carlo error of a pinned set's mass
-_LEAST_ALLOWANCE = 30_000
-_BATCHES = 4  # for each chain at a time
-_COST_MARGIN = 1.1  # so that a round which is begun is seldom cut off by the budget
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,8 +72,31 @@ def evidence(
     sampled = fit(
         table, model, arguments, seed=seed, chains=chains, max_sweeps=max_sweeps, progress=progress
     )
-    log_masses, log_shares = _pin(sampled, target_error, progress)
-    return judge(sampled, log_masses, log_shares, target_error, time.perf_counter() - began)
+    result = judge(sampled, pin(sampled, target_error, progress), target_error)
+    own = sampled.read_model.own
+    if own is not None and own.observed:
+        prior = fit_prior(sampled.read_model, sampled.settings.model, seed, chains, progress)
+        normaliser = judge(prior, pin(prior, target_error, progress), target_error)
+        result = _conditioned(result, normaliser, own.observed)
+    return replace(result, seconds=time.perf_counter() - began)
+
+
+def _conditioned(joint: Evidence, prior: Evidence, sites: tuple[str, ...]) -> Evidence:
+    """Divide out what factors and other observations contribute, leaving p(table | them)."""
+    names = ", ".join(map(repr, sites))
+    note = f"{joint.note} It is conditional on the sites {names}."
+    if not prior.reliable:
+        note = f"Unreliable, with no bound: the total weight of the sites {names} was not found."
+        return replace(joint, log_evidence=-np.inf, lower_bound=-np.inf, reliable=False, note=note)
+    bound = joint.lower_bound - prior.log_evidence - 3 * prior.error
+    return replace(
+        joint,
+        log_evidence=joint.log_evidence - prior.log_evidence if joint.reliable else bound,
+        error=float(np.hypot(joint.error, prior.error)),
+        lower_bound=bound,
+        note=note,
+        replicates=tuple(value - prior.log_evidence for value in joint.replicates),
+    )
 
 
 def uses_exact(
@@ -103,69 +120,14 @@ def _check_effort(target_error: float, chains: int, max_sweeps: int | None) -> N
         whole_number("max_sweeps", max_sweeps, 1)
 
 
-def _pin(sampled: Fit, target_error: float, progress: bool | None) -> tuple[np.ndarray, np.ndarray]:
-    """Each chain's log p(table, A), and its batches' estimates of log P(A | table)."""
-    chains, settings = sampled.resume_chains(), sampled.settings
-    allowance = max((settings.max_sweeps or 0) // 2, _LEAST_ALLOWANCE)
-    end, n_draws = settings.sweeps + allowance, _BATCHES * PARTICLES
-    thin = min(settings.thin, allowance // (4 * n_draws))
-
-    def left() -> int:
-        return end - max(chain.sweeps for chain in chains.members)
-
-    def shares(draws: Draws) -> np.ndarray:
-        parts = np.array_split(np.arange(draws.log_joint.shape[1]), _BATCHES)
-
-        def batches(chain: Chain) -> list[float]:
-            pinning, own = pinnings[chain.number], draws[chain.number]
-            return [pinning.log_probability(own[part], end - chain.sweeps) for part in parts]
-
-        return np.array(chains.each(batches))
-
-    with stages(chains, progress) as stage:
-        stage("estimating the evidence", allowance)
-        pinnings = chains.each(lambda chain: Pinning(chain, sampled.run.draws[chain.number]))
-        log_masses = np.array([pinning.log_mass for pinning in pinnings])
-        log_shares = shares(sampled.run.draws)
-        cost = _COST_MARGIN * (allowance - left()) + n_draws * thin
-        # More draws only sharpen an estimate from chains that mix.
-        mixing = sampled.diagnostics.modes_agree
-        while mixing and cost <= left() and pool(log_masses, log_shares)[1] > target_error:
-            more = shares(chains.run(n_draws, thin).draws)
-            if np.isnan(more).any():
-                break
-            log_shares = np.hstack([log_shares, more])
-    return log_masses, log_shares
-
-
-def pool(log_masses: np.ndarray, log_shares: np.ndarray) -> tuple[float, float]:
-    """The log evidence and its standard error, from (chains,) masses and (chains, batches) shares.
-
-    Each batch is nearly unbiased for 1 / p(table), so they are averaged on that scale. Four
-    chains say little about their own spread, so the error is never below that of the batches.
-    """
-    log_inverse = log_shares - log_masses[:, None]
-    if np.isnan(log_inverse).any() or not np.isfinite(log_inverse).any(1).all():
-        return np.nan, np.inf
-    mean = logsumexp(log_inverse) - np.log(log_inverse.size)
-    ratios = np.exp(log_inverse - mean)
-    by_batch = stats.sem(ratios, axis=None) * stats.t.ppf(0.975, ratios.size - 1) / 1.96
-    # On the log scale, so that chains which disagree by far give an error as large.
-    by_chain = stats.sem(logsumexp(log_inverse, axis=1))
-    return float(-mean), float(max(by_batch, by_chain))
-
-
-def judge(
-    sampled: Fit,
-    log_masses: np.ndarray,
-    log_shares: np.ndarray,
-    target_error: float,
-    seconds: float,
-) -> Evidence:
+def judge(sampled: Fit, found: Replicates, target_error: float) -> Evidence:
     """Check an estimate against the chains' mixing and the lower bounds."""
-    estimate, error = pool(log_masses, log_shares)
-    replicates = log_masses - logsumexp(log_shares, axis=1) + np.log(log_shares.shape[1])
-    certain = max(sampled.best.log_joint, *log_masses)
+    (estimate, error), log_shares = found.pooled(), found.log_shares
+    replicates = found.log_masses - logsumexp(log_shares, axis=1) + np.log(log_shares.shape[1])
+    log_masses = found.log_masses - 3 * found.mass_errors
+    # With learned values a log joint is a density, and with shared features it is an estimate.
+    is_part = sampled.tuning is None and not sampled.best_draw.overlaps
+    certain = max(sampled.best.log_joint if is_part else -np.inf, *log_masses)
     # A chain that stays in one mode estimates that mode's mass, which the evidence must exceed.
     # One chain's word is enough to cast doubt, but it takes two to state a bound.
     *_, second, highest = sorted(map(_mode_bound, log_masses, log_shares))
@@ -175,6 +137,8 @@ def judge(
         problem = "the budget ran out before the posterior was pinned down"
     elif not sampled.diagnostics.modes_agree:
         problem = "the chains sit in different modes"
+    elif sampled.diagnostics.diverging:
+        problem = "the updates of the learned values diverge"
     elif error > MAX_RELIABLE_ERROR:
         problem = "the chains' estimates disagree"
     elif estimate + 2 * error < max(certain, highest) - _MASS_ERROR:
@@ -182,7 +146,7 @@ def judge(
     else:
         problem = ""
     if problem:
-        larger = 3 * max(sampled.settings.max_sweeps or 0, _LEAST_ALLOWANCE)
+        larger = 3 * max(sampled.settings.max_sweeps or 0, LEAST_ALLOWANCE)
         note = f"Unreliable, so only a lower bound: {problem}. Try max_sweeps of {larger:,}."
         value, error = bound, error if np.isfinite(error) else np.nan
     else:
@@ -193,7 +157,7 @@ def judge(
         value = max(estimate, certain)
         bound = min(bound, value)
     own = tuple(map(float, replicates))
-    return Evidence(float(value), error, "pinning", not problem, bound, note, sampled, own, seconds)
+    return Evidence(float(value), error, "pinning", not problem, bound, note, sampled, own)
 
 
 def _mode_bound(log_mass: float, log_shares: np.ndarray) -> float:

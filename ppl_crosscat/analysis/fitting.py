@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ppl_crosscat.analysis.paths import describe_path, needs_finer_nodes
 from ppl_crosscat.analysis.record import Settings, Truncation, plain
 from ppl_crosscat.analysis.result import Fit
 from ppl_crosscat.analysis.running import (
@@ -19,17 +20,21 @@ from ppl_crosscat.analysis.running import (
 )
 from ppl_crosscat.data.read import TableLike, read_table
 from ppl_crosscat.errors import InputError, whole_number
+from ppl_crosscat.inference.best import best_solution
 from ppl_crosscat.inference.chain import Run
 from ppl_crosscat.inference.chains import Chains
-from ppl_crosscat.inference.climb import best_solution
 from ppl_crosscat.inference.exact import Enumeration
-from ppl_crosscat.inference.moves import find_moves
 from ppl_crosscat.inference.moves.base import Move
+from ppl_crosscat.inference.moves.catalogue import find_moves
 from ppl_crosscat.inference.state import Slots, most_slots
-from ppl_crosscat.language.reading import Model, bind_arguments, program_name, read_program
+from ppl_crosscat.language.arguments import bind_arguments
+from ppl_crosscat.language.execution import program_name
+from ppl_crosscat.language.model import Model
+from ppl_crosscat.language.reading import read_program
 from ppl_crosscat.models.lookup import BUILT_IN_MODELS, ModelLike, find_program
 
 _DRAWS = 1000
+_PRIOR_WARMUP = 1500
 
 
 def fit(
@@ -93,7 +98,7 @@ def fit(
     check_storage(read, settings.chains, settings.draws)
     if method == "exact":
         return _enumerate(read, settings, max_systems, began)
-    chosen = find_moves(moves)
+    chosen = find_moves(moves, read)
     settings = replace(
         settings,
         warmup=default_warmup(read) if warmup is None else whole_number("warmup", warmup, 0),
@@ -107,18 +112,40 @@ def fit(
     return _sample(read, chosen, replace(settings, max_sweeps=max_sweeps), progress, began)
 
 
-def _sample(
-    model: Model, moves: tuple[Move, ...], settings: Settings, progress: bool | None, began: float
+def fit_prior(
+    model: Model, name: str, seed: int, chains: int = 4, progress: bool | None = None
 ) -> Fit:
-    chains = Chains(model, moves, settings.seed, settings.chains)
+    """Sample a model with its cells hidden, for a prior that factors have reshaped."""
+    blank, moves = replace(model, table=model.table.blank()), find_moves(None, model)
+    settings = Settings(
+        name, False, {}, "mcmc", seed, chains, _DRAWS, "requested", _PRIOR_WARMUP, 2
+    )
+    budget = max(default_budget(blank), settings.sweeps)
+    settings = replace(settings, moves=tuple(map(program_name, moves)), max_sweeps=budget)
+    return _sample(blank, moves, settings, progress, time.perf_counter())
+
+
+def _sample(
+    model: Model, moves: tuple[Move, ...], asked: Settings, progress: bool | None, began: float
+) -> Fit:
+    chains = Chains(model, moves, asked.seed, asked.chains)
     with stages(chains, progress) as stage:
-        settings, run = run_rounds(chains, settings, stage)
+        settings, run = run_rounds(chains, asked, stage)
+    if needs_finer_nodes(chains, run.draws):
+        return _sample(
+            replace(model, refinement=model.refinement + 1), moves, asked, progress, began
+        )
     best = best_solution(chains, run.draws)
-    truncation = _truncation(model, chains.slots, chains.slots != chains.first_slots)
-    seconds = chains.call.split(time.perf_counter() - began)
-    libraries = tuple((chain.pool, chain.sets) for chain in chains.members if chain.jumps)
     return Fit(
-        model.table, settings, truncation, seconds, run, best, None, libraries, (model, moves)
+        model.table,
+        replace(settings, path=describe_path(model), refinement=model.refinement),
+        _truncation(model, chains.slots, chains.slots != chains.first_slots),
+        chains.call.split(time.perf_counter() - began),
+        run,
+        best,
+        libraries=tuple((chain.pool, chain.sets) for chain in chains.members if chain.jumps),
+        tuning=chains.tuning,
+        code=(model, moves),
     )
 
 
@@ -133,7 +160,7 @@ def _enumerate(model: Model, settings: Settings, max_systems: int | None, began:
     best, exact = enumeration.best(), enumeration.posterior()
     return Fit(
         model.table,
-        replace(settings, stopped="exact", max_systems=max_systems),
+        replace(settings, stopped="exact", max_systems=max_systems, path=describe_path(model)),
         _truncation(model, most_slots(model), grown=False),
         enumeration.call.split(time.perf_counter() - began),
         Run(draws, no_moves, no_moves),

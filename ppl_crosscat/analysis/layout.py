@@ -1,8 +1,9 @@
 """A fit as a tree of labelled arrays, for ArviZ and for its saved file."""
 
 import json
+import re
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,12 +18,32 @@ from ppl_crosscat.inference.chain import Run
 from ppl_crosscat.inference.draws import Draws
 from ppl_crosscat.inference.exact import Exact
 from ppl_crosscat.inference.library import Pool, Sets
+from ppl_crosscat.inference.moves.values import Tuning
 
 if TYPE_CHECKING:
     from ppl_crosscat.analysis.result import Fit
 
 _LOO_GROUP = 50
 _DRAW = ("chain", "draw")
+_TAKEN = (
+    "",
+    *_DRAW,
+    "feature",
+    "feature_pair",
+    "object_pair",
+    "same_system",
+    "same_category",
+    "log_joint",
+    "n_systems",
+    "n_categories",
+    "largest_system",
+)
+_HIDDEN = {
+    "free": ("value",),
+    "nuts": ("count",),
+    "members": ("feature",),
+    "gates": ("object", "feature"),
+}
 _EXACT = {
     "log_evidence": (),
     "n_systems": ("count",),
@@ -50,6 +71,13 @@ def for_arviz(
     steps = dict(zip(_DRAW, map(np.arange, draws.log_joint.shape), strict=True))
     names = {"object": _text(table.objects), "feature": _text(table.features)}
     posterior = xr.Dataset({name: (_DRAW, x) for name, x in scalar_traces(draws).items()}, steps)
+    for site, variable in _variables(draws).items():
+        values = draws.values[site] + 0  # netCDF has no booleans
+        wide = [n == len(table.features) for n in values.shape[2:]]
+        axes = [f"{variable}_dim_{i}" for i in range(len(wide))]
+        if any(wide):
+            axes[wide.index(True)], posterior.coords["feature"] = "feature", names["feature"]
+        posterior[variable] = (*_DRAW, *axes), values
     for variable, kind, known, pairs, traces in (
         ("same_system", "feature", table.features, feature_pairs, same_system_traces),
         ("same_category", "object", table.objects, object_pairs, same_category_traces),
@@ -68,6 +96,22 @@ def for_arviz(
     return xr.DataTree.from_dict(groups).copy(deep=True)
 
 
+def _variables(draws: Draws) -> dict[str, str]:
+    """A name for each of the program's own sites that netCDF allows and that is not taken."""
+    names: dict[str, str] = {}
+    for site in draws.values:
+        name = re.sub(r"[^\w.]", ".", site).strip(".")
+        while name in (*_TAKEN, *names.values()):
+            name = f"site_{name}"
+        names[site] = name
+    return names
+
+
+def cell_names(table: Table) -> np.ndarray:
+    cells = np.argwhere(table.observed)
+    return _text(tuple(f"{table.objects[i]}, {table.features[j]}" for i, j in cells))
+
+
 def pointwise(table: Table, scores: np.ndarray) -> xr.Dataset:
     """Scores of the observed cells, row by row, in the form that `az.loo` handles correctly.
 
@@ -84,8 +128,7 @@ def pointwise(table: Table, scores: np.ndarray) -> xr.Dataset:
     ratios = (ratios * factors[:, None])[np.argsort(shuffle)]
     scores = least - np.log(ratios).reshape(scores.shape)
     steps = dict(zip(_DRAW, map(np.arange, scores.shape), strict=False))
-    names = [f"{table.objects[i]}, {table.features[j]}" for i, j in np.argwhere(table.observed)]
-    return xr.Dataset({"cells": ((*_DRAW, "cell"), scores)}, {**steps, "cell": names})
+    return xr.Dataset({"cells": ((*_DRAW, "cell"), scores)}, {**steps, "cell": cell_names(table)})
 
 
 def for_saving(fit: "Fit") -> xr.DataTree:
@@ -100,7 +143,11 @@ def for_saving(fit: "Fit") -> xr.DataTree:
         arrays = zip(*((*pool, *sets) for pool, sets in fit.libraries), strict=True)
         stacked = zip(_LIBRARY.items(), map(np.stack, arrays), strict=True)
         tree["library"] = xr.Dataset({name: (("chain", *dims), x) for (name, dims), x in stacked})
+    if fit.tuning is not None:
+        tuning = fit.tuning._asdict().items()
+        tree["tuning"] = xr.Dataset({name: (("value",) * np.ndim(x), x) for name, x in tuning})
     record = {
+        "sites": _variables(fit.run.draws),
         "table": {"name": fit.table.name, "note": fit.table.note},
         "settings": asdict(fit.settings),
         "truncation": asdict(fit.truncation),
@@ -122,12 +169,16 @@ def from_saved(tree: Any) -> dict[str, Any]:
         counts = [np.zeros((settings.chains, 0), int)] * 2
     else:
         counts = [tree["moves"][name].values for name in ("proposed", "accepted")]
+    sites = json.loads(tree.attrs.get("sites", "{}"))
+    values = {site: tree["posterior"][name].values for site, name in sites.items()}
+    tuning = [tree["tuning"][name].values for name in Tuning._fields] if "tuning" in tree else None
     return {
         "table": Table(cells.values, *names, **_record(tree, "table")),
         "settings": settings,
         "truncation": Truncation(**_record(tree, "truncation")),
         "seconds": _record(tree, "seconds"),
-        "run": Run(_draws(tree["assignments"]), *counts),
+        "run": Run(replace(_draws(tree["assignments"]), values=values), *counts),
+        "tuning": tuning and Tuning(*tuning),
         "best_draw": _draws(tree["best"]),
         "exact": exact,
         "libraries": _libraries(tree["library"]) if "library" in tree else (),
@@ -149,12 +200,15 @@ def _solutions(draws: Draws, leading: tuple[str, ...]) -> xr.Dataset:
             "systems": ((*leading, "feature"), draws.systems),
             "categories": ((*leading, "system", "object"), draws.categories),
             "log_joint": (leading, draws.log_joint),
+            **{name: ((*leading, *_HIDDEN[name]), x) for name, x in draws.hidden.items()},
         }
     )
 
 
 def _draws(group: Any) -> Draws:
-    return Draws(*(group[name].values for name in ("systems", "categories", "log_joint")))
+    systems, sorts, scores = (group[name].values for name in ("systems", "categories", "log_joint"))
+    hidden = {name: group[name].values for name in _HIDDEN if name in group}
+    return Draws(systems, sorts, scores, hidden=hidden)
 
 
 def _record(tree: xr.DataTree, name: str) -> dict[str, Any]:

@@ -29,11 +29,20 @@ def screen_pairs(n_items: int, traces: Callable[[np.ndarray], np.ndarray], n_dra
         return Screen(pairs, 0, 0, pairs)
     size = max(1, _CHUNK // n_draws)
     parts = [_spreads(traces(pairs[start : start + size])) for start in range(0, len(pairs), size)]
-    moved, *spreads = np.concatenate(parts, axis=1)
-    moving = np.flatnonzero(moved)
-    chosen = [moving[np.argsort(-spread[moving], kind="stable")[:_WORST]] for spread in spreads]
-    worst = pairs[np.unique(np.concatenate(chosen))]
-    return Screen(worst, len(pairs), n_items * (n_items - 1) // 2, pairs[moved == 0])
+    spreads = np.concatenate(parts, axis=1)
+    n_pairs = n_items * (n_items - 1) // 2
+    return Screen(pairs[_worst(spreads)], len(pairs), n_pairs, pairs[spreads[0] == 0])
+
+
+def worst_of(traces: np.ndarray) -> np.ndarray:
+    """The places of those (chain, draw, quantities) that move and mix worst."""
+    return _worst(_spreads(traces - traces.mean((0, 1))))
+
+
+def _worst(spreads: np.ndarray) -> np.ndarray:
+    moving = np.flatnonzero(spreads[0])
+    chosen = [moving[np.argsort(-spread[moving], kind="stable")[:_WORST]] for spread in spreads[1:]]
+    return np.unique(np.concatenate(chosen))
 
 
 def _pairs_to_check(n_items: int) -> np.ndarray:

@@ -19,6 +19,10 @@ def n_systems(source: Draws | Exact) -> np.ndarray:
 def same_system(source: Draws | Exact) -> np.ndarray:
     if isinstance(source, Exact):
         return source.same_system
+    if source.overlaps:
+        draws, features = source.flat(), np.arange(source.systems.shape[-1])
+        pairs = (np.column_stack(np.broadcast_arrays(feature, features)) for feature in features)
+        return np.array([same_system_traces(draws, row).mean(0) for row in pairs])
     systems = source.flat().systems
     return together(systems, np.ones(len(systems)))
 
@@ -31,11 +35,12 @@ def sorts(source: Draws | Exact, feature: int | None) -> tuple[np.ndarray, np.nd
         return source.sorts, weights
     draws = source.flat()
     if feature is None:
-        draw, system = np.nonzero(draws.categories[..., 0] != ABSENT)
-        weights = 1 / draws.n_systems[draw]
+        among = draws.categories[..., 0] != ABSENT
     else:
-        draw, system = np.arange(len(draws.systems)), draws.systems[:, feature]
-        weights = np.ones(len(draw))
+        systems = range(draws.categories.shape[-2])
+        among = np.stack([draws.members(system)[:, feature] for system in systems], axis=1)
+    draw, system = np.nonzero(among)
+    weights = 1 / among.sum(1)[draw]
     distinct, which = np.unique(draws.categories[draw, system], axis=0, return_inverse=True)
     return distinct, np.bincount(which, weights) / weights.sum()
 
@@ -67,7 +72,11 @@ def scalar_traces(draws: Draws) -> dict[str, np.ndarray]:
 
 def same_system_traces(draws: Draws, pairs: np.ndarray) -> np.ndarray:
     """(..., pairs): 1 where the two features share a system."""
-    return (draws.systems[..., pairs[:, 0]] == draws.systems[..., pairs[:, 1]]).astype(np.int8)
+    same = draws.systems[..., pairs[:, 0]] == draws.systems[..., pairs[:, 1]]
+    if draws.overlaps:
+        members = draws.hidden["members"]
+        same |= members[..., pairs[:, 0]] & members[..., pairs[:, 1]] != 0
+    return same.astype(np.int8)
 
 
 def same_category_traces(draws: Draws, pairs: np.ndarray) -> np.ndarray:

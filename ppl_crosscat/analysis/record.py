@@ -26,6 +26,8 @@ class Settings:
     moves: tuple[str, ...] = ()
     max_sweeps: int | None = None
     max_systems: int | None = None
+    path: tuple[str, ...] = ()  # how the engine dealt with each site
+    refinement: int = 0  # how often quadrature's nodes had to be doubled
 
     @property
     def sweeps(self) -> int:

@@ -13,6 +13,8 @@ import pandas as pd
 from ppl_crosscat.analysis import layout, posterior
 from ppl_crosscat.analysis.arviz_bridge import from_tree
 from ppl_crosscat.analysis.diagnostics import Diagnostics, diagnose
+from ppl_crosscat.analysis.learned import summarise
+from ppl_crosscat.analysis.paths import check_draws
 from ppl_crosscat.analysis.record import Settings, Truncation
 from ppl_crosscat.analysis.running import (
     check_pointwise,
@@ -25,16 +27,18 @@ from ppl_crosscat.analysis.solution import Solution, Sort, named_groups, named_s
 from ppl_crosscat.data.storage import read_tree, write_tree
 from ppl_crosscat.data.table import Table, position
 from ppl_crosscat.errors import InputError, whole_number
+from ppl_crosscat.inference.best import best_solution
 from ppl_crosscat.inference.cell_scores import cell_log_probabilities
 from ppl_crosscat.inference.chain import Run
 from ppl_crosscat.inference.chains import Chains
-from ppl_crosscat.inference.climb import best_solution
 from ppl_crosscat.inference.draws import Draws
 from ppl_crosscat.inference.exact import Exact
 from ppl_crosscat.inference.library import Pool, Sets
-from ppl_crosscat.inference.moves import find_moves
 from ppl_crosscat.inference.moves.base import Move
-from ppl_crosscat.language.reading import Model, read_program
+from ppl_crosscat.inference.moves.catalogue import find_moves
+from ppl_crosscat.inference.moves.values import Tuning
+from ppl_crosscat.language.model import Model
+from ppl_crosscat.language.reading import read_program
 from ppl_crosscat.models.lookup import ModelLike, find_program
 
 Pairs = Iterable[tuple[str, str]]
@@ -52,6 +56,7 @@ class Fit:
     best_draw: Draws
     exact: Exact | None = None
     libraries: tuple[tuple[Pool, Sets], ...] = ()  # what each chain's jumps propose from
+    tuning: Tuning | None = None  # of NUTS, if values are learned
     # Code is never saved, so a loaded fit has none.
     code: tuple[Model, tuple[Move, ...]] | None = field(default=None)
 
@@ -78,7 +83,7 @@ class Fit:
         return pd.Series(probability, index, name="probability", copy=True)
 
     def same_system(self) -> pd.DataFrame:
-        """The probability that two features share a system."""
+        """The probability that two features share a system (at least one, under `overlap`)."""
         names = list(self.table.features)
         return pd.DataFrame(posterior.same_system(self._source), names, names, copy=True)
 
@@ -98,6 +103,10 @@ class Fit:
             Sort(named_groups(sorts[i], self.table.objects), float(probability[i])) for i in order
         ]
 
+    def learned(self) -> pd.DataFrame:
+        """The posterior mean, spread and 90% interval of each value at the program's own sites."""
+        return summarise(self.run.draws, self.table)
+
     def to_arviz(
         self, feature_pairs: Pairs = (), object_pairs: Pairs = (), log_likelihood: bool = False
     ) -> Any:
@@ -110,7 +119,7 @@ class Fit:
         if log_likelihood:
             cells = self.table.observed
             check_pointwise(self.run.draws.log_joint.size, int(cells.sum()))
-            scores = cell_log_probabilities(self._code()[0], self.run.draws, self.table, cells)
+            scores = cell_log_probabilities(self.read_model, self.run.draws, self.table, cells)
             tree["log_likelihood"] = layout.pointwise(self.table, scores)
         return from_tree(tree)
 
@@ -129,15 +138,16 @@ class Fit:
             raise InputError(f"Pass the program {settings.model!r} again, as with_code(model).")
         program = find_program(settings.model if model is None else model)
         read = read_program(program, self.table, {**settings.arguments, **(arguments or {})})
+        read = replace(read, refinement=settings.refinement)
         check_same_model(read, settings, self.run.draws)
-        chosen = find_moves(moves or settings.moves) if settings.moves else ()
+        chosen = find_moves(moves or settings.moves, read) if settings.moves else ()
         return replace(self, code=(read, chosen))
 
     def resume_chains(self) -> Chains:
         """The chains, as they stood after their last draws."""
         if self.exact is not None:
             raise InputError("An exact fit has no chains to extend.")
-        return resume(*self._code(), self.settings, self.run.draws, self.libraries)
+        return resume(*self._code(), self.settings, self.run.draws, self.libraries, self.tuning)
 
     def extend(self, draws: int | None = None, *, progress: bool | None = None) -> "Fit":
         """A new fit with the draws that a longer run would have made; by default as many again."""
@@ -148,6 +158,7 @@ class Fit:
         with stages(chains, progress) as stage:
             stage("sampling", draws * settings.thin)
             run = Run.concatenate([self.run, chains.run(draws, settings.thin)], axis=1)
+        check_draws(chains.model, run.draws)
         found = best_solution(chains, run.draws)
         spent = chains.call.split(time.perf_counter() - began)
         slots = np.maximum(chains.slots, self.truncation.slots).tolist()
@@ -164,6 +175,11 @@ class Fit:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a netCDF file that `load` and ArviZ open. A failed write changes nothing."""
         write_tree(layout.for_saving(self), path)
+
+    @property
+    def read_model(self) -> Model:
+        """What the engine read from the program."""
+        return self._code()[0]
 
     def _code(self) -> tuple[Model, tuple[Move, ...]]:
         return self.code or self.with_code()._code()

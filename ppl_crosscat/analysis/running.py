@@ -5,21 +5,20 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
-from jax import Array, lax
 from tqdm import tqdm
 
 from ppl_crosscat.analysis.diagnostics import diagnose
+from ppl_crosscat.analysis.paths import check_draws
 from ppl_crosscat.analysis.record import Settings
 from ppl_crosscat.errors import InputError
 from ppl_crosscat.inference.chain import Run, sweep_work
 from ppl_crosscat.inference.chains import Chains
-from ppl_crosscat.inference.compiling import Compiler
 from ppl_crosscat.inference.draws import Draws
 from ppl_crosscat.inference.library import Pool, Sets
 from ppl_crosscat.inference.moves.base import Move
-from ppl_crosscat.inference.state import State, in_slots, slots_for
-from ppl_crosscat.inference.target import Target, build_target, target_arguments
-from ppl_crosscat.language.reading import Model, program_name
+from ppl_crosscat.inference.moves.values import Tuning
+from ppl_crosscat.language.execution import program_name
+from ppl_crosscat.language.model import Model
 
 Stage = Callable[[str, int], None]
 
@@ -42,7 +41,8 @@ def default_thin(model: Model) -> int:
 
 def check_storage(model: Model, chains: int, draws: int) -> None:
     """Refuse more draws than memory is likely to hold."""
-    per_draw = sum(model.table.shape) + 100
+    learned = 0 if model.own is None else 16 * model.own.size
+    per_draw = sum(model.table.shape) + 100 + learned + model.overlaps * model.table.values.size
     if chains * draws * per_draw > _MAX_STORED:
         raise InputError(
             f"{chains:,} chains of {draws:,} draws are too many to store; for this table, chains "
@@ -76,7 +76,9 @@ def run_rounds(chains: Chains, settings: Settings, stage: Stage) -> tuple[Settin
 
     def sample(thin: int) -> Run:
         stage("sampling", settings.draws * thin)
-        return chains.run(settings.draws, thin)
+        run = chains.run(settings.draws, thin)
+        check_draws(chains.model, run.draws)
+        return run
 
     stage("warming up", settings.warmup)
     chains.warm_up(settings.warmup)
@@ -90,7 +92,9 @@ def run_rounds(chains: Chains, settings: Settings, stage: Stage) -> tuple[Settin
         afresh = replace(settings, warmup=settings.sweeps + settings.draws * thin // 2, thin=thin)
         onward = replace(settings, thin=2 * settings.thin)
         # Chains that share their modes only lack draws. Others lack knowledge of the modes.
-        if not diagnostics.modes_agree and afresh.sweeps <= budget:
+        if (diagnostics.diverging or not diagnostics.modes_agree) and afresh.sweeps <= budget:
+            if diagnostics.diverging and (tuning := chains.tuning) is not None:
+                chains.retune(tuning._replace(step=tuning.step / 3))
             stage("warming up", afresh.warmup - settings.sweeps)
             chains.warm_up(afresh.warmup - settings.sweeps, run)
             settings, run = afresh, sample(afresh.thin)
@@ -108,11 +112,14 @@ def resume(
     settings: Settings,
     draws: Draws,
     libraries: tuple[tuple[Pool, Sets], ...],
+    tuning: Tuning | None,
 ) -> Chains:
     """The chains that made `draws`, after checking that the moves are still the same."""
     if tuple(map(program_name, moves)) != settings.moves:
         raise InputError(f"The fit used the moves {', '.join(settings.moves)}; pass the same.")
     chains = Chains(model, moves, settings.seed, settings.chains)
+    if tuning is not None:
+        chains.retune(tuning)
     for chain in chains.members:
         if libraries:
             chain.stock(*libraries[chain.number])
@@ -122,17 +129,17 @@ def resume(
 
 
 def check_same_model(model: Model, settings: Settings, draws: Draws) -> None:
-    call, last = Compiler(), draws[:, -1]
-    target = call(build_target, *target_arguments(model))
-    scores = call(
-        _log_joints, target, in_slots(last.systems, last.categories, slots_for(last, model))
+    last, size = draws[:, -1], 0 if model.own is None else model.own.size
+    alike = (
+        model.overlaps == last.overlaps and size == last.hidden.get("free", np.zeros(0)).shape[-1]
     )
-    if not np.allclose(np.asarray(scores), last.log_joint, rtol=0, atol=1e-6):
+    if not (alike and _scores_alike(model, last)):
         raise InputError(
             f"This is not the model that made the fit ({settings.model} with "
             f"{settings.arguments}): it scores the last draws differently."
         )
 
 
-def _log_joints(target: Target, states: State) -> Array:
-    return lax.map(target.log_joint, states)
+def _scores_alike(model: Model, draws: Draws) -> bool:
+    scores = Chains(model, (), 0, 1).members[0].log_joints(draws)
+    return np.allclose(scores, draws.log_joint, rtol=0, atol=1e-6)

@@ -1,6 +1,7 @@
 """One solution, in the table's own names."""
 
 from dataclasses import dataclass
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,8 @@ from ppl_crosscat.data.table import Table
 from ppl_crosscat.inference.draws import Draws
 
 Categories = tuple[tuple[str, ...], ...]
+
+_FEW_VALUES = 6
 
 
 class Sort(NamedTuple):
@@ -44,8 +47,11 @@ def named_groups(labels: np.ndarray, names: tuple[str, ...]) -> Categories:
 
 def named_solution(draw: Draws, table: Table) -> Solution:
     systems = [
-        System(features, named_groups(draw.categories[row], table.objects))
-        for row, features in enumerate(named_groups(draw.systems, table.features))
+        System(
+            tuple(compress(table.features, draw.members(row))),
+            named_groups(draw.categories[row], table.objects),
+        )
+        for row in range(int(draw.n_systems))
     ]
     systems.sort(key=lambda system: -len(system.features))
     return Solution(float(draw.log_joint), tuple(systems))
@@ -54,18 +60,24 @@ def named_solution(draw: Draws, table: Table) -> Solution:
 def telling_features(system: System, table: Table) -> pd.Series:
     """A system's features by the bits of information that its categories carry about them.
 
-    This is the mutual information between category and value over the observed cells.
+    This is the mutual information between category and value over the observed cells. A feature
+    with many values is first cut into quartiles.
     """
     frame = table.to_frame()[list(system.features)]
-    within = sum(_total_entropy(frame.loc[list(members)]) for members in system.categories)
-    bits = (_total_entropy(frame) - within) / frame.count().clip(lower=1)
+    category = pd.Series({name: i for i, names in enumerate(system.categories) for name in names})
+    labels = category[frame.index].to_numpy()
+    bits = frame.apply(lambda column: _information(column.to_numpy(), labels))
     return bits.round(12).sort_values(ascending=False, kind="stable").rename("bits")
 
 
-def _total_entropy(cells: pd.DataFrame) -> pd.Series:
-    ones, count = cells.sum(), cells.count()
-    return _n_log_n(count) - _n_log_n(ones) - _n_log_n(count - ones)
+def _information(values: np.ndarray, labels: np.ndarray) -> float:
+    values, labels = values[~np.isnan(values)], labels[~np.isnan(values)]
+    if len(np.unique(values)) > _FEW_VALUES:
+        values = np.searchsorted(np.quantile(values, [0.25, 0.5, 0.75]), values)
+    pairs = np.column_stack([values, labels])
+    return _entropy(values) + _entropy(labels) - _entropy(pairs)
 
 
-def _n_log_n(n: pd.Series) -> pd.Series:
-    return n * np.log2(n.clip(lower=1))
+def _entropy(outcomes: np.ndarray) -> float:
+    shares = np.unique(outcomes, axis=0, return_counts=True)[1] / max(len(outcomes), 1)
+    return float(-(shares * np.log2(shares)).sum())

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from ppl_crosscat.cli import comparing, fitting
+from ppl_crosscat.cli import comparing, fitting, testing
 
 app = typer.Typer(
     add_completion=False,
@@ -17,6 +17,8 @@ app.command()(fitting.fit)
 app.command()(fitting.diagnose)
 app.command()(comparing.compare)
 app.command()(comparing.sweep)
+app.command()(testing.check)
+app.command()(testing.simulate)
 
 
 @app.callback()

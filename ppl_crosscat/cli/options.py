@@ -7,11 +7,11 @@ import typer
 TableArgument = Annotated[
     str,
     typer.Argument(
-        help="A CSV file of objects by binary features, or a built-in table: animals "
+        help="A CSV file of objects by features, or a built-in table: animals "
         "(model-labelled), or the reconstructed bugs_3_3, bugs_3_2 and bugs_2."
     ),
 ]
-MODEL_HELP = "crosscat, single_system, independent, FILE.py or FILE.py:function."
+MODEL_HELP = "crosscat, single_system, independent, hierarchical, FILE.py or FILE.py:function."
 Assignments = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="NAME=VALUE", help="An argument of a model; repeatable."),

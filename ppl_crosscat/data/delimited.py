@@ -3,19 +3,27 @@
 import csv
 import io
 from collections import Counter
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import charset_normalizer
 
-from ppl_crosscat.data.cells import cell_value, counts_up, holds_names, is_binary, parse_cells
+from ppl_crosscat.data.cells import (
+    counts_up,
+    holds_words,
+    is_binary,
+    is_quantity,
+    is_word,
+    parse_cells,
+)
 from ppl_crosscat.data.table import MAX_OBJECTS, Table, check_size
 from ppl_crosscat.errors import InputError
 
 MAX_BYTES = 20_000_000
 _SEPARATORS = ",;\t|"
-_CORNERS = ("", "name", "object", "item", "id")
+_CORNERS = ("", "name", "object", "item", "id", "index", "row", "subject", "participant")
+_MANY_DISTINCT = 8  # whole numbers, which then look like identifiers
 _MAX_ROWS = MAX_OBJECTS + 100  # leaves room for a title and a header
 
 
@@ -30,12 +38,14 @@ def read_delimited(path: Path) -> Table:
     rows = _split(text, max(_SEPARATORS, key=lambda separator: _score(text, separator)))
     if not rows:
         raise InputError("The file is empty.")
-    rows = _rectangle(_without_title(rows))
-    header = rows.pop(0).cells if _starts_with_header(rows) else None
+    # Above cells that are all 0 or 1, other numbers can only be a header.
+    binary = not any(is_quantity(cell) for row in rows[len(rows) // 2 :] for cell in row.cells[1:])
+    rows = _rectangle(_without_title(rows, binary))
+    header = rows.pop(0).cells if _starts_with_header(rows, binary) else None
     if not rows:
         raise InputError("The file has a header but no rows below it.")
     first = [row.cells[0] for row in rows]
-    named = int(holds_names(first) or (header is not None and not header[0]))
+    named = int(_holds_names(first, header[0] if header else None))
     width = len(rows[0].cells) - named
     if not width:
         raise InputError(
@@ -69,11 +79,11 @@ def _reader(text: str, separator: str) -> Any:
 
 
 def _score(text: str, separator: str) -> tuple[int, int]:
-    """Prefer the separator that yields equal rows, then the one that yields binary cells."""
+    """Prefer the separator that yields equal rows, then the one that yields values."""
     rows = list(islice(filter(any, _reader(text[:100_000], separator)), 50))
-    binary = sum(is_binary(cell.strip()) for row in rows if len(row) > 1 for cell in row)
+    cells = [cell.strip() for row in rows if len(row) > 1 for cell in row]
     widths = Counter(len(row) for row in rows if len(row) > 1)
-    return max(widths.values(), default=0), binary
+    return max(widths.values(), default=0), sum(bool(cell) and not is_word(cell) for cell in cells)
 
 
 def _split(text: str, separator: str) -> list[_Row]:
@@ -91,16 +101,16 @@ def _split(text: str, separator: str) -> list[_Row]:
     return rows
 
 
-def _without_title(rows: list[_Row]) -> list[_Row]:
+def _without_title(rows: list[_Row], binary: bool) -> list[_Row]:
     """Drop lines of text that stand above the header."""
     width = Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
     for start, row in enumerate(rows):
         filled = [cell for cell in row.cells if cell]
         sparse = len(filled) < width and (len(filled) == 1 or 2 * len(filled) <= width)
-        values = all(cell_value(cell) is not None for cell in filled)
+        values = not any(is_word(cell) or is_quantity(cell) for cell in filled)
         if not sparse or values or any(map(is_binary, row.cells[1:])):
             # Text with no header below it may be the header itself, or an object with no values.
-            heads = [i for i in range(start, 0, -1) if _is_header(rows[i].cells)]
+            heads = [i for i in range(start, 0, -1) if _is_header(rows[i].cells, binary)]
             return rows[heads[0] :] if heads else rows
     return rows
 
@@ -120,31 +130,62 @@ def _rectangle(rows: list[_Row]) -> list[_Row]:
     return [_Row(row.line, [row.cells[j] for j in kept]) for row in rows]
 
 
-def _is_header(cells: list[str]) -> bool:
-    filled = [cell for cell in cells if cell]
-    return holds_names([cell for cell in cells[1:] if cell]) or (
-        bool(cells[1:]) and counts_up(filled)
-    )
+def _is_header(cells: list[str], binary: bool) -> bool:
+    labels = [cell for cell in cells[1:] if cell]
+    if not binary or not labels:
+        return holds_words(labels) or (
+            bool(labels) and _is_corner(cells[0]) and _increasing(labels)
+        )
+    others = [cell for cell in labels if is_word(cell) or is_quantity(cell)]
+    measured = all(is_quantity(cell) and not cell.isdigit() for cell in others)
+    numbered = counts_up(labels) or counts_up([cell for cell in cells if cell])
+    return numbered or (not measured and len(others) > sum(map(is_binary, labels)))
 
 
-def _starts_with_header(rows: list[_Row]) -> bool:
-    top = rows[0].cells
-    if _is_header(top):
+def _is_corner(cell: str) -> bool:
+    return cell.lower() in _CORNERS
+
+
+def _increasing(cells: list[str]) -> bool:
+    return all(map(str.isdecimal, cells)) and all(int(a) < int(b) for a, b in pairwise(cells))
+
+
+def _starts_with_header(rows: list[_Row], binary: bool) -> bool:
+    (line, top), below = rows[0], [row.cells[0] for row in rows[1:]]
+    if _is_header(top, binary):
         return True
-    below = [row.cells[0] for row in rows[1:]]
-    if holds_names(below) or (not top[0] and below[:1] == ["0"] and len(set(below)) == len(below)):
-        # Above a column of names, a header shows by its corner or by not looking like the rest.
-        spellings = {cell.isdigit() for row in rows[1:50] for cell in row.cells if is_binary(cell)}
-        alike = any(is_binary(cell) and cell.isdigit() in spellings for cell in top[1:])
-        distinct = all(top) and len(set(top)) == len(top)
-        return top[0].lower() in _CORNERS or (distinct and not alike and _has_word(top[1:]))
-    return cell_value(top[0]) is None and bool(below or len(top) == 1)
+    from_zero = not top[0] and below[:1] == ["0"] and len(set(below)) == len(below)
+    if not (holds_words(below) or counts_up(below) or from_zero):
+        return is_word(top[0]) and bool(below or len(top) == 1)
+    if not binary and not _is_corner(top[0]) and len(top) > 2 and _increasing(top[1:]):
+        raise InputError(
+            f"Line {line} could be a header of numbers or the values of {top[0]!r}. Start a header "
+            "with the cell 'name', or put one above this line."
+        )
+    # Above a column of names, a header shows by its corner or by not looking like the rest.
+    spellings = {cell.isdigit() for row in rows[1:50] for cell in row.cells if is_binary(cell)}
+    alike = any(is_binary(cell) and cell.isdigit() in spellings for cell in top[1:])
+    distinct = all(top) and len(set(top)) == len(top)
+    return _is_corner(top[0]) or (distinct and not alike and _has_word(top[1:]))
 
 
 def _has_word(cells: list[str]) -> bool:
-    return any(
-        cell[0].isalpha() and (is_binary(cell) or cell_value(cell) is None) for cell in cells
-    )
+    return any(cell[0].isalpha() and (is_binary(cell) or is_word(cell)) for cell in cells)
+
+
+def _holds_names(first: list[str], heading: str | None) -> bool:
+    """Whether the first column names the objects."""
+    distinct = len(set(first)) == len(first)
+    if heading == "" or holds_words(first) or counts_up(first):
+        return True
+    if heading is not None and _is_corner(heading):
+        return distinct or not all(is_binary(cell) or not cell for cell in first)
+    if distinct and len(first) >= _MANY_DISTINCT and all(map(str.isdecimal, first)):
+        raise InputError(
+            f"The first column ({', '.join(first[:3])}, ...) could be identifiers or a feature. "
+            "Head it 'id', or put a column of names before it."
+        )
+    return False
 
 
 def _names(rows: list[_Row]) -> list[str]:
@@ -157,7 +198,7 @@ def _names(rows: list[_Row]) -> list[str]:
         if name in lines:
             raise InputError(
                 f"Lines {lines[name]} and {line} both start with {name!r}. The first column is "
-                "not binary, so it is read as object names, and those must differ."
+                "read as object names, and those must differ."
             )
         lines[name] = line
     return list(lines)

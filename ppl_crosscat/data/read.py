@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from ppl_crosscat.data.cells import cell_value, holds_names, number, parse_cells
+from ppl_crosscat.data.cells import holds_words, parse_cells
 from ppl_crosscat.data.delimited import read_delimited
 from ppl_crosscat.data.table import Table, check_size
 from ppl_crosscat.errors import InputError, suggestion
@@ -29,7 +29,7 @@ BUILT_IN_TABLES = {
 def read_table(source: TableLike) -> Table:
     """Make a table from a built-in name, a CSV file, a DataFrame or a two-dimensional array.
 
-    Cells are 0/1, true/false or yes/no, and empty ones are missing. `source` is not changed.
+    Cells are numbers, true/false or yes/no, and empty ones are missing. `source` is not changed.
     """
     if isinstance(source, Table):
         return source
@@ -63,8 +63,7 @@ def _from_frame(frame: pd.DataFrame) -> Table:
     if frame.size and frame.index.name is None and pd.api.types.is_integer_dtype(frame.index):
         # What pandas.read_csv leaves when it is not told which column has the names.
         first = _text(frame.iloc[:, :1])[:, 0]
-        words = any(cell_value(cell) is None and number(cell) is None for cell in first)
-        if words and holds_names(list(first)):
+        if holds_words(list(first)):
             if "" in first:
                 row = frame.index[list(first).index("")]
                 raise InputError(f"Row {row} has no object name in column {frame.columns[0]!r}.")

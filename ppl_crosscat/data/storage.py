@@ -1,12 +1,15 @@
-"""Versioned netCDF files, written atomically."""
+"""Files that are written whole or not at all, and the versioned netCDF of a fit."""
 
 import os
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
 import xarray as xr
 
+from ppl_crosscat.data.table import Table
 from ppl_crosscat.errors import InputError
 
 FORMAT_VERSION = 1
@@ -37,19 +40,51 @@ def write_tree(tree: xr.DataTree, path: str | os.PathLike[str]) -> None:
     file = check_writable(path)
     tree.attrs[_FORMAT] = FORMAT_VERSION
     tree.attrs.update({f"{name}_version": version(name) for name in ("ppl_crosscat", "jax")})
+    _write(file, partial(_to_netcdf, tree))
+
+
+def check_new(path: str | os.PathLike[str]) -> Path:
+    """Simulated cells must never take the place of a real table or a fit."""
+    file = check_destination(path)
+    if file.suffix.lower() not in (".nc", ".csv"):
+        raise InputError(f"Cannot save to {path}: end its name in .nc or .csv.")
+    if file.exists():
+        raise InputError(f"Will not replace {path}. Choose another name.")
+    return file
+
+
+def write_new(content: xr.DataTree | Table, path: str | os.PathLike[str]) -> None:
+    writer: Callable = _to_csv if isinstance(content, Table) else _to_netcdf
+    _write(check_new(path), partial(writer, content))
+
+
+def _to_netcdf(tree: xr.DataTree, file: Path) -> None:
     encoding = {
-        node.path: {name: {"zlib": True} for name, array in node.data_vars.items() if array.ndim}
+        node.path: {name: {"zlib": True} for name, x in node.data_vars.items() if x.ndim and x.size}
         for node in tree.children.values()
     }
+    tree.to_netcdf(file, engine="h5netcdf", encoding=encoding)
+
+
+def _to_csv(table: Table, file: Path) -> None:
+    def as_text(name: str) -> str:
+        """A spreadsheet would run such a name as a formula."""
+        return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name
+
+    frame = table.to_frame().rename(index=as_text, columns=as_text)
+    frame.to_csv(file, index_label="name", float_format="%.15g")
+
+
+def _write(file: Path, writer: Callable[[Path], None]) -> None:
     try:
         with tempfile.TemporaryDirectory(dir=file.parent, prefix=".saving-") as folder:
             draft = Path(folder) / file.name
-            tree.to_netcdf(draft, engine="h5netcdf", encoding=encoding)
+            writer(draft)
             with draft.open("r+b") as written:
                 os.fsync(written.fileno())
             draft.replace(file)
     except OSError as error:
-        raise InputError(f"Cannot save to {path}: {error.strerror or error}.") from None
+        raise InputError(f"Cannot save to {file}: {error.strerror or error}.") from None
 
 
 def read_tree(path: str | os.PathLike[str]) -> xr.DataTree:

@@ -1,4 +1,4 @@
-"""A table of objects by binary features."""
+"""A table of objects by features."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -36,7 +36,7 @@ def position(name: str, names: tuple[str, ...], kind: str) -> int:
 class Table:
     """Named objects by named features. Make one with `read_table`."""
 
-    values: np.ndarray  # (objects, features): 0, 1, or NaN where missing
+    values: np.ndarray  # (objects, features): numbers, or NaN where missing
     objects: tuple[str, ...]
     features: tuple[str, ...]
     name: str = "table"
@@ -55,12 +55,12 @@ class Table:
         check_size(*self.shape)
         if values.shape != self.shape:
             raise InputError(f"The values have shape {values.shape}, but the names {self.shape}.")
-        wrong = np.argwhere(self.observed & (values != 0) & (values != 1))
+        wrong = np.argwhere(np.isinf(values))
         if len(wrong):
             row, column = wrong[0]
             raise InputError(
                 f"Row {self.objects[row]!r}, column {self.features[column]!r}: "
-                f"{values[row, column]:g} is not 0 or 1."
+                f"{values[row, column]:g} is not a finite number."
             )
 
     @property

@@ -1,8 +1,10 @@
 """One chain, which gives itself more slots whenever it needs them."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TypeVar
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,14 +13,17 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from ppl_crosscat.errors import InputError
+from ppl_crosscat.inference.blueprint import Blueprint, blueprint_of
 from ppl_crosscat.inference.compiling import Compiler
 from ppl_crosscat.inference.draws import Draws
+from ppl_crosscat.inference.learning import Learning, Position, advance, target_at
 from ppl_crosscat.inference.library import Pool, Sets, empty_library, pool_capacity
-from ppl_crosscat.inference.moves.base import Move, sweep
+from ppl_crosscat.inference.moves.base import Move
 from ppl_crosscat.inference.moves.jump import jump_systems, tabulate
+from ppl_crosscat.inference.moves.values import Tuning
 from ppl_crosscat.inference.state import STARTS, Slots, State, at_least, in_slots, initial_state
-from ppl_crosscat.inference.target import Target, build_target, target_arguments
-from ppl_crosscat.language.reading import Model
+from ppl_crosscat.inference.tuning import first_tuning
+from ppl_crosscat.language.model import Model
 
 Result = TypeVar("Result")
 
@@ -26,10 +31,12 @@ _BLOCK = 100  # most draws in one call of compiled code
 _BLOCK_WORK = 3e6  # about half a second, so that progress and Ctrl-C stay prompt
 
 
-def sweep_work(model: Model) -> int:
+def sweep_work(model: Model) -> float:
     """Roughly proportional to the time of a sweep."""
     n_objects, n_features = model.table.shape
-    return n_objects * (n_features + 50) + 10 * n_features
+    nodes = max(1 if p.radices else math.prod(p.nodes) for p in blueprint_of(model).plans)
+    work = n_objects * (n_features * max(1, nodes / 4) + 50) + 10 * n_features
+    return work * (1 + model.learns + 2 * model.tilted + 4 * model.overlaps)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,24 +76,66 @@ class Chain:
         self.model, self.moves, self.seed, self.number = model, moves, np.uint32(seed), number
         self.slots, self.call, self.tick = slots, call, tick
         self.sweeps = self._starts = 0
-        self.target: Target = call(build_target, *target_arguments(model))
+        self.blueprint, self.free = blueprint_of(model), None
+        self.learning: Learning | None = None
+        if model.quartiles is not None:
+            low, middle, high = model.quartiles
+            spread = np.random.default_rng([seed, number, 2]).uniform(-1, 1, len(middle))
+            self.free = middle + spread * np.minimum(high - low, 1)
+            self.learning = Learning(self.blueprint, first_tuning(model.quartiles))
+        self.target = self._build()
         self.jumps = jump_systems in moves and slots.categories > 1
         if self.jumps:
             n_objects, n_features = model.table.shape
             self.stock(*empty_library(n_objects, pool_capacity(n_objects, n_features)))
         self.scatter()
 
+    def _build(self) -> Any:
+        centre = None if self.learning is None else self.learning.tuning.centre
+        return self.call(Blueprint.target, self.blueprint, centre)
+
+    def state_of(self, draws: Draws) -> Any:
+        """Solutions, with any leading axes, in this chain's slots."""
+        return in_slots(draws.systems, draws.categories, self.slots)
+
+    def draws_of(self, state: Any, log_joint: np.ndarray) -> Draws:
+        return Draws.from_slots(np.asarray(state.systems), np.asarray(state.categories), log_joint)
+
+    def positions(self, draws: Draws) -> Position:
+        self._widen(Slots(int(draws.n_systems.max()), int(draws.n_categories.max())))
+        return Position(self.state_of(draws), draws.hidden.get("free", self.free))
+
+    def retune(self, tuning: Tuning) -> None:
+        assert self.learning is not None
+        moved = not np.array_equal(tuning.centre, self.learning.tuning.centre)
+        self.learning = Learning(self.blueprint, tuning)
+        if moved:
+            self.target = self._build()
+            if self.jumps:
+                self.stock(self.pool, self.sets)
+
+    @contextmanager
+    def values_held(self) -> Iterator[None]:
+        """Hold any learned values at their centre, so that solutions can be compared."""
+        free, learning = self.free, self.learning
+        if learning is not None:
+            self.free = learning.tuning.centre
+            self.retune(learning.tuning._replace(rate=np.float64(0)))
+        yield
+        self.free, self.learning = free, learning
+
     def scatter(self) -> None:
         """Start again at random. Successive starts, and those of successive chains, differ."""
         groups = STARTS[(self.number + self._starts) % len(STARTS)]
         self._starts += 1
         arguments = self.seed, self.number, self._starts, groups
-        self.state = self.call(_start, *arguments, shape=self.model.table.shape, slots=self.slots)
+        self.state: Any = self.call(
+            _start, *arguments, shape=self.model.table.shape, slots=self.slots
+        )
 
     def place(self, solution: Draws) -> None:
         """Move to one solution."""
-        self._widen(Slots(int(solution.n_systems), int(solution.n_categories.max())))
-        self.state = in_slots(solution.systems, solution.categories, self.slots)
+        self.state, self.free = self.positions(solution)
 
     def stock(self, pool: Pool, sets: Sets) -> None:
         """Give `jump_systems` this library."""
@@ -108,11 +157,15 @@ class Chain:
 
     def detour(self, start: Draws | None, sweeps: int) -> Run:
         """Run from `start`, or from a random one, and then come back."""
-        here = self.state
+        here = self.state, self.free
         self.scatter() if start is None else self.place(start)
         run = self.run(sweeps)
-        self.state = here
+        self.state, self.free = here
         return run
+
+    def log_joints(self, draws: Draws) -> np.ndarray:
+        """Score a row of draws afresh."""
+        return np.asarray(self.call(_log_joints, self.target, self.learning, self.positions(draws)))
 
     def count(self, sweeps: int) -> None:
         self.sweeps += sweeps
@@ -127,23 +180,27 @@ class Chain:
                 return result
             self._widen(Slots(*map(int, np.add(before, np.asarray(short)))))
             if self.slots == before:
-                raise InputError("A move asked for more groups than the model allows.")
+                raise InputError(
+                    f"A move asked for more than {before.systems} systems or {before.categories} "
+                    "categories, which is all that this model can have. Lower its concentration."
+                )
 
     def _block(self, count: int, thin: int) -> Run:
         def attempt() -> tuple[tuple, np.ndarray]:
             state = self.state
             if state.slots != self.slots:
-                state = in_slots(
-                    np.asarray(state.systems), np.asarray(state.categories), self.slots
-                )
-            arguments = self.seed, self.number, self.sweeps, count, thin, self.target, state
-            end, kept, tally = self.call(_run_block, *arguments, moves=self.moves)
+                state = self.state_of(self.draws_of(state, np.zeros(())))
+            when = self.seed, self.number, self.sweeps, count, thin
+            where = self.target, self.learning, Position(state, self.free)
+            end, kept, tally = self.call(_run_block, *when, *where, moves=self.moves)
             proposed, accepted, *short = np.asarray(tally).T
             return (end, kept, proposed, accepted), np.any(short, axis=1)
 
-        self.state, kept, proposed, accepted = self.with_room(attempt)
+        (self.state, self.free), kept, proposed, accepted = self.with_room(attempt)
         self.count(count * thin)
-        draws = Draws.from_slots(*(np.asarray(array)[None, :count] for array in kept))
+        state, log_joint, values, hidden = jax.tree.map(lambda x: np.asarray(x)[None, :count], kept)
+        draws = self.draws_of(state, log_joint)
+        draws = replace(draws, values=values, hidden=draws.hidden | hidden)
         return Run(draws, proposed[None], accepted[None])
 
     def _widen(self, needed: Slots) -> None:
@@ -151,6 +208,24 @@ class Chain:
         self.slots = Slots(
             *(w if n > s else s for s, n, w in zip(self.slots, needed, wider, strict=True))
         )
+
+
+class KeyedCalls:
+    """Calls compiled functions with a fresh key each, apart from those of the chain's sweeps."""
+
+    def __init__(self, chain: Chain) -> None:
+        self.chain, self.count = chain, 0
+
+    def __call__(self, function: Callable[..., Any], *arguments: Any, **static: Any) -> Any:
+        self.count += 1
+        stream = self.chain.seed, self.chain.number, self.count
+        return self.chain.call(_keyed, *stream, *arguments, inner=function, **static)
+
+
+def _keyed(
+    seed: Array, chain: Array, number: Array, *arguments: Any, inner: Callable, **static: Any
+) -> Any:
+    return inner(jax.random.fold_in(chain_key(seed, chain, 2), number), *arguments, **static)
 
 
 def chain_key(seed: Array, chain: Array, purpose: int) -> Array:
@@ -165,30 +240,48 @@ def _start(
     )
 
 
+def _log_joints(target: Any, learning: Learning | None, positions: Position) -> Array:
+    return lax.map(lambda at: target_at(target, learning, at.free).log_joint(at.state), positions)
+
+
 def _run_block(
     seed: Array,
     chain: Array,
     first: Array,
     count: Array,
     thin: Array,
-    target: Target,
-    state: State,
+    target: Any,
+    learning: Learning | None,
+    position: Position,
     moves: tuple[Move, ...],
-) -> tuple[State, tuple[Array, ...], Array]:
+) -> tuple[Position, tuple, Array]:
     key = chain_key(seed, chain, 1)
 
-    def one_sweep(number: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
-        state, tally = sweep(moves, jax.random.fold_in(key, number), target, carry[0])
-        return state, carry[1] + tally
+    def record(position: Position, report: Array) -> tuple:
+        state, free = position
+        log_joint = target_at(target, learning, free).log_joint(state)
+        if learning is None or learning.blueprint.own is None:
+            return state, log_joint, {}, {}
+        values = learning.blueprint.own.evaluate(free, (state.systems, state.categories)).values
+        return state, log_joint, values, {"free": free, "nuts": report}
+
+    def one_sweep(number: Array, carry: tuple) -> tuple:
+        at, tally, report = advance(
+            moves, jax.random.fold_in(key, number), target, learning, carry[0]
+        )
+        return at, carry[1] + tally, carry[2] + report
 
     def one_draw(draw: Array, carry: tuple) -> tuple:
-        state, kept, tally = carry
+        position, kept, tally = carry
         start = first + draw * thin
-        state, tally = lax.fori_loop(start, start + thin, one_sweep, (state, tally))
-        state = state.canonical()
-        values = state.systems, state.categories, target.log_joint(state)
-        return state, tuple(a.at[draw].set(v) for a, v in zip(kept, values, strict=True)), tally
+        position, tally, report = lax.fori_loop(
+            start, start + thin, one_sweep, (position, tally, jnp.zeros(3))
+        )
+        position = position._replace(state=position.state.canonical())
+        kept = jax.tree.map(lambda rows, x: rows.at[draw].set(x), kept, record(position, report))
+        return position, kept, tally
 
-    like = state.systems, state.categories, jnp.zeros(())
-    kept = tuple(jnp.zeros((_BLOCK, *array.shape), array.dtype) for array in like)
-    return lax.fori_loop(0, count, one_draw, (state, kept, jnp.zeros((len(moves), 4), int)))
+    position = position._replace(state=target.admit(position.state))
+    like = jax.eval_shape(record, position, jnp.zeros(3))
+    kept = jax.tree.map(lambda array: jnp.zeros((_BLOCK, *array.shape), array.dtype), like)
+    return lax.fori_loop(0, count, one_draw, (position, kept, jnp.zeros((len(moves), 4), int)))

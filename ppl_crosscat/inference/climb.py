@@ -1,4 +1,4 @@
-"""The best solution: the chains' best draws, improved until no single change helps."""
+"""Improve a solution until no single change helps."""
 
 import jax
 import jax.numpy as jnp
@@ -6,27 +6,15 @@ import numpy as np
 from jax import Array, lax
 
 from ppl_crosscat.inference.chain import Chain
-from ppl_crosscat.inference.chains import Chains
 from ppl_crosscat.inference.draws import Draws
 from ppl_crosscat.inference.moves.features import scan_features
 from ppl_crosscat.inference.moves.objects import scan_objects
 from ppl_crosscat.inference.state import State, in_slots
 from ppl_crosscat.inference.target import Target
 
-_STARTS_PER_CHAIN = 10
-
-
-def best_solution(chains: Chains, draws: Draws) -> Draws:
-    """Climb from the best draw in each tenth of each chain, and return the highest end."""
-    ends = []
-    for chain, log_joint in zip(chains.members, draws.log_joint, strict=True):
-        n_parts = min(_STARTS_PER_CHAIN, len(log_joint))
-        for part in np.array_split(np.arange(len(log_joint)), n_parts):
-            ends.append(climb(chain, draws[chain.number, part[log_joint[part].argmax()]]))
-    return max(ends, key=lambda end: float(end.log_joint))
-
 
 def climb(chain: Chain, solution: Draws) -> Draws:
+    """Learned values are held at the centre of their posterior, so that the ends compare."""
     start = in_slots(solution.systems, solution.categories, chain.slots)
     state, log_joint = chain.call(_climb, chain.target._replace(library=None), start)
     return Draws.from_slots(np.asarray(state.systems), np.asarray(state.categories), log_joint)
@@ -35,8 +23,7 @@ def climb(chain: Chain, solution: Draws) -> Draws:
 def _climb(target: Target, state: State) -> tuple[State, Array]:
     def step(carry: tuple[State, Array, State]) -> tuple[State, Array, State]:
         *_, best = carry
-        unused = jnp.zeros(best.categories.shape)
-        state, info = scan_objects(_best_category, unused, target, best)
+        state, info = scan_objects(best_category, jax.random.key(0), target, best)
         state, _ = scan_features(_best_system, jax.random.key(0), target, state)
         state = jax.tree.map(lambda a, b: jnp.where(info.out_of_categories, a, b), best, state)
         return best, target.log_joint(best), state
@@ -48,7 +35,7 @@ def _climb(target: Target, state: State) -> tuple[State, Array]:
     return state.canonical(), log_joint
 
 
-def _best_category(log_weights: Array, _: Array) -> Array:
+def best_category(log_weights: Array, _: Array) -> Array:
     return log_weights.argmax(-1).astype(jnp.int32)
 
 

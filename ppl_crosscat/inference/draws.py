@@ -1,7 +1,8 @@
 """Solutions as NumPy arrays: what chains and enumeration both hand to analysis."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -13,19 +14,22 @@ class Draws:
     """Solutions with any leading axes, usually (chain, draw).
 
     Groups are numbered in order of first appearance, and the rows of `categories` past a
-    solution's last system hold `ABSENT`.
+    solution's last system hold `ABSENT`. Where features can be in several systems, `systems`
+    has each one's first, and bit s of `hidden["members"]` says whether it is in system s.
     """
 
     systems: np.ndarray  # (..., features)
     categories: np.ndarray  # (..., systems, objects)
     log_joint: np.ndarray  # (...)
+    values: dict[str, np.ndarray] = field(default_factory=dict)  # of the program's own sites
+    hidden: dict[str, np.ndarray] = field(default_factory=dict)  # what else a chain resumes from
 
     @classmethod
     def from_slots(
-        cls, systems: np.ndarray, categories: np.ndarray, log_joint: np.ndarray
+        cls, systems: np.ndarray, categories: np.ndarray, log_joint: Any, n_systems: Any = None
     ) -> "Draws":
         """Drop the spare slots of canonical states."""
-        n_systems = systems.max(-1, keepdims=True) + 1
+        n_systems = np.asarray(systems.max(-1) + 1 if n_systems is None else n_systems)[..., None]
         rows = np.arange(n_systems.max())
         kept = np.where((rows < n_systems)[..., None], categories[..., : len(rows), :], ABSENT)
         return cls(_narrow(systems), _narrow(kept), np.asarray(log_joint))
@@ -39,33 +43,51 @@ class Draws:
             widths[-2] = (0, n_rows - categories.shape[-2])
             return np.pad(categories, widths, constant_values=ABSENT)
 
+        def joined(groups: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+            return {name: np.concatenate([g[name] for g in groups], axis) for name in groups[0]}
+
         return cls(
             np.concatenate([part.systems for part in parts], axis),
             np.concatenate([padded(part.categories) for part in parts], axis),
             np.concatenate([part.log_joint for part in parts], axis),
+            joined([part.values for part in parts]),
+            joined([part.hidden for part in parts]),
         )
 
-    def __getitem__(self, index: object) -> "Draws":
+    def _map(self, change: Callable[[np.ndarray], np.ndarray]) -> "Draws":
+        named = ({name: change(x) for name, x in g.items()} for g in (self.values, self.hidden))
+        return Draws(change(self.systems), change(self.categories), change(self.log_joint), *named)
+
+    def __getitem__(self, index: Any) -> "Draws":
         """Index the leading axes."""
-        arrays = self.systems, self.categories, self.log_joint
-        return Draws(*(array[index] for array in arrays))  # type: ignore[call-overload]
+        return self._map(lambda array: np.asarray(array)[index])
 
     def flat(self) -> "Draws":
-        return Draws(
-            self.systems.reshape(-1, self.systems.shape[-1]),
-            self.categories.reshape(-1, *self.categories.shape[-2:]),
-            self.log_joint.reshape(-1),
-        )
+        size, n_axes = np.size(self.log_joint), np.ndim(self.log_joint)
+        return self._map(lambda array: np.reshape(array, (size, *np.shape(array)[n_axes:])))
+
+    def bare(self) -> "Draws":
+        """The partitions alone."""
+        return replace(self, values={}, hidden={})
+
+    @property
+    def overlaps(self) -> bool:
+        return "members" in self.hidden
 
     @property
     def n_systems(self) -> np.ndarray:
-        return self.systems.max(-1).astype(int) + 1
+        return (self.categories[..., 0] != ABSENT).sum(-1)
+
+    def members(self, system: int) -> np.ndarray:
+        """(..., features): whether each is in that system."""
+        first = self.systems == system
+        return first | (self.hidden["members"] >> system & 1 == 1) if self.overlaps else first
 
     @property
     def system_sizes(self) -> np.ndarray:
         """(..., systems): the number of features."""
         rows = range(self.categories.shape[-2])
-        return np.stack([(self.systems == row).sum(-1) for row in rows], axis=-1)
+        return np.stack([self.members(row).sum(-1) for row in rows], axis=-1)
 
     @property
     def n_categories(self) -> np.ndarray:

@@ -13,6 +13,7 @@ from jax import Array
 from scipy.special import logsumexp, softmax
 
 from ppl_crosscat.errors import InputError
+from ppl_crosscat.inference.blueprint import RULED_OUT, Blueprint, blueprint_of
 from ppl_crosscat.inference.compiling import Compiler
 from ppl_crosscat.inference.draws import Draws
 from ppl_crosscat.inference.set_partitions import (
@@ -22,8 +23,8 @@ from ppl_crosscat.inference.set_partitions import (
     count_partitions,
 )
 from ppl_crosscat.inference.state import most_slots
-from ppl_crosscat.inference.target import Target, build_target, target_arguments
-from ppl_crosscat.language.reading import Model
+from ppl_crosscat.inference.target import Target
+from ppl_crosscat.language.model import Model
 
 _MAX_SORTS = 120_000
 _MAX_FEATURES = 14
@@ -46,6 +47,8 @@ class Exact:
 
 def enumerable(model: Model, max_systems: int | None = None) -> bool:
     """Whether the exact posterior takes only seconds."""
+    if model.own is not None or model.overlaps:
+        return False
     n_objects, n_features = model.table.shape
     most = most_slots(model)
     n_sorts = count_partitions(n_objects, most.categories, _MAX_SORTS)
@@ -59,6 +62,11 @@ class Enumeration:
 
     def __init__(self, model: Model, max_systems: int | None = None) -> None:
         n_objects, n_features = model.table.shape
+        if model.own is not None or model.overlaps:
+            raise InputError(
+                "Exact answers need a program with no sites of its own and no overlap(). "
+                "Use method mcmc, or estimate for the evidence."
+            )
         if not enumerable(model, max_systems):
             raise InputError(
                 f"A table of {n_objects} objects by {n_features} features is too large for exact "
@@ -68,9 +76,16 @@ class Enumeration:
         most = most_slots(model)
         limit = min(most.systems, max_systems or most.systems)
         self.call = Compiler()
-        target = self.call(build_target, *target_arguments(model))
+        target = self.call(Blueprint.target, blueprint_of(model))
         self.sorts = all_partitions(n_objects, most.categories)
         self.sort_prior, fits = self._score_sorts(target, most.categories)
+        if target.known_objects is not None:
+            known = np.asarray(target.known_objects.codes)
+            penalty = np.where(_agree(self.sorts, known), 0, RULED_OUT)
+            if target.anchor is None:
+                self.sort_prior = self.sort_prior + penalty
+            else:
+                fits[:, int(target.anchor)] += penalty
 
         # Subsets are made of units: single features, or all of them when they cannot part.
         self.unit_of = np.arange(n_features) * (limit > 1)
@@ -78,11 +93,23 @@ class Enumeration:
         self.subsets = all_subsets(self.fits.shape[1])
         sizes = self.subsets @ np.bincount(self.unit_of)
         self.subset_prior = np.where(sizes > 0, np.asarray(target.systems.log_size)[sizes], -np.inf)
-        self.count_prior = np.asarray(target.systems.log_groups)[: limit + 1]
+        if target.known_features is not None:
+            self._keep_known(np.asarray(target.known_features.codes), limit)
+        self.offset = float(target.offset)
+        self.count_prior = np.asarray(target.systems.log_groups)[: limit + 1] + self.offset
         reduced = [(logsumexp(scores, axis=1), scores.max(1)) for _, scores in self._chunks()]
         evidence, peak = (np.concatenate(parts) for parts in zip(*reduced, strict=True))
         self.sums = SubsetSums(self.subset_prior + evidence, limit, np.logaddexp)
         self.peaks = SubsetSums(self.subset_prior + peak, limit, np.maximum)
+
+    def _keep_known(self, codes: np.ndarray, limit: int) -> None:
+        """A system has all the features with one label and none with another, or none with any."""
+        labelled = codes[:, None] == np.arange(codes.max() + 1)
+        if labelled.shape[1] > limit:
+            raise InputError(f"The known labels need more than {limit} systems.")
+        counts = self.subsets[:, self.unit_of] @ labelled
+        whole = ((counts == 0) | (counts == labelled.sum(0))).all(1) & ((counts > 0).sum(1) <= 1)
+        self.subset_prior[~whole] = -np.inf
 
     def _score_sorts(self, target: Target, n_slots: int) -> tuple[np.ndarray, np.ndarray]:
         """Each sort's log prior, and each feature's log probability under each sort."""
@@ -120,7 +147,7 @@ class Enumeration:
         # A limit on the systems conditions the prior, which must then add up to 1 again.
         allowed = SubsetSums(self.subset_prior, len(is_system), np.logaddexp).totals[:, -1]
         return Exact(
-            log_evidence=float(total - logsumexp(self.count_prior + allowed)),
+            log_evidence=float(total - logsumexp(self.count_prior + allowed) + self.offset),
             n_systems=np.exp(by_count[1:] - total),
             same_system=np.minimum(holds @ self.subsets, 1)[np.ix_(self.unit_of, self.unit_of)],
             sorts=self.sorts,
@@ -160,6 +187,12 @@ class Enumeration:
                 categories[solution, system] = self.sorts[sort]
                 log_joint[solution] += self.subset_prior[subset] + scores[sort]
         return Draws.from_slots(systems, categories, log_joint)
+
+
+def _agree(sorts: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """Whether each sort has the known objects together just where their codes are."""
+    known, codes = sorts[:, codes >= 0], codes[codes >= 0]
+    return ((known[:, :, None] == known[:, None]) == (codes[:, None] == codes)).all((1, 2))
 
 
 def _score_groups(target: Target, groups: Array, sizes: Array) -> tuple[Array, Array]:

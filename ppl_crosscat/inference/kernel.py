@@ -14,12 +14,14 @@ from numpyro.util import is_prng_key
 
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.errors import InputError, whole_number
-from ppl_crosscat.inference.moves import find_moves
+from ppl_crosscat.inference.blueprint import Blueprint, blueprint_of
 from ppl_crosscat.inference.moves.base import Move, sweep
+from ppl_crosscat.inference.moves.catalogue import find_moves
 from ppl_crosscat.inference.state import STARTS, Slots, State, initial_state, most_slots
-from ppl_crosscat.inference.target import build_target, target_arguments
 from ppl_crosscat.inference.uncollapse import site_values
-from ppl_crosscat.language.reading import Program, read_program
+from ppl_crosscat.language.execution import Program
+from ppl_crosscat.language.known import Known
+from ppl_crosscat.language.reading import read_program
 
 _SINGLE_PRECISION_OBJECTS = 1000
 
@@ -68,10 +70,14 @@ class CollapsedKernel(MCMCKernel):
                 "Call numpyro.enable_x64() first."
             )
         self._read = read = read_program(self.model, table, model_kwargs)
+        if read.own or read.overlaps or any(isinstance(p, Known) for p in read.parts[:2]):
+            raise InputError(
+                "CollapsedKernel runs no sites of the program's own, Known or overlap(). Use fit()."
+            )
         sticks = read.systems.n_sticks, read.categories.n_sticks
         slots = Slots(*map(min, most_slots(read), sticks))
         with jax.ensure_compile_time_eval():
-            self._target = jax.jit(build_target)(*target_arguments(read))
+            self._target = jax.jit(Blueprint.target)(blueprint_of(read))
 
         def start(key: Array) -> KernelState:
             key, style, scatter = jax.random.split(key, 3)
@@ -123,7 +129,7 @@ class CollapsedKernel(MCMCKernel):
                 for name, site in sites.items()
                 if site["type"] in ("sample", "deterministic")
                 and not site.get("is_observed")
-                and name != self._read.cells_site
+                and name not in [block.site for block in self._read.blocks]
             }
 
         return latent_sites

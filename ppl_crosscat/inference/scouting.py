@@ -52,7 +52,7 @@ class Scouting:
             self._expedition(int(part))
 
     def remember(self, draws: Draws) -> None:
-        self.seen.append(draws.flat())
+        self.seen.append(draws.bare().flat())
 
     def _expedition(self, sweeps: int) -> None:
         chain, end = self.chain, self.chain.sweeps + sweeps

@@ -10,10 +10,13 @@ from jax import Array
 
 from ppl_crosscat.arrays import group_sizes, look_up, matches
 from ppl_crosscat.inference.draws import Draws
-from ppl_crosscat.language.reading import Level, Model
+from ppl_crosscat.language.known import Known
+from ppl_crosscat.language.model import Model
+from ppl_crosscat.language.priors import PartitionPrior
 
 # Systems and categories that successive chains start with: lumped and split, in each pairing.
 STARTS = np.array([(1, 1), (6, 8), (1, 8), (6, 2)], dtype=np.int32)
+MAX_OVERLAPPING = 32  # systems; a feature's are stored as the bits of one word
 
 
 class Slots(NamedTuple):
@@ -46,9 +49,13 @@ class State:
         """Number the groups in order of first appearance, so that equal partitions look equal."""
         rank = _ranks(self.systems, self.slots.systems)
         rows = jnp.where(matches(rank, self.slots.systems), jnp.arange(len(rank))[:, None], 0)
-        sorts = jax.vmap(lambda labels: look_up(_ranks(labels, self.category_slots), labels))
-        categories = jnp.where((self.system_sizes() > 0)[:, None], sorts(self.categories), 0)
+        sorts = in_order_of_appearance(self.categories, self.category_slots)
+        categories = jnp.where((self.system_sizes() > 0)[:, None], sorts, 0)
         return self.replace(systems=look_up(rank, self.systems), categories=categories[rows.sum(0)])
+
+
+def in_order_of_appearance(sorts: Array, n_slots: int) -> Array:
+    return jax.vmap(lambda labels: look_up(_ranks(labels, n_slots), labels))(sorts)
 
 
 def _ranks(labels: Array, n_slots: int) -> Array:
@@ -70,23 +77,30 @@ def in_slots(systems: np.ndarray, categories: np.ndarray, slots: Slots) -> State
 def slots_for(draws: Draws, model: Model) -> Slots:
     """Slots that hold every one of these solutions."""
     used = Slots(int(draws.n_systems.max()), int(draws.n_categories.max()))
-    return Slots(*map(max, used, at_least(used, model)))
+    return at_least(used, model)
 
 
 def most_slots(model: Model) -> Slots:
     """Slots that cannot run out."""
-    return Slots(_most(model.systems), _most(model.categories))
-
-
-def _most(level: Level) -> int:
-    return min(level.n_items, level.prior.max_groups or level.n_items)
+    (n_objects, n_features), (systems, categories, _) = model.table.shape, model.parts
+    most = MAX_OVERLAPPING if model.overlaps else min(n_features, systems.max_groups or n_features)
+    return Slots(most, min(n_objects, categories.max_groups or n_objects))
 
 
 def likely_slots(model: Model) -> Slots:
     """Slots that the prior seldom fills. Sorts are drawn from it often, so they get more room."""
-    systems = model.systems.prior.sticks_needed(model.systems.n_items, 0.1)
-    categories = model.categories.prior.sticks_needed(model.categories.n_items, 1e-5)
-    return at_least(Slots(min(systems, 32), min(categories, 64)), model)
+    (n_objects, n_features), (systems, categories, _) = model.table.shape, model.parts
+    n_systems = 8 if model.overlaps else _groups_needed(systems, n_features, 0.1, 16)
+    return at_least(Slots(n_systems, _groups_needed(categories, n_objects, 1e-5, 64)), model)
+
+
+def _groups_needed(prior: PartitionPrior, n_items: int, tolerance: float, most: int) -> int:
+    labelled = len(prior.sizes) if isinstance(prior, Known) else 0
+    base = prior.prior if isinstance(prior, Known) else prior
+    free = sum(code < 0 for code in prior.codes) if isinstance(prior, Known) else n_items
+    wanted = min(base.sticks_needed(n_items, tolerance), most)
+    # A feature named in Known leaves the other systems' sorts free.
+    return labelled + (wanted if getattr(prior, "anchor", None) is not None else min(wanted, free))
 
 
 def at_least(slots: Slots, model: Model) -> Slots:

@@ -1,64 +1,37 @@
 """The collapsed posterior over partitions, in the form that moves and enumeration use."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
-from ppl_crosscat.arrays import (
-    append,
-    first_empty,
-    group_sizes,
-    look_up,
-    matches,
-    pick,
-    sums_before,
-)
+from ppl_crosscat.arrays import group_sizes, look_up, matches
 from ppl_crosscat.inference.library import Library
+from ppl_crosscat.inference.seating import Fixed, Seating, tabulate_prior
 from ppl_crosscat.inference.state import State
-from ppl_crosscat.language.families import CellFamily, Scorer
+from ppl_crosscat.language.families.base import Scorer
+from ppl_crosscat.language.known import UNKNOWN
 from ppl_crosscat.language.priors import PartitionPrior
-from ppl_crosscat.language.reading import Model
-
-
-class Seating(NamedTuple):
-    """An untruncated partition prior as tables of logs, indexed by a count."""
-
-    log_join: Array  # weight of joining a group of this size; -inf for an empty slot
-    log_open: Array  # weight of opening a group beside this many
-    log_size: Array  # a group of this size's factor in the probability of a partition
-    log_groups: Array  # the factor for having this many groups, normaliser included
-
-    def log_prob(self, sizes: Array) -> Array:
-        """The probability of the unlabelled partition whose group sizes are on the last axis."""
-        n_groups = (sizes > 0).sum(-1)
-        return look_up(self.log_size, sizes).sum(-1) + look_up(self.log_groups, n_groups)
-
-    def options(self, sizes: Array) -> Array:
-        """One more item's log weights: for each slot and, last, for a new group."""
-        n_groups = (sizes > 0).sum(-1, dtype=jnp.int32)
-        return append(look_up(self.log_join, sizes), look_up(self.log_open, n_groups))
-
-    def draw(self, uniforms: Array, n_slots: int) -> tuple[Array, Array]:
-        """Seat one item per uniform. Returns their labels, and whether the slots ran out."""
-
-        def seat(sizes: Array, uniform: Array) -> tuple[Array, Array]:
-            choice = pick(self.options(sizes), uniform)
-            label = jnp.where(choice == n_slots, first_empty(sizes), choice)
-            return sizes + matches(label, n_slots), label
-
-        _, labels = lax.scan(seat, jnp.zeros(n_slots, jnp.int32), uniforms)
-        return labels, (labels == n_slots).any()
 
 
 class Target(NamedTuple):
-    """A model and its table, with sticks and cell parameters integrated out."""
+    """A model and its table, with sticks and cell parameters integrated out.
+
+    `log_joint` is the whole of it. A move that works from the parts must also heed the known
+    labels and the tilt, where there are any.
+    """
 
     systems: Seating
     categories: Seating
     cells: Scorer
     statistics: Array  # (objects, statistics, features); zeros for a missing cell
+    constants: Array | None = None  # (objects, features): the terms that `cells` leaves out
+    known_features: Fixed | None = None
+    known_objects: Fixed | None = None
+    anchor: Array | None = None  # the feature in whose system objects are known; None for all
+    offset: Array | float = 0.0  # log terms that are the same for every solution
+    tilt: Callable[[State], Array] | None = None  # the program's own terms that are not
     library: Library | None = None  # what warm-up has collected for `jump_systems`
 
     def totals_of(self, members: Array) -> Array:
@@ -67,7 +40,7 @@ class Target(NamedTuple):
         return jnp.tensordot(members, self.statistics, 1, precision="highest").swapaxes(0, 1)
 
     def feature_fit(self, labels: Array, n_slots: int) -> Array:
-        """log p(feature | one sort of the objects), for every feature."""
+        """log p(feature | one sort of the objects), for every feature, less its `constants`."""
         return self.cells.log_marginal(self.totals_of(matches(labels, n_slots).T)).sum(0)
 
     def system_fits(self, state: State) -> Array:
@@ -92,41 +65,87 @@ class Target(NamedTuple):
 
         return lax.fori_loop(0, own.max() + 1, add, empty)
 
-    def sort_priors(self, state: State) -> Array:
-        return self.categories.log_prob(group_sizes(state.categories, state.slots.categories))
+    def log_prior(self, state: State) -> Array:
+        """All of `log_joint` except the cells' marginals."""
+        sizes = state.system_sizes()
+        sorts = self.categories.log_prob(group_sizes(state.categories, state.slots.categories))
+        total = self.systems.log_prob(sizes) + jnp.where(sizes > 0, sorts, 0).sum() + self.offset
+        return total + self.log_weight(state)
 
     def log_joint(self, state: State) -> Array:
         """log p(systems, categories, table): the paper's Equation 8."""
-        sizes = state.system_sizes()
-        sorts = self.sort_priors(state)
         cells = self.cells.log_marginal(self.own_totals(state).swapaxes(0, 1))
-        return self.systems.log_prob(sizes) + jnp.where(sizes > 0, sorts, 0).sum() + cells.sum()
+        return self.log_prior(state) + cells.sum()
 
+    def log_weight(self, state: State) -> Array:
+        """The tilt, or -inf where a known label is contradicted."""
+        allowed = self.sorts_allowed(state).all()
+        if self.known_features is not None:
+            allowed &= self.known_features.hold_in(state.systems, state.slots.systems)
+        return jnp.where(allowed, 0.0 if self.tilt is None else self.tilt(state), -jnp.inf)
 
-def target_arguments(model: Model) -> tuple[PartitionPrior, PartitionPrior, CellFamily, np.ndarray]:
-    """The numbers that `build_target` takes. Changing them needs no new compilation."""
-    return model.systems.prior, model.categories.prior, model.family, model.table.values
+    def sorts_allowed(self, state: State) -> Array:
+        """(system slots,): whether each sort agrees with the known labels that bind it."""
+        if self.known_objects is None:
+            return jnp.ones(state.slots.systems, bool)
+        agree = self.known_objects.hold_in(state.categories, state.slots.categories)
+        return agree | ~self.bound(state)
+
+    def bound(self, state: State) -> Array:
+        """(system slots,): where the objects' known labels hold."""
+        if self.anchor is None:
+            return state.system_sizes() > 0
+        return matches(state.systems[self.anchor], state.slots.systems)
+
+    def staying(self) -> Array | None:
+        """The features that known labels tie to their systems, if any."""
+        mask = None if self.known_features is None else self.known_features.mask
+        if self.anchor is None:
+            return mask
+        return matches(self.anchor, self.statistics.shape[-1]) | (False if mask is None else mask)
+
+    def draw_sort(self, uniforms: Array, n_slots: int, bound: Any = False) -> tuple[Array, Array]:
+        """A sort from the prior, for a new system or for one that is `bound`."""
+        if self.known_objects is None:
+            return self.categories.draw(uniforms, n_slots)
+        codes = jnp.where(bound | (self.anchor is None), self.known_objects.codes, UNKNOWN)
+        return self.categories.draw(uniforms, n_slots, codes)
+
+    def admit(self, state: State) -> State:
+        """A starting point, changed if need be to agree with the known labels."""
+        if self.known_features is not None:
+            systems = self.known_features.impose(state.systems, state.slots.systems)
+            state = state.replace(systems=systems).canonical()
+        if self.known_objects is not None:
+            sorts = self.known_objects.impose(state.categories, state.slots.categories)
+            sorts = jnp.where(self.bound(state)[:, None], sorts, state.categories)
+            state = state.replace(categories=sorts).canonical()
+        return state
 
 
 def build_target(
-    systems: PartitionPrior, categories: PartitionPrior, family: CellFamily, values: Array
+    systems: PartitionPrior, categories: PartitionPrior, family: Any, values: Any
 ) -> Target:
     n_objects, n_features = values.shape
-    statistics = jnp.where(jnp.isnan(values), 0, family.statistics(jnp.nan_to_num(values)))
+    missing = jnp.isnan(values)
+    # Any value that the family allows will do, but one that it does not would spoil gradients.
+    filled = jnp.where(missing, jnp.nan_to_num(jnp.nanmax(values, axis=0), nan=1.0), values)
+    statistics = jnp.where(missing, 0, family.statistics(filled))
+    constants = family.log_constant(filled)
+    constants = None if constants is None else jnp.where(missing, 0, constants)
+    over_features, known_features = tabulate_prior(systems, n_features)
+    over_objects, known_objects = tabulate_prior(categories, n_objects)
+    offset, anchor = jnp.zeros(()) if constants is None else constants.sum(), None
+    if known_objects is not None and (feature := getattr(categories, "anchor", None)) is not None:
+        offset, anchor = offset - known_objects.log_prob, jnp.int32(feature)
     return Target(
-        _seating(systems, n_features),
-        _seating(categories, n_objects),
+        over_features,
+        over_objects,
         family.scorer(n_objects),
         statistics.swapaxes(0, 1),
+        constants,
+        known_features,
+        known_objects,
+        anchor,
+        offset,
     )
-
-
-def _seating(prior: PartitionPrior, n_items: int) -> Seating:
-    count = jnp.arange(n_items + 1.0)
-    # The first item has no choice, so it contributes a factor of 1 throughout.
-    join = jnp.log(jnp.where(count > 0, prior.join(count), 1))
-    opening = jnp.log(jnp.where(count > 0, jnp.maximum(prior.open(count), 0), 1))
-    # An item's total weight is the same however the others sit, so seat them all together.
-    normaliser = jnp.logaddexp(join[1:-1], opening[1]).sum()
-    log_groups = sums_before(opening) - normaliser
-    return Seating(join.at[0].set(-jnp.inf), opening, sums_before(join), log_groups)

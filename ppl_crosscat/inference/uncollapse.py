@@ -8,10 +8,14 @@ import numpyro.distributions as dist
 from jax import Array
 
 from ppl_crosscat.arrays import group_sizes
+from ppl_crosscat.inference.blueprint import blueprint_of
+from ppl_crosscat.inference.generating import draw_parameters
+from ppl_crosscat.inference.learning import Position
 from ppl_crosscat.inference.state import State
 from ppl_crosscat.inference.target import Target
+from ppl_crosscat.language.model import Model
 from ppl_crosscat.language.primitives import log_stick_lengths
-from ppl_crosscat.language.reading import Level, Model
+from ppl_crosscat.language.priors import PartitionPrior
 
 
 def site_values(key: Array, model: Model, target: Target, state: State) -> dict[str, Array]:
@@ -26,10 +30,14 @@ def site_values(key: Array, model: Model, target: Target, state: State) -> dict[
     used = (state.system_sizes() > 0)[:, None]
     sorts = sorts.at[:n_rows].set(jnp.where(used, state.categories, sorts[:n_rows]))
 
-    stick_of, system_shares = _onto_sticks(model.systems, systems_key, state.systems)
+    stick_of, system_shares = _onto_sticks(
+        model.parts.systems, n_systems, systems_key, state.systems
+    )
     sorts = jnp.minimum(sorts, n_categories - 1)[jnp.argsort(stick_of)]
     keys = jax.random.split(sorts_key, n_systems)
-    labels, category_shares = jax.vmap(partial(_onto_sticks, model.categories))(keys, sorts)
+    labels, category_shares = jax.vmap(partial(_onto_sticks, model.parts.categories, n_categories))(
+        keys, sorts
+    )
     placed = State(stick_of[state.systems], jnp.take_along_axis(labels, sorts, 1), n_categories)
 
     values = {
@@ -38,21 +46,20 @@ def site_values(key: Array, model: Model, target: Target, state: State) -> dict[
         model.categories.site: placed.categories,
         f"{model.categories.site}_sticks": category_shares,
     }
-    posterior = model.family.posterior(target.own_totals(placed).swapaxes(0, 1))
-    for index, (name, distribution) in enumerate(posterior.items()):
-        values[f"{model.cells_site}_{name}"] = distribution.sample(
-            jax.random.fold_in(cells_key, index)
-        )
+    drawn = draw_parameters(cells_key, blueprint_of(model), Position(placed), given_cells=True)
+    for block, parameters in zip(model.blocks, drawn, strict=True):
+        values |= {f"{block.site}_{name}": value for name, value in parameters.items()}
     return values
 
 
-def _onto_sticks(level: Level, key: Array, labels: Array) -> tuple[Array, Array]:
+def _onto_sticks(
+    prior: PartitionPrior, n_sticks: int, key: Array, labels: Array
+) -> tuple[Array, Array]:
     """Give each group a stick, and draw the shares that the sticks break off.
 
     Given a partition, its groups and all the unseen ones together have Dirichlet weights with
     the seating weights as parameters. Sticks list those weights in size-biased order.
     """
-    prior, n_sticks = level.prior, level.n_sticks
     if n_sticks == 1:
         return jnp.zeros(1, jnp.int32), jnp.zeros(0)
     weight_key, unseen_key, order_key, share_key = jax.random.split(key, 4)

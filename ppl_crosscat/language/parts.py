@@ -1,6 +1,7 @@
 """What partition priors and cell families have in common."""
 
-from typing import Any, Self
+import inspect
+from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
@@ -9,21 +10,30 @@ from ppl_crosscat.errors import ProgramError
 
 
 class Part:
-    """A piece of a hypothesis whose attributes are all numbers or arrays.
+    """A piece of a hypothesis, whose attributes are numbers or arrays.
 
-    Every subclass is a JAX pytree, so a new parameter value needs no new compilation.
+    Every subclass is a JAX pytree, so a new parameter value needs no new compilation. Text,
+    functions and the attributes named in `static` are compiled in, and may set shapes.
     """
+
+    static: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls) -> None:
         jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)
 
-    def _flatten(self) -> tuple[list[Any], tuple[str, ...]]:
-        return list(vars(self).values()), tuple(vars(self))
+    def _flatten(self) -> tuple[list[Any], tuple]:
+        fixed = {
+            name: value
+            for name, value in vars(self).items()
+            if name in self.static or isinstance(value, str) or inspect.isfunction(value)
+        }
+        numbers = {name: value for name, value in vars(self).items() if name not in fixed}
+        return list(numbers.values()), (tuple(numbers), tuple(fixed.items()))
 
     @classmethod
-    def _unflatten(cls, names: tuple[str, ...], values: Any) -> Self:
+    def _unflatten(cls, layout: tuple, values: Any) -> Self:
         part = object.__new__(cls)
-        vars(part).update(zip(names, values, strict=True))
+        vars(part).update(zip(layout[0], values, strict=True), **dict(layout[1]))
         return part
 
     def validate(self) -> None:
@@ -34,22 +44,29 @@ class Part:
         return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(self))
 
     def require_positive(self, name: str, per_feature: bool = False) -> None:
+        self.require(name, "a positive, finite number", lambda x: x > 0, int(per_feature))
+
+    def require(self, name: str, what: str, test: Any = np.isfinite, most_axes: int = 0) -> None:
+        """Refuse the attribute `name` unless it is finite and passes `test`."""
         value = getattr(self, name)
         where = f"{name} in {type(self).__name__}"
-        if isinstance(value, jax.core.Tracer):
-            return
         if hasattr(value, "keys"):
             raise ProgramError(
                 f"{where} has labels, which would be ignored. Give plain numbers in the order of "
                 f"the table's features, as in [{name}[feature] for feature in table.features]."
             )
-        array = np.asarray(value)
-        if array.dtype.kind not in "iuf" or not np.all(np.isfinite(array) & (array > 0)):
-            raise ProgramError(f"{where} must be a positive, finite number, not {value!r}.")
-        if array.ndim > per_feature:
-            allowed = "one number or one per feature" if per_feature else "one number"
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)):
+            array = jax.numpy.asarray(value, float)
+        else:
+            given = np.asarray(value)
+            if given.dtype.kind not in "iuf" or not np.all(np.isfinite(given) & test(given)):
+                shown = np.array2string(given, threshold=6) if given.dtype.kind == "f" else value
+                raise ProgramError(f"{where} must be {what}, not {shown}.")
+            array = given.astype(float)  # type: ignore[assignment]
+        if array.ndim > most_axes:
+            allowed = "one number or one per feature" if most_axes else "one number"
             raise ProgramError(f"{where} must be {allowed}; it has shape {array.shape}.")
-        setattr(self, name, array.astype(float))  # a list would not be a leaf of the pytree
+        setattr(self, name, array)  # a list would not be a leaf of the pytree
 
     def __repr__(self) -> str:
         arguments = ", ".join(f"{name}={value}" for name, value in vars(self).items())

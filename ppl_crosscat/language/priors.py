@@ -5,18 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from ppl_crosscat.errors import whole_number
 from ppl_crosscat.language.parts import Part
 
 MAX_STICKS = 1000
 
 
-class PartitionPrior(Part, ABC):
-    """An exchangeable partition, given by its sticks and by its seating weights.
-
-    Both must describe the same distribution, and the weights open to an item must have a
-    total that depends only on how many items came before it. The methods get NumPy or JAX
-    arrays, so they should use plain arithmetic.
-    """
+class StickBreaking(Part, ABC):
+    """A prior that a program writes with a finite number of sticks."""
 
     @property
     def max_groups(self) -> int | None:
@@ -27,14 +23,6 @@ class PartitionPrior(Part, ABC):
     def sticks(self, index: Any) -> tuple[Any, Any]:
         """The Beta parameters of the share that stick `index` (from 0) breaks off."""
 
-    @abstractmethod
-    def join(self, size: Any) -> Any:
-        """The weight of joining a group that has `size` members."""
-
-    @abstractmethod
-    def open(self, n_groups: Any) -> Any:
-        """The weight of opening another group beside `n_groups` others."""
-
     def truncation_error(self, n_items: int, n_sticks: int) -> float:
         """A bound on the chance that any item falls beyond the first `n_sticks` sticks.
 
@@ -42,17 +30,34 @@ class PartitionPrior(Part, ABC):
         """
         if self.max_groups is not None and n_sticks >= self.max_groups:
             return 0.0
-        return float(min(1.0, n_items * self._leftover(n_sticks)[-1]))
+        return float(min(1.0, n_items * self.leftover(n_sticks)[-1]))
 
     def sticks_needed(self, n_items: int, tolerance: float) -> int:
         """The fewest sticks, up to `MAX_STICKS`, whose error is within `tolerance`."""
         most = self.max_groups or MAX_STICKS
-        return min(most, 1 + int(np.sum(n_items * self._leftover(most) > tolerance)))
+        return min(most, 1 + int(np.sum(n_items * self.leftover(most) > tolerance)))
 
-    def _leftover(self, n_sticks: int) -> np.ndarray:
+    def leftover(self, n_sticks: int) -> np.ndarray:
         """The expected length left after each stick."""
         taken, left = map(np.asarray, self.sticks(np.arange(n_sticks)))
         return np.cumprod(np.broadcast_to(left / (taken + left), n_sticks))
+
+
+class PartitionPrior(StickBreaking):
+    """An exchangeable partition, given by its sticks and by its seating weights.
+
+    Both must describe the same distribution, and the weights open to an item must have a
+    total that depends only on how many items came before it. The methods get NumPy or JAX
+    arrays, so they should use plain arithmetic.
+    """
+
+    @abstractmethod
+    def join(self, size: Any) -> Any:
+        """The weight of joining a group that has `size` members."""
+
+    @abstractmethod
+    def open(self, n_groups: Any) -> Any:
+        """The weight of opening another group beside `n_groups` others."""
 
 
 class DirichletProcess(PartitionPrior):
@@ -75,6 +80,54 @@ class DirichletProcess(PartitionPrior):
         return self.alpha
 
 
+class PitmanYor(PartitionPrior):
+    """The Dirichlet process with a `discount`, which expects a long tail of small groups."""
+
+    def __init__(self, alpha: Any, discount: Any) -> None:
+        self.alpha, self.discount = alpha, discount
+        self.validate()
+
+    def validate(self) -> None:
+        self.require_positive("alpha")
+        self.require("discount", "at least 0 and below 1", lambda x: (x >= 0) & (x < 1))
+
+    def sticks(self, index: Any) -> tuple[Any, Any]:
+        return 1 - self.discount, self.open(index + 1)
+
+    def join(self, size: Any) -> Any:
+        return size - self.discount
+
+    def open(self, n_groups: Any) -> Any:
+        return self.alpha + n_groups * self.discount
+
+
+class FiniteDirichlet(PartitionPrior):
+    """At most `groups` groups, with weights from Dirichlet(alpha / groups, ..., alpha / groups)."""
+
+    static = ("groups",)
+
+    def __init__(self, groups: int, alpha: Any) -> None:
+        self.groups = whole_number("groups in FiniteDirichlet", groups, 1, MAX_STICKS)
+        self.alpha = alpha
+        self.validate()
+
+    def validate(self) -> None:
+        self.require_positive("alpha")
+
+    @property
+    def max_groups(self) -> int:
+        return self.groups
+
+    def sticks(self, index: Any) -> tuple[Any, Any]:
+        return self.join(1), self.open(index + 1)
+
+    def join(self, size: Any) -> Any:
+        return size + self.alpha / self.groups
+
+    def open(self, n_groups: Any) -> Any:
+        return (self.groups - n_groups) * self.alpha / self.groups
+
+
 class SingleGroup(PartitionPrior):
     """Everything in one group."""
 
@@ -90,3 +143,25 @@ class SingleGroup(PartitionPrior):
 
     def open(self, n_groups: Any) -> Any:
         return 0.0
+
+
+class IndianBuffet(StickBreaking):
+    """Overlapping groups, for `overlap`. Each item belongs to `alpha` of them on average.
+
+    An item joins group k with the product of the first k shares as its chance (Teh, Görür and
+    Ghahramani 2007).
+    """
+
+    def __init__(self, alpha: Any) -> None:
+        self.alpha = alpha
+        self.validate()
+
+    def validate(self) -> None:
+        self.require_positive("alpha")
+
+    def sticks(self, index: Any) -> tuple[Any, Any]:
+        return self.alpha, 1.0
+
+    def leftover(self, n_sticks: int) -> np.ndarray:
+        """The expected number of an item's groups that lie beyond each stick."""
+        return self.alpha * (self.alpha / (1 + self.alpha)) ** np.arange(1, n_sticks + 1)

@@ -1,8 +1,12 @@
 """How the primitives tell a listening handler what they mean, and which sites are theirs."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from numpyro.primitives import Messenger, apply_stack
+
+from ppl_crosscat.errors import InputError, ProgramError
 
 Message = dict[str, Any]
 Statement = TypeVar("Statement")
@@ -12,9 +16,17 @@ _AS_WRITTEN = "ppl_crosscat_as_written"
 
 
 def announce(statement: Statement) -> Statement:
-    """Send a statement up the handler stack. NumPyro's own handlers let it pass."""
-    apply_stack({"type": STATEMENT, "value": statement})
-    return statement
+    """Send a statement up the handler stack. Only the engine's handler may replace it."""
+    return apply_stack({"type": STATEMENT, "value": statement})["value"]
+
+
+@contextmanager
+def at_site(name: str) -> Iterator[None]:
+    """Name the site in any complaint about it."""
+    try:
+        yield
+    except InputError as error:
+        raise ProgramError(f"Site {name!r}: {error}") from None
 
 
 class owned_sites(Messenger):

@@ -1,7 +1,7 @@
 """The baseline with no categories."""
 
 from ppl_crosscat.data.table import Table
-from ppl_crosscat.language.families import BetaBernoulli
+from ppl_crosscat.language.families.beta import BetaBernoulli
 from ppl_crosscat.language.primitives import observe, partition
 from ppl_crosscat.language.priors import SingleGroup
 

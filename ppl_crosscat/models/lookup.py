@@ -6,15 +6,16 @@ import runpy
 from pathlib import Path
 
 from ppl_crosscat.errors import ProgramError, suggestion
-from ppl_crosscat.language.reading import Program
+from ppl_crosscat.language.execution import Program
 from ppl_crosscat.models.crosscat import crosscat
+from ppl_crosscat.models.hierarchical import hierarchical
 from ppl_crosscat.models.independent import independent
 from ppl_crosscat.models.single_system import single_system
 
 ModelLike = Program | str | os.PathLike[str]
 
 BUILT_IN_MODELS: dict[str, Program] = {
-    program.__name__: program for program in (crosscat, single_system, independent)
+    program.__name__: program for program in (crosscat, single_system, independent, hierarchical)
 }
 _MODULE = "ppl_crosscat_hypothesis"
 

@@ -7,9 +7,11 @@ from typing import Any
 
 import pandas as pd
 
+from ppl_crosscat.analysis.checking.check import Check
 from ppl_crosscat.analysis.comparison import Comparison, Sweep
 from ppl_crosscat.analysis.cross_validation import CrossValidation
 from ppl_crosscat.analysis.result import Fit
+from ppl_crosscat.analysis.simulation import Simulation
 from ppl_crosscat.data.table import Table
 
 _MAX_SAME_CATEGORY = 500
@@ -24,6 +26,8 @@ def fit_json(fit: Fit) -> str:
         "same_system": fit.same_system().to_numpy().tolist(),
         "top_sorts": [sort._asdict() for sort in fit.top_sorts()],
         "log_evidence": fit.log_evidence,
+        "learned": _records(fit.learned().reset_index()),
+        "path": fit.settings.path,
         "diagnostics": _diagnostics(fit),
         "seconds": fit.seconds,
         **_provenance(fit),
@@ -53,6 +57,26 @@ def sweep_json(sweep: Sweep) -> str:
     content = {"parameters": sweep.parameters, "baseline": sweep.baseline}
     results = {"results": _records(sweep.results), "table": _about(sweep.table)}
     return json.dumps({**content, **results}, allow_nan=False)
+
+
+def check_json(check: Check) -> str:
+    findings = [finding._asdict() for finding in check.findings]
+    content = {"model": check.model, "passed": check.passed, "findings": findings}
+    return json.dumps({**content, "path": check.path, "table": _about(check.table)})
+
+
+def simulation_json(simulation: Simulation) -> str:
+    content = {
+        "model": simulation.model,
+        "kind": simulation.kind,
+        "converged": simulation.converged,
+        "objects": simulation.table.objects,
+        "features": simulation.table.features,
+        "tables": simulation.cells.tolist(),
+        "checks": _records(simulation.checks.reset_index()),
+        "table": _about(simulation.table),
+    }
+    return json.dumps(content, allow_nan=False)
 
 
 def _about(table: Table) -> dict[str, str]:

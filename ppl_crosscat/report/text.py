@@ -1,14 +1,17 @@
 """A fit in plain text."""
 
+import numpy as np
+
 from ppl_crosscat.analysis.diagnostics import Diagnostics
 from ppl_crosscat.analysis.result import Fit
-from ppl_crosscat.analysis.solution import System, telling_features
+from ppl_crosscat.analysis.solution import Solution, System, telling_features
 from ppl_crosscat.data.table import Table
-from ppl_crosscat.report.wording import about_table, count, listing, paragraphs
+from ppl_crosscat.report.wording import about_path, about_table, count, listing, paragraphs
 
 _TELLING = 8
 _MEMBERS = 40
 _CATEGORIES = 30
+_VALUES = 10
 
 
 def describe(fit: Fit) -> str:
@@ -21,7 +24,9 @@ def describe(fit: Fit) -> str:
     if fit.log_evidence is not None:
         totals.append(f"Log evidence: {fit.log_evidence:.4f}")
     systems = [_system(i + 1, system, fit.table) for i, system in enumerate(best.systems)]
-    return paragraphs([_heading(fit), [heading], *systems, totals, _conclusion(fit)])
+    return paragraphs(
+        [_heading(fit), [heading], *systems, _shared(best), totals, _learned(fit), _conclusion(fit)]
+    )
 
 
 def describe_diagnostics(fit: Fit) -> str:
@@ -38,7 +43,28 @@ def _heading(fit: Fit) -> list[str]:
     settings = fit.settings
     given = {**settings.arguments, "max_systems": settings.max_systems}
     arguments = ", ".join(f"{name}={value}" for name, value in given.items() if value is not None)
-    return about_table(f"{settings.model}({arguments})", fit.table)
+    return about_table(f"{settings.model}({arguments})", fit.table) + about_path(settings.path)
+
+
+def _shared(best: Solution) -> list[str]:
+    homes: dict[str, list[str]] = {}
+    for number, system in enumerate(best.systems, 1):
+        for feature in system.features:
+            homes.setdefault(feature, []).append(str(number))
+    shared = [f"{name} ({' and '.join(own)})" for name, own in homes.items() if len(own) > 1]
+    return [f"In several systems: {listing(shared, _MEMBERS)}"] if shared else []
+
+
+def _learned(fit: Fit) -> list[str]:
+    frame = fit.learned()
+    # Values shared by all features come first, as there are few of them.
+    frame = frame.iloc[np.argsort([name.endswith("]") for name in frame.index], kind="stable")]
+    lines = [
+        f"  {name}: {mean:.3g} ({low:.3g} to {high:.3g})"
+        for name, mean, _, low, high in frame[:_VALUES].itertuples()
+    ]
+    more = [f"  and {len(frame) - _VALUES:,} more"] * (len(frame) > _VALUES)
+    return ["Learned values, with 90% intervals:", *lines, *more] if lines else []
 
 
 def _system(number: int, system: System, table: Table) -> list[str]:

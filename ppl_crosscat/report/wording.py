@@ -34,6 +34,10 @@ def about_table(subject: str, table: Table) -> list[str]:
     return lines
 
 
+def about_path(path: tuple[str, ...]) -> list[str]:
+    return [f"Path: {'; '.join(path)}."] if path else []
+
+
 def paragraphs(blocks: list[list[str]]) -> str:
     return "\n\n".join("\n".join(map(_wrap, lines)) for lines in blocks if lines)
 

@@ -11,6 +11,9 @@ from jax.typing import ArrayLike
 from ppl_crosscat.inference.state import State
 from ppl_crosscat.inference.target import Target
 
+# Folded into a key for a second stream. Smaller numbers would repeat the key's own draws.
+APART = 2**31 - 1
+
 
 class MoveInfo(NamedTuple):
     """What one call of a move did. A Gibbs update counts as accepted if it changes anything.

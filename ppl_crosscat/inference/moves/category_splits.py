@@ -17,6 +17,7 @@ def split_merge_categories(key: Array, target: Target, state: State) -> tuple[St
     objects in random order, each by its predictive probability so far, which gives the split
     a probability q. The acceptance ratio of a split is p(split) / (p(merged) q), and that of
     a merge is its inverse, with q the probability of dealing out the present categories.
+    Under a tilt t, the systems' changes are then accepted together with the ratio t(new) / t(old).
     """
     n_systems, n_slots = state.slots
     n_objects = state.categories.shape[1]
@@ -42,6 +43,12 @@ def split_merge_categories(key: Array, target: Target, state: State) -> tuple[St
     label = jnp.where(splitting, first_empty(all_sizes), first)
     categories = jnp.where(accept[:, None] & goes_second, label[:, None], state.categories)
     full = (accept & (label == n_slots)).any()
+    accept &= target.sorts_allowed(state.replace(categories=categories))
+    categories = jnp.where(accept[:, None], categories, state.categories)
+    if target.tilt is not None:
+        gain = target.tilt(state.replace(categories=categories)) - target.tilt(state)
+        accept &= jnp.log(uniforms[1, 1]) < gain
+        categories = jnp.where(accept[:, None], categories, state.categories)
     info = MoveInfo(used.sum(), accept.sum(), out_of_categories=full)
     return state.replace(categories=categories), info
 

@@ -3,7 +3,8 @@
 Both moves keep one spare sort of the objects, drawn from the prior, as the categories that a
 new system would get (Neal 2000, algorithm 8, with the reuse of Favaro and Teh 2013). A new
 system takes the spare and another is drawn; a system that empties leaves its sort as the
-spare. A feature that is alone in its system has that system as its "new" option.
+spare. A feature that is alone in its system has that system as its "new" option. Under a
+tilt t, each feature's move is then accepted with the ratio t(new) / t(old).
 """
 
 from collections.abc import Callable
@@ -87,16 +88,24 @@ def scan_features(
     if spare == 1:
         return state, MoveInfo()
     choice_key, sort_key = jax.random.split(key)
-    uniforms = jax.random.uniform(choice_key, (n_features, 2))
+    uniforms = jax.random.uniform(choice_key, (n_features, 2 + (target.tilt is not None)))
+    if (staying := target.staying()) is not None:
+        at_home = matches(state.systems, spare + 1) | ~staying[:, None]
+        allowed = at_home if allowed is None else allowed & at_home
 
     def until_systems_change(scan: _Scan) -> _Scan:
         seats = jax.random.uniform(jax.random.fold_in(sort_key, scan.feature), (n_objects,))
-        drawn, too_many = target.categories.draw(seats, n_slots)
+        drawn, too_many = target.draw_sort(seats, n_slots)
         sort = jnp.where(scan.keep_spare, scan.categories[spare], drawn)
         categories = scan.categories.at[spare].set(sort)
         fits = scan.fits.at[spare].set(target.feature_fit(sort, n_slots))
         options = fits.T if allowed is None else jnp.where(allowed, fits.T, -jnp.inf)
-        feature, systems, sizes, left = _reassign(choose, uniforms, target, scan, options)
+        if target.tilt is None:
+            feature, systems, left = _reassign(choose, uniforms, target, scan, options)
+        else:
+            wide = State(scan.systems, categories, n_slots)
+            feature, systems, left = _in_turn(choose, uniforms, target, scan.feature, wide, options)
+        sizes = group_sizes(systems, spare)
         opened = systems[feature - 1] == spare
         slot = first_empty(sizes)
         source, to = jnp.where(opened, spare, left), jnp.where(opened, slot, spare)
@@ -124,10 +133,10 @@ def scan_features(
 
 def _reassign(
     choose: Chooser, uniforms: Array, target: Target, scan: _Scan, fits: Array
-) -> tuple[Array, Array, Array, Array]:
+) -> tuple[Array, Array, Array]:
     """Move features until one opens or empties a system, or none is left.
 
-    Returns the next feature, the assignments, the systems' sizes and the system last left.
+    Returns the next feature, the assignments and the system last left.
 
     The result is exactly that of visiting the features in turn. Earlier choices reach a later
     one only through the sizes, and weakly, so all are made at once from a guess at the others.
@@ -135,18 +144,13 @@ def _reassign(
     """
     n_features, spare = fits.shape[0], fits.shape[1] - 1
     feature, old = jnp.arange(n_features, dtype=jnp.int32), scan.systems
-    at_home, is_spare = matches(old, spare + 1), jnp.arange(spare + 1) == spare
-    home = at_home[:, :spare].astype(jnp.int32)
+    home = matches(old, spare).astype(jnp.int32)
 
     def revise(carry: tuple) -> tuple:
         guess, *_ = carry
         changes = matches(guess, spare) - home
         sizes = home.sum(0, dtype=jnp.int32) + jnp.cumsum(changes, axis=0) - changes - home
-        alone = (sizes * home).sum(1) == 0
-        log_prior = target.systems.options(sizes)
-        # A lone feature's own system stands in for the spare.
-        swapped = jnp.where(at_home, log_prior[:, spare:], jnp.where(is_spare, -jnp.inf, log_prior))
-        log_prior = jnp.where(alone[:, None], swapped, log_prior)
+        log_prior, alone = _seating_options(target, sizes, old)
         new = jax.vmap(choose)(log_prior, fits, old, uniforms)
         due = feature >= scan.feature
         last = jnp.where(
@@ -156,4 +160,39 @@ def _reassign(
         return new, last, (new != guess).any()
 
     systems, last, _ = lax.while_loop(lambda carry: carry[-1], revise, (old, jnp.int32(0), True))
-    return last + 1, systems, group_sizes(systems, spare), old[last]
+    return last + 1, systems, old[last]
+
+
+def _in_turn(
+    choose: Chooser, uniforms: Array, target: Target, first: Array, wide: State, fits: Array
+) -> tuple[Array, Array, Array]:
+    """`_reassign` under a tilt, which can tie any feature's choice to any other's."""
+    tilt, spare = target.tilt, wide.slots.systems - 1
+    assert tilt is not None
+
+    def visit(carry: tuple) -> tuple:
+        feature, systems, before, _ = carry
+        old = systems[feature]
+        sizes = group_sizes(systems, spare) - matches(old, spare)
+        log_prior, alone = _seating_options(target, sizes, old)
+        new = choose(log_prior, fits[feature], old, uniforms[feature])
+        moved = systems.at[feature].set(new)
+        after = lax.cond(new != old, lambda: tilt(wide.replace(systems=moved)), lambda: before)
+        accept = (new != old) & (jnp.log(uniforms[feature, 2]) < after - before)
+        systems, before = jnp.where(accept, moved, systems), jnp.where(accept, after, before)
+        return feature + 1, systems, before, accept & ((new == spare) | alone)
+
+    start = first, wide.systems, tilt(wide), False
+    feature, systems, *_ = lax.while_loop(lambda c: (c[0] < len(fits)) & ~c[3], visit, start)
+    return feature, systems, wide.systems[feature - 1]
+
+
+def _seating_options(target: Target, sizes: Array, old: Array) -> tuple[Array, Array]:
+    """A feature's log weights beside the others' `sizes`, and whether it is alone in `old`."""
+    spare = sizes.shape[-1]
+    at_home, is_spare = matches(old, spare + 1), jnp.arange(spare + 1) == spare
+    alone = (sizes * at_home[..., :spare]).sum(-1) == 0
+    log_prior = target.systems.options(sizes)
+    # A lone feature's own system stands in for the spare.
+    swapped = jnp.where(at_home, log_prior[..., spare:], jnp.where(is_spare, -jnp.inf, log_prior))
+    return jnp.where(alone[..., None], swapped, log_prior), alone

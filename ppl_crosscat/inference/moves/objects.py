@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ppl_crosscat.arrays import append, first_empty, group_sizes, look_up, matches, pick
-from ppl_crosscat.inference.moves.base import MoveInfo, by_system
+from ppl_crosscat.inference.moves.base import APART, MoveInfo, by_system
 from ppl_crosscat.inference.state import State
 from ppl_crosscat.inference.target import Target
 
@@ -16,14 +16,14 @@ def gibbs_objects(key: Array, target: Target, state: State) -> tuple[State, Move
     """Redraw each object's category, in every system (the paper's Equation 7).
 
     Leaves p(categories | systems, table) invariant. Each draw is from the full conditional,
-    so the acceptance ratio is 1.
+    so the acceptance ratio is 1; under a tilt t, it is a proposal with the ratio t(new) / t(old).
     """
-    return scan_objects(pick, jax.random.uniform(key, state.categories.shape), target, state)
+    return scan_objects(pick, key, target, state)
 
 
 def scan_objects(
     choose: Callable[[Array, Array], Array],
-    uniforms: Array,
+    key: Array,
     target: Target,
     state: State,
     frozen: Array | None = None,
@@ -36,14 +36,19 @@ def scan_objects(
     if n_slots == 1:
         return state, MoveInfo()
     used = state.system_sizes() > 0
+    free = jnp.broadcast_to(used[:, None], state.categories.shape)
+    if frozen is not None:
+        free &= ~frozen
+    if target.known_objects is not None:
+        free &= ~(target.bound(state)[:, None] & target.known_objects.mask)
     add_up = by_system(state)
     slot = jnp.arange(n_slots, dtype=jnp.int32)
     cells = target.statistics.swapaxes(0, 1)
     fit_alone = add_up(target.cells.log_marginal(cells).T).T
 
-    def step(carry: tuple[Array, Array], row: tuple[Array, ...]) -> tuple[tuple, Array]:
-        totals, sizes = carry
-        cell, old, alone, uniform, moves = row
+    def step(carry: tuple, row: tuple[Array, ...]) -> tuple[tuple, Array]:
+        totals, sizes, tilted = carry
+        index, cell, old, alone, uniform, moves = row
 
         def placed(labels: Array) -> Array:
             return jnp.where(look_up(labels, state.systems) == slot[:, None, None], cell, 0)
@@ -60,13 +65,37 @@ def scan_objects(
         fresh = jnp.where(matches(old, n_slots), sizes, 0).sum(-1) == 0
         new = jnp.where(choice < n_slots, choice, jnp.where(fresh, old, first_empty(sizes)))
         new = jnp.where(moves, new, old)
-        return (totals + placed(new), sizes + matches(new, n_slots)), new
+        if target.tilt is not None:
+            new, tilted = _screen(target.tilt, jax.random.fold_in(key, index), tilted, index, new)
+        return (totals + placed(new), sizes + matches(new, n_slots), tilted), new
 
-    start = target.own_totals(state), group_sizes(state.categories, n_slots)
-    free = jnp.broadcast_to(used, fit_alone.shape) & (True if frozen is None else ~frozen.T)
-    _, new = lax.scan(
-        step, start, (target.statistics, state.categories.T, fit_alone, uniforms.T, free)
-    )
+    uniforms, tilted = jax.random.uniform(key, state.categories.shape), None
+    if target.tilt is not None:
+        key, tilted = jax.random.fold_in(key, APART), (state, target.tilt(state))
+    start = target.own_totals(state), group_sizes(state.categories, n_slots), tilted
+    index = jnp.arange(len(fit_alone))
+    rows = index, target.statistics, state.categories.T, fit_alone, uniforms.T, free.T
+    _, new = lax.scan(step, start, rows)
     changed = ((state.categories != new.T) & used[:, None]).sum()
     info = MoveInfo(used.sum() * len(new), changed, out_of_categories=(new == n_slots).any())
     return state.replace(categories=new.T), info
+
+
+def _screen(
+    tilt: Callable[[State], Array],
+    key: Array,
+    tilted: tuple[State, Array],
+    index: Array,
+    new: Array,
+) -> tuple[Array, tuple[State, Array]]:
+    """Accept one object's new categories by the tilt, or keep the old."""
+    state, before = tilted
+    old = state.categories[:, index]
+    moved = state.replace(categories=state.categories.at[:, index].set(new))
+    after = lax.cond((new != old).any(), lambda: tilt(moved), lambda: before)
+    # A lack of slots must reach the caller.
+    accept = (jnp.log(jax.random.uniform(key)) < after - before) | (
+        new == state.category_slots
+    ).any()
+    kept = jax.tree.map(lambda a, b: jnp.where(accept, a, b), (moved, after), tilted)
+    return jnp.where(accept, new, old), kept

@@ -1,0 +1,1 @@
+"""Testing the engine on a user's own program."""

@@ -1,0 +1,117 @@
+"""The entry point: test the engine on one program."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from ppl_crosscat.analysis.checking.enumeration import check_against_enumeration
+from ppl_crosscat.analysis.checking.families import check_family
+from ppl_crosscat.analysis.checking.finding import Finding
+from ppl_crosscat.analysis.checking.geweke import check_invariance
+from ppl_crosscat.analysis.checking.priors import check_prior
+from ppl_crosscat.analysis.paths import describe_path
+from ppl_crosscat.analysis.simulation import draw_from_prior
+from ppl_crosscat.data.read import TableLike, read_table
+from ppl_crosscat.data.table import Table
+from ppl_crosscat.errors import InputError, whole_number
+from ppl_crosscat.inference.blueprint import blueprint_of
+from ppl_crosscat.inference.exact import enumerable
+from ppl_crosscat.inference.moves.base import Move
+from ppl_crosscat.inference.moves.catalogue import BUILT_IN_MOVES, find_moves
+from ppl_crosscat.language.arguments import bind_arguments
+from ppl_crosscat.language.execution import Parts, Program, program_name
+from ppl_crosscat.language.known import Known
+from ppl_crosscat.language.model import Model
+from ppl_crosscat.language.priors import PartitionPrior
+from ppl_crosscat.language.reading import read_program
+from ppl_crosscat.models.lookup import ModelLike, find_program
+
+_SHAPE = 5, 4
+
+
+@dataclass(frozen=True)
+class Check:
+    """What `check` found."""
+
+    model: str
+    table: Table
+    path: tuple[str, ...]
+    findings: tuple[Finding, ...]
+
+    @property
+    def passed(self) -> bool:
+        return all(finding.passed for finding in self.findings)
+
+
+def check(
+    model: ModelLike,
+    arguments: Mapping[str, Any] | None = None,
+    *,
+    table: "TableLike | None" = None,
+    moves: Sequence[Move | str] | None = None,
+    seed: int = 0,
+) -> Check:
+    """Test whether the engine samples a program correctly.
+
+    Its priors and cell families are tested against their own generative sites. The sampler is
+    tested against enumeration where that is possible, and by Geweke's test otherwise.
+
+    Args:
+        model, arguments, moves, seed: As in `fit`. Each move of your own is also tested alone.
+        table: For a program that needs a table's names or values. By default a tiny one is
+            drawn from the program.
+    """
+    program, arguments = find_program(model), arguments or {}
+    seed = whole_number("seed", seed, 0, 2**32 - 1)
+    bind_arguments(program, arguments)
+    cells = _tiny_table(program, arguments, seed) if table is None else read_table(table)
+    read = read_program(program, cells, arguments)
+    chosen = find_moves(moves, read)
+    findings = list(_check_parts(read, seed))
+    # A sampler cannot be judged on scores that are already known to be wrong.
+    if all(finding.passed for finding in findings):
+        for move in dict.fromkeys(chosen if moves is not None else ()):
+            if move not in BUILT_IN_MOVES.values():
+                findings.append(
+                    check_invariance(f"The move {program_name(move)}", read, (move,), seed)
+                )
+        if enumerable(read):
+            findings.append(check_against_enumeration(read, chosen, seed))
+        else:
+            findings.append(check_invariance("The sampler", read, chosen, seed))
+    name = program_name(program) if callable(model) else str(model)
+    return Check(name, cells, describe_path(read), tuple(findings))
+
+
+def _tiny_table(program: Program, arguments: Mapping[str, Any], seed: int) -> Table:
+    blank = read_table(np.zeros(_SHAPE)).blank()
+    try:
+        values = draw_from_prior(read_program(program, blank, arguments), 1, seed)[1][0].copy()
+    except InputError as error:
+        raise type(error)(
+            f"{error} (This was on an empty table of {_SHAPE[0]} by {_SHAPE[1]}. If the program "
+            "needs a table's names or values, give check that table.)"
+        ) from None
+    values[-1, -1] = np.nan
+    return replace(blank, values=values, name="a tiny table", note="simulated from the program")
+
+
+def _check_parts(model: Model, seed: int) -> Iterator[Finding]:
+    versions: list[Parts] = [model.parts]
+    if model.own is not None and model.quartiles is not None and model.learns:
+        with jax.enable_x64(True):
+            others = [model.own.evaluate(free).parts for free in model.quartiles[::2]]
+        versions += jax.tree.map(lambda x: np.asarray(x, float), others)
+    for index, level in enumerate((model.systems, model.categories)):
+        priors: list[Any] = [parts[index] for parts in versions]
+        if isinstance(priors[0], PartitionPrior):
+            bases = [prior.prior if isinstance(prior, Known) else prior for prior in priors]
+            yield check_prior(level.site, bases, seed)
+    plans = blueprint_of(model, True).plans
+    for index, (block, plan) in enumerate(zip(model.blocks, plans, strict=True)):
+        yield from check_family(
+            block.site, plan, [parts.families[index] for parts in versions], seed
+        )

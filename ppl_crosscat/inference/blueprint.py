@@ -1,0 +1,95 @@
+"""A model as the argument of compiled code, from which a `Target` is built for any values."""
+
+import copy
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ppl_crosscat.arrays import look_up, matches
+from ppl_crosscat.inference.scoring.mixture import Mixture
+from ppl_crosscat.inference.scoring.plan import Plan, plan_block
+from ppl_crosscat.inference.state import State
+from ppl_crosscat.inference.target import Target, build_target
+from ppl_crosscat.language.execution import Parts
+from ppl_crosscat.language.model import Model
+from ppl_crosscat.language.own_sites import OwnSites
+from ppl_crosscat.language.parts import Part
+
+# Stands for the log of 0, so that a chain which starts in a ruled-out solution can leave it.
+RULED_OUT = -1e9
+
+
+class Blueprint(Part):
+    """Without sites of the program's own, new arguments or cells need no new compilation."""
+
+    static = ("plans", "own")
+
+    def __init__(self, model: Model, plans: tuple[Plan, ...]) -> None:
+        self.fixed_parts, self.values = model.parts, model.table.values
+        self.plans, self.own = plans, model.own
+
+    def with_values(self, values: Any) -> "Blueprint":
+        other = copy.copy(self)
+        other.values = values
+        return other
+
+    def parts(self, free: Array | None) -> Parts:
+        return self.fixed_parts if self.own is None else self.own.evaluate(free).parts
+
+    def target(self, free: Array | None = None, tables: bool = True) -> Target:
+        """The posterior over partitions at these learned values. `tables` speed up the moves."""
+        plans = [plan if tables else plan._replace(radices=()) for plan in self.plans]
+        systems, categories, families = self.parts(free)
+        members = tuple(plan.prepare(family) for plan, family in zip(plans, families, strict=True))
+        columns = tuple(plan.columns for plan in plans)
+        family = Mixture(members, columns, tuple(1 if p.radices else p.depth for p in plans))
+        whole = columns == (tuple(range(self.values.shape[1])),)
+        target = build_target(systems, categories, members[0] if whole else family, self.values)
+        if self.own is None:
+            return target
+        terms = self.own.evaluate(free).terms
+        offset = sum(term for name, term in terms.items() if name not in self.own.tilting)
+        tilt = _Tilt(self.own, free) if self.own.tilting else None
+        return target._replace(offset=target.offset + offset, tilt=tilt)
+
+    def marginals(self, add_up: Callable[[Array], Array], free: Array) -> Callable[[Target], Array]:
+        """Score the totals that `add_up` makes, adding up only once if the values cannot matter."""
+        if any(plan.moving for plan in self.plans):
+            return lambda target: target.cells.log_marginal(add_up(target.statistics))
+        totals = add_up(self.target(free, tables=False).statistics)
+        return lambda target: target.cells.log_marginal(totals)
+
+    def log_density(self, state: State, near: Array) -> Callable[[Array], Array]:
+        """The log joint of one solution, as a differentiable function of the learned values."""
+        own = matches(look_up(state.categories, state.systems).T, state.slots.categories)
+        cells = self.marginals(lambda x: jnp.einsum("nfk,nsf->skf", own.astype(x.dtype), x), near)
+
+        def log_density(free: Array) -> Array:
+            target = self.target(free, tables=False)
+            return target.log_prior(state) + cells(target).sum()
+
+        return log_density
+
+
+class _Tilt(Part):
+    static = ("own",)
+
+    def __init__(self, own: OwnSites, free: Array | None) -> None:
+        self.own, self.free = own, free
+
+    def __call__(self, state: State) -> Array:
+        state = state.canonical()
+        terms = self.own.evaluate(self.free, (state.systems, state.categories)).terms
+        own = jnp.stack([terms[name] for name in self.own.tilting])
+        return jnp.where(own > RULED_OUT, own, RULED_OUT).sum()
+
+
+@lru_cache(maxsize=8)
+def blueprint_of(model: Model, any_table: bool = False) -> Blueprint:
+    with jax.enable_x64(True):
+        plans = tuple(plan_block(model, i, any_table) for i in range(len(model.blocks)))
+    return Blueprint(model, plans)

@@ -1,0 +1,43 @@
+"""The built-in moves, and finding those of a sweep by name."""
+
+from collections.abc import Sequence
+
+from ppl_crosscat.errors import InputError, suggestion
+from ppl_crosscat.inference.moves.base import Move
+from ppl_crosscat.inference.moves.category_splits import split_merge_categories
+from ppl_crosscat.inference.moves.features import gibbs_features, metropolis_features
+from ppl_crosscat.inference.moves.jump import jump_systems
+from ppl_crosscat.inference.moves.objects import gibbs_objects
+from ppl_crosscat.inference.moves.system_splits import split_merge_systems
+from ppl_crosscat.inference.sharing.moves import SHARING_MOVES
+from ppl_crosscat.language.model import Model
+
+DEFAULT_MOVES: tuple[Move, ...] = (
+    gibbs_objects,
+    split_merge_categories,
+    gibbs_features,
+    split_merge_systems,
+    jump_systems,
+)
+BUILT_IN_MOVES: dict[str, Move] = {
+    move.__name__: move for move in (*DEFAULT_MOVES, metropolis_features)
+}
+
+
+def find_moves(moves: Sequence[Move | str] | None, model: Model | None = None) -> tuple[Move, ...]:
+    """The moves of one sweep, given as functions or built-in names."""
+    if model is not None and model.overlaps:
+        if moves is not None and list(moves) != [move.__name__ for move in SHARING_MOVES]:
+            raise InputError("moves does not apply to a program with overlap(), which has its own.")
+        return SHARING_MOVES
+    if moves is None:
+        return DEFAULT_MOVES
+    if isinstance(moves, str) or callable(moves) or not moves:
+        raise InputError("moves must be a list of at least one move.")
+    for move in moves:
+        if not callable(move) and move not in BUILT_IN_MOVES:
+            raise InputError(
+                f"There is no move named {move!r}.{suggestion(move, BUILT_IN_MOVES)} "
+                f"Built in: {', '.join(BUILT_IN_MOVES)}."
+            )
+    return tuple(move if callable(move) else BUILT_IN_MOVES[move] for move in moves)

@@ -1,0 +1,1 @@
+"""Turning any cell family into one that the moves can score quickly."""

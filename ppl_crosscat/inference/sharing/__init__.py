@@ -1,0 +1,1 @@
+"""The sampler for features that are shared between systems: `overlap` with `NoisyAnd`."""

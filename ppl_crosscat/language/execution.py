@@ -1,0 +1,163 @@
+"""Run a program with the engine, and not chance, supplying the value of every site."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpyro.distributions as dist
+from jax import Array
+from jax.scipy.special import ndtr
+from numpyro.distributions.transforms import biject_to
+from numpyro.primitives import Messenger
+
+from ppl_crosscat.data.table import Table
+from ppl_crosscat.errors import InputError, ProgramError, TruncationWarning
+from ppl_crosscat.language.families.base import CellFamily
+from ppl_crosscat.language.primitives import Observation, Partition
+from ppl_crosscat.language.statements import (
+    STATEMENT,
+    HiddenSite,
+    Message,
+    is_as_written,
+    is_owned,
+)
+
+Program = Callable[..., Any]
+Assign = Callable[[Partition], Array]
+# (a site's name, its distribution, the shape wanted) -> its value on the unconstrained scale
+Choose = Callable[[str, dist.Distribution, tuple[int, ...]], Array]
+
+
+class Parts(NamedTuple):
+    systems: Any
+    categories: Any
+    families: tuple[CellFamily, ...]
+
+
+class Outcome(NamedTuple):
+    """One run of a program. "Own" sites are those that no primitive made."""
+
+    parts: Parts
+    terms: dict[str, Array]  # each own site's log density, on the unconstrained scale
+    values: dict[str, Array]  # of the own sites that are latent or deterministic
+
+
+def program_name(program: Program) -> str:
+    return getattr(program, "__name__", type(program).__name__)
+
+
+class Execution(Messenger):
+    """`assign` gives a partition's labels, and `choose` the value of an own latent site.
+
+    What the engine integrates out (sticks, cell parameters, missing cells) is set to `hidden`.
+    """
+
+    def __init__(self, assign: Assign, choose: Choose, hidden: Any = 0.0) -> None:
+        super().__init__()
+        self.assign, self.choose, self.hidden = assign, choose, hidden
+        self.partitions: list[Partition] = []
+        self.observations: list[Observation] = []
+        self.names: set[str] = set()
+        self.terms: dict[str, Array] = {}
+        self.values: dict[str, Array] = {}
+
+    def run(self, program: Program, table: Table, arguments: Mapping[str, Any]) -> Outcome:
+        try:
+            with self, warnings.catch_warnings():
+                warnings.simplefilter("ignore", TruncationWarning)
+                program(table, **arguments)
+        except InputError:
+            raise
+        except Exception as error:
+            raise ProgramError.raised_in(program_name(program), error) from error
+        if not self.observations:
+            raise ProgramError("A program must call observe(); this one does not.")
+        first = self.observations[0]
+        families = tuple(observation.family for observation in self.observations)
+        parts = Parts(first.systems.prior, first.categories.prior, families)
+        return Outcome(parts, self.terms, self.values)
+
+    def process_message(self, msg: Message) -> None:
+        if msg["type"] == STATEMENT:
+            self._statement(msg)
+        elif msg["type"] in ("sample", "deterministic"):
+            if msg["name"] in self.names:
+                raise ProgramError(f"Two sites are named {msg['name']!r}; rename one.")
+            self.names.add(msg["name"])
+            self._stand_in(msg) if is_owned(msg) else self._own_site(msg)
+        elif msg["type"] != "plate" or msg["args"][1] not in (None, msg["args"][0]):
+            kind = "subsampled plate" if msg["type"] == "plate" else msg["type"]
+            raise ProgramError(
+                f"Site {msg.get('name', kind)!r} is a {kind}, which the engine cannot run. "
+                "Use numpyro.sample for an unknown value, and an argument for a known one."
+            )
+
+    def _statement(self, msg: Message) -> None:
+        statement = msg["value"]
+        if isinstance(statement, HiddenSite):
+            raise _changed(statement)
+        if isinstance(statement, Partition):
+            msg["value"] = replace(statement, assignments=self.assign(statement))
+            self.partitions.append(msg["value"])
+        else:
+            self.observations.append(statement)
+
+    def _stand_in(self, msg: Message) -> None:
+        if not is_as_written(msg):
+            raise _changed(msg["name"])
+        if msg["value"] is None:
+            dtype = int if msg["fn"].support.is_discrete else float
+            msg["value"] = jnp.full(msg["fn"].shape(), self.hidden).astype(dtype)
+
+    def _own_site(self, msg: Message) -> None:
+        name, scale = msg["name"], msg.get("scale")
+        if msg["type"] == "deterministic":
+            self.values[name] = jnp.asarray(msg["value"])
+        elif msg["value"] is not None:
+            term = msg["fn"].log_prob(msg["value"])
+            self.terms[name] = jnp.sum(term if scale is None else scale * term)
+        else:
+            _require_proper(name, msg["fn"], scale)
+            prior = msg["fn"].expand_by(msg["kwargs"]["sample_shape"])
+            fill = self._discrete if prior.support.is_discrete else self._continuous
+            self.values[name], self.terms[name] = fill(name, prior)
+            msg["value"] = self.values[name]
+
+    def _continuous(self, name: str, prior: dist.Distribution) -> tuple[Array, Array]:
+        transform = biject_to(prior.support)
+        free = self.choose(name, prior, transform.inverse_shape(prior.shape()))
+        value = transform(free)
+        return value, prior.log_prob(value).sum() + transform.log_abs_det_jacobian(
+            free, value
+        ).sum()
+
+    def _discrete(self, name: str, prior: dist.Distribution) -> tuple[Array, Array]:
+        """A standard normal picks the value by its quantile, so all free values are real."""
+        if not prior.has_enumerate_support or prior.event_shape:
+            raise ProgramError(
+                f"Site {name!r} is discrete with values that cannot be listed. Use a Categorical "
+                "over the values that you allow, or a continuous prior."
+            )
+        free, options = self.choose(name, prior, prior.shape()), prior.enumerate_support()
+        below = jnp.cumsum(jnp.exp(prior.log_prob(options)), axis=0)[:-1]
+        value = jnp.take_along_axis(options, (below < ndtr(free)).sum(0, keepdims=True), 0)[0]
+        return value, dist.Normal().log_prob(free).sum()
+
+
+def _require_proper(name: str, prior: Any, scale: Any) -> None:
+    while isinstance(prior, dist.ExpandedDistribution | dist.Independent):
+        prior = prior.base_dist
+    if scale is not None or isinstance(prior, dist.MaskedDistribution | dist.ImproperUniform):
+        raise ProgramError(
+            f"Site {name!r} has an improper, masked or scaled prior, under which there is no "
+            "evidence. Give it an ordinary distribution."
+        )
+
+
+def _changed(site: str) -> ProgramError:
+    return ProgramError(
+        f"Site {site!r} is changed by a handler or plate around it, which the engine cannot run. "
+        "Remove the handler. To fix some labels, use the prior Known."
+    )

@@ -1,0 +1,1 @@
+"""Cell families: how one feature's values arise within one category."""

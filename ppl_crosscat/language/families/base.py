@@ -1,0 +1,93 @@
+"""What a cell family must say, and what it may."""
+
+from abc import ABC, abstractmethod
+from typing import Any, Protocol
+
+import jax
+import numpyro.distributions as dist
+from jax import Array
+
+from ppl_crosscat.errors import ProgramError
+from ppl_crosscat.language.parts import Part
+
+
+class Scorer(Protocol):
+    """Scores statistics of shape (statistics, ..., features), one result per feature."""
+
+    def log_marginal(self, totals: Array) -> Array: ...
+
+    def log_predictive(self, totals: Array, cell: Array) -> Array: ...
+
+
+class CellFamily(Part, ABC):
+    """A prior for a category's parameters, and a likelihood for its cells.
+
+    With only those two, the parameters are integrated out by quadrature. A conjugate family
+    adds `statistics` and `log_marginal`. Statistics have their own axis first and features
+    last. They add over objects, and a missing cell contributes zeros.
+    """
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        # An inherited scorer stands for maths that this class may have changed.
+        if not _written_with(cls, "scorer", "log_marginal", "statistics"):
+            cls.scorer = CellFamily.scorer  # type: ignore[method-assign]
+
+    @abstractmethod
+    def prior(self) -> dict[str, dist.Distribution]:
+        """The distribution of each parameter that a category has for a feature."""
+
+    @abstractmethod
+    def likelihood(self, **parameters: Array) -> dist.Distribution:
+        """The distribution of a cell, given its category's parameters."""
+
+    def statistics(self, values: Array) -> Array:
+        """The sufficient statistics of each cell, stacked on a new first axis."""
+        raise ProgramError(f"{type(self).__name__} has log_marginal, so it needs statistics too.")
+
+    def log_marginal(self, totals: Array) -> Array:
+        """The log probability of cells whose statistics add up to `totals`; 0 for no cells."""
+        raise NotImplementedError
+
+    def log_constant(self, values: Array) -> Any:
+        """A term for each cell that `log_marginal` leaves out, such as a binomial coefficient."""
+        return None
+
+    def log_predictive(self, totals: Array, cell: Array) -> Array:
+        """What one more cell adds to `log_marginal`."""
+        return self.log_marginal(totals + cell) - self.log_marginal(totals)
+
+    def posterior(self, totals: Array) -> dict[str, dist.Distribution]:
+        """Like `prior`, after cells whose statistics add up to `totals`."""
+        raise ProgramError(
+            f"Drawing parameters given the table needs {type(self).__name__}.posterior(totals)."
+        )
+
+    def draw_posterior(self, key: Array, totals: Array) -> dict[str, Array]:
+        """Override this instead of `posterior` if the parameters depend on each other."""
+        return draw_each(key, self.posterior(totals))
+
+    def scorer(self, n_objects: int) -> Scorer:
+        """What the engine scores with. Override it to return a faster equivalent."""
+        return self
+
+    @property
+    def is_conjugate(self) -> bool:
+        """Whether it has a marginal likelihood, and not one inherited for other distributions."""
+        return _written_with(type(self), "log_marginal", "prior", "likelihood")
+
+
+def _written_with(kind: type, method: str, *others: str) -> bool:
+    """Whether `method` is defined no further up the line of classes than any of `others`."""
+    line = kind.__mro__
+    own, *rest = (next(c for c in line if name in vars(c)) for name in (method, *others))
+    return own is not CellFamily and all(line.index(own) <= line.index(c) for c in rest)
+
+
+def draw_each(
+    key: Array, distributions: dict[str, dist.Distribution], shape: tuple[int, ...] | None = None
+) -> dict[str, Array]:
+    return {
+        name: (each if shape is None else each.expand(shape)).sample(jax.random.fold_in(key, i))
+        for i, (name, each) in enumerate(distributions.items())
+    }

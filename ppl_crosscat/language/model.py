@@ -1,0 +1,53 @@
+"""What the engine is given: all that a program says about one table."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ppl_crosscat.data.table import Table
+from ppl_crosscat.language.execution import Parts
+from ppl_crosscat.language.own_sites import OwnSites
+from ppl_crosscat.language.priors import IndianBuffet
+
+
+class Level(NamedTuple):
+    """One of a model's two partitions."""
+
+    site: str
+    n_items: int
+    n_sticks: int
+    truncation_error: float  # of the program's sticks; the engine does not use them
+
+
+class Block(NamedTuple):
+    """The features of one call of `observe`."""
+
+    site: str
+    columns: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    table: Table
+    systems: Level
+    categories: Level
+    blocks: tuple[Block, ...]
+    parts: Parts  # with any learned values at the middle of their prior
+    own: OwnSites | None = None
+    # The 25th, 50th and 75th percentiles of the prior of each free value.
+    quartiles: np.ndarray | None = None
+    refinement: int = 0  # how often quadrature's nodes are doubled beyond those first chosen
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether a feature can be in several systems."""
+        return isinstance(self.parts.systems, IndianBuffet)
+
+    @property
+    def learns(self) -> bool:
+        return self.own is not None and self.own.size > 0
+
+    @property
+    def tilted(self) -> bool:
+        return self.own is not None and bool(self.own.tilting)

@@ -1,0 +1,92 @@
+"""A program's own sites: learned hyperparameters, and terms that depend on the assignments."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax import Array
+from numpyro.distributions.transforms import biject_to
+
+from ppl_crosscat.data.table import Table
+from ppl_crosscat.language.execution import Assign, Execution, Outcome, Program
+from ppl_crosscat.language.primitives import Partition
+
+Labels = tuple[Array, Array]  # of the features, and of the objects in each system
+
+
+def lumped(statement: Partition) -> Array:
+    return jnp.zeros_like(statement.assignments)
+
+
+@dataclass(frozen=True, eq=False)
+class OwnSites:
+    """A program as a function of one real vector, `free`, that holds all its latent values."""
+
+    program: Program
+    table: Table
+    arguments: Mapping[str, Any]
+    shapes: dict[str, tuple[int, ...]]  # of the latent sites' parts of `free`, in order
+    discrete: tuple[str, ...]
+    observed: tuple[str, ...]  # factors too
+    tilting: tuple[str, ...]  # those whose density depends on the assignments
+
+    @property
+    def size(self) -> int:
+        return sum(map(math.prod, self.shapes.values()))
+
+    @property
+    def is_discrete(self) -> np.ndarray:
+        """For each entry of `free`."""
+        sizes = np.array([math.prod(shape) for shape in self.shapes.values()], int)
+        return np.repeat(np.array([name in self.discrete for name in self.shapes], bool), sizes)
+
+    @cached_property
+    def evaluate(self) -> Any:
+        """`evaluate(free, labels=None)` gives an `Outcome`. Its parts never depend on labels."""
+
+        def evaluate(free: Array, labels: Labels | None = None) -> Outcome:
+            ends = np.cumsum([math.prod(shape) for shape in self.shapes.values()], dtype=int)
+            pieces = dict(zip(self.shapes, jnp.split(free, ends), strict=False))
+
+            def assign(statement: Partition) -> Array:
+                if labels is None:
+                    return lumped(statement)
+                return on_sticks(statement, labels[statement.within is not None])
+
+            execution = Execution(assign, lambda name, _, shape: pieces[name].reshape(shape))
+            return execution.run(self.program, self.table, self.arguments)
+
+        # Traced once for each shape, however many moves use it.
+        return jax.jit(evaluate)
+
+    def draw(self, key: Array, assign: Assign = lumped) -> tuple[Array, Outcome]:
+        """Run the program forward, and return `free` with the outcome."""
+        pieces = [jnp.zeros(0)]
+
+        def choose(_: str, prior: dist.Distribution, shape: tuple[int, ...]) -> Array:
+            own = jax.random.fold_in(key, len(pieces))
+            if prior.support.is_discrete:
+                free = jax.random.normal(own, shape)
+            else:
+                # A draw that rounds to the edge of its support has no finite free value.
+                free = biject_to(prior.support).inv(prior.sample(own))
+                free = jnp.nan_to_num(free, nan=0.0, posinf=30.0, neginf=-30.0)
+            pieces.append(free.ravel())
+            return free
+
+        outcome = Execution(assign, choose).run(self.program, self.table, self.arguments)
+        return jnp.concatenate(pieces), outcome
+
+
+def on_sticks(statement: Partition, labels: Array) -> Array:
+    """Labels in the shape that the program expects, with a row for each stick of `within`."""
+    if statement.within is not None:
+        n_rows = statement.within.n_sticks
+        labels = jnp.pad(labels[:n_rows], ((0, max(0, n_rows - len(labels))), (0, 0)))
+    return labels.astype(int)
