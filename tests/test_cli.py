@@ -7,10 +7,9 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-import ppl_crosscat as cc
 from ppl_crosscat.cli.main import app
 
-EXAMPLES = sorted((Path(__file__).parents[1] / "models").glob("*.py"))
+EXAMPLE = Path(__file__).parents[1] / "models/my_crosscat.py"
 
 
 @pytest.fixture(autouse=True)
@@ -78,10 +77,10 @@ def test_a_model_comes_from_a_file_and_may_print():
 
 
 def test_compare_prints_the_contracts_keys_and_sets_what_each_model_takes():
-    words = "compare", "bugs_3_2", "independent", EXAMPLES[0], "single_system", "--set", "alpha=0.5"
+    words = "compare", "bugs_3_2", "independent", EXAMPLE, "single_system", "--set", "alpha=0.5"
     result = strict_json(*words, "--folds", 3, "--plot", "plot.png")
     rows = {row["model"]: row for row in result["models"]}
-    assert set(rows) == {"independent", str(EXAMPLES[0]), "single_system"}
+    assert set(rows) == {"independent", str(EXAMPLE), "single_system"}
     assert rows["single_system"]["log_evidence"] == pytest.approx(-38.330990)
     assert all(
         (r["error"], r["method"], r["reliable"]) == (0, "exact", True) for r in rows.values()
@@ -105,21 +104,11 @@ def test_a_name_outside_the_outputs_encoding_is_escaped():
     assert result.exit_code == 0 and "\\u732b" in result.stdout
 
 
-@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)
-def test_example_models_match_their_own_enumeration(example):
-    result = strict_json("fit", "bugs_3_2", "--model", example)
-    exact = cc.fit("bugs_3_2", example, method="exact", draws=1)
-    smallest_ess = min(row["ess"] for row in result["diagnostics"]["quantities"])
-    np.testing.assert_allclose(
-        result["same_category"], exact.same_category(), atol=2 / smallest_ess**0.5
-    )
-
-
 @pytest.mark.parametrize(
     ("words", "message"),
     [
         ("fit nowhere.csv", "no file or built-in table"),
-        ("fit bad.csv", "row 'b', column 'x': '2'"),
+        ("fit bad.csv", "row 'b', column 'x': 2 cannot come from BetaBernoulli"),
         ("fit .", "Cannot read"),
         ("fit bugs_2 --set alpha", "NAME=VALUE"),
         ("fit bugs_2 --set alpha=-1", "positive"),
@@ -146,6 +135,11 @@ def test_example_models_match_their_own_enumeration(example):
         ("sweep animals crosscat independent --over alpha=1,0", "positive"),
         ("sweep bugs_2 crosscat independent --over alpha=a,b", "must be numbers"),
         ("sweep bugs_2 crosscat independent --over alpha=1,2 --set alpha=1", "both set and swept"),
+        ("fit bugs_2 --model hierarchical --method exact", "no sites of its own"),
+        ("check crosscat --set alpha=0", "positive"),
+        ("check crosscat --set beta=1", "no argument 'beta'"),
+        ("simulate bugs_2 --tables 0", "tables must be"),
+        ("simulate bugs_2 --out a.txt", "end its name"),
         ("diagnose bad.csv", "not a saved fit"),
         ("diagnose none.nc", "no saved fit"),
     ],

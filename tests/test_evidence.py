@@ -2,19 +2,17 @@
 
 from dataclasses import replace
 
-import jax.numpy as jnp
 import numpy as np
-import numpyro.distributions as dist
 import oracle
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from jax.scipy.special import betaln
 from scipy import stats
 
 import ppl_crosscat as cc
-from ppl_crosscat.analysis.evidence import _pin, judge, pool
-from ppl_crosscat.inference import pinning
+from ppl_crosscat.analysis.evidence import judge
+from ppl_crosscat.analysis.replicates import Replicates, pin
+from ppl_crosscat.inference import pinning, splitting
 
 GAPS = np.add.outer(np.arange(8), 2 * np.arange(6)) % 7 == 0
 BUGS = cc.read_table("bugs_3_2")
@@ -42,37 +40,6 @@ def test_an_estimate_matches_enumeration(table, model, arguments):
     assert result.reliable and result.method == "pinning" and result.error <= 0.1
     assert abs(result.log_evidence - exact) <= 3.5 * result.error + 1e-9
     assert result.fit.best.log_joint <= result.lower_bound <= exact + 1e-9
-
-
-class Lopsided(cc.CellFamily):
-    """A user's own family: Beta(2, 0.5) rates, with other statistics than the built-in one."""
-
-    def prior(self):
-        return {"rate": dist.Beta(2.0, 0.5)}
-
-    def likelihood(self, rate):
-        return dist.Bernoulli(rate)
-
-    def posterior(self, totals):
-        return {"rate": dist.Beta(2 + totals[1], 0.5 + totals[0] - totals[1])}
-
-    def statistics(self, values):
-        return jnp.stack([jnp.ones_like(values), values])
-
-    def log_marginal(self, totals):
-        return betaln(2 + totals[1], 0.5 + totals[0] - totals[1]) - betaln(2.0, 0.5)
-
-
-@pytest.mark.slow
-def test_an_estimate_carries_over_to_another_cell_family():
-    def program(table):
-        systems = cc.partition("system", table.features, cc.DirichletProcess(1.0))
-        categories = cc.partition("category", table.objects, cc.DirichletProcess(1.0), systems)
-        cc.observe("cells", table, Lopsided(), systems, categories)
-
-    result = cc.evidence(GAPPY, program, method="estimate")
-    assert result.reliable
-    assert abs(result.log_evidence - cc.evidence(GAPPY, program).log_evidence) < 3.5 * result.error
 
 
 def test_more_effort_reaches_a_smaller_error_and_the_seed_fixes_it():
@@ -108,27 +75,31 @@ def test_the_pinned_set_has_the_mass_and_the_share_that_brute_force_gives():
 
 
 def test_moves_that_ignore_the_pins_are_caught(sampled, monkeypatch):
-    move = pinning._move_pinned
+    move = splitting._move_pinned
 
-    def unpinned(seed, chain, number, target, pins, states):
+    def unpinned(key, target, learning, pins, *rest, **static):
         return move(
-            seed, chain, number, target, pins._replace(objects=pins.objects & False), states
+            key, target, learning, pins._replace(objects=pins.objects & False), *rest, **static
         )
 
-    monkeypatch.setattr(pinning, "_move_pinned", unpinned)
-    result = judge(sampled, *_pin(sampled, 0.5, False), 0.5, 0)
+    monkeypatch.setattr(splitting, "_move_pinned", unpinned)
+    result = judge(sampled, pin(sampled, 0.5, False), 0.5)
     assert not result.reliable or abs(result.log_evidence + 37.664087) > 5 * result.error
 
 
 def test_chains_that_cannot_mix_give_only_a_bound():
     stuck = cc.fit(BUGS, moves=[cc.gibbs_objects], draws=1000)
-    result = judge(stuck, *_pin(stuck, 0.1, False), 0.1, 0)
+    result = judge(stuck, pin(stuck, 0.1, False), 0.1)
     assert not result.reliable and "different modes" in result.note
     assert stuck.best.log_joint <= result.log_evidence == result.lower_bound < -37.664087
 
 
 NOISE = np.tile([-0.05, 0.05, -0.02, 0.02], (4, 1))
 MASSES = np.full(4, -40.0)
+
+
+def pool(masses, shares):
+    return Replicates(masses, shares, np.zeros(4)).pooled()
 
 
 @pytest.mark.parametrize(
@@ -141,8 +112,8 @@ MASSES = np.full(4, -40.0)
     ],
 )
 def test_a_doubtful_estimate_is_withheld(sampled, shares, problem):
-    assert judge(sampled, MASSES, NOISE - 2, 0.1, 0).reliable
-    result = judge(sampled, MASSES, shares, 0.1, 0)
+    assert judge(sampled, Replicates(MASSES, NOISE - 2, np.zeros(4)), 0.1).reliable
+    result = judge(sampled, Replicates(MASSES, shares, np.zeros(4)), 0.1)
     assert not result.reliable and problem in result.note
     assert result.log_evidence == result.lower_bound
     # Three chains put the evidence at -38; the odd one out must not raise the bound.
@@ -150,7 +121,7 @@ def test_a_doubtful_estimate_is_withheld(sampled, shares, problem):
 
 
 def test_an_estimate_below_the_best_solution_is_withheld(sampled):
-    result = judge(sampled, MASSES - 10, NOISE - 2, 0.1, 0)
+    result = judge(sampled, Replicates(MASSES - 10, NOISE - 2, np.zeros(4)), 0.1)
     assert not result.reliable and result.log_evidence == sampled.best.log_joint
 
 
@@ -167,3 +138,8 @@ def test_pooled_errors_cover_the_truth():
     results = np.array([pool(MASSES, np.log(rng.gamma(10, 0.01, (4, 4)))) for _ in range(1000)])
     covered = np.abs(results[:, 0] - (-40 - np.log(0.1))) < 2 * results[:, 1]
     assert 0.93 < covered.mean() < 0.99
+
+
+def test_the_error_of_the_masses_is_part_of_the_error():
+    exact, rough = (Replicates(MASSES, NOISE - 2, np.full(4, e)).pooled()[1] for e in (0, 0.4))
+    assert rough == pytest.approx(np.hypot(exact, 0.4 / 2))

@@ -74,7 +74,7 @@ def summaries(state, cells):
 
 def largest_z(moves, rounds=ROUNDS):
     model = read_program(cc.crosscat, TABLE, ARGUMENTS)
-    parts = model.systems.prior, model.categories.prior, model.family
+    parts = *model.parts[:2], *model.parts.families
     # Any library is valid, even one scored on another table.
     library = library_of(build_target(*parts, TABLE.values), from_prior(0)[0], 64)
 

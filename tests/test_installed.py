@@ -85,3 +85,13 @@ def test_the_calibration_study_runs():
     assert int(covered[1]) >= 9
     output = run(*study, "recovery", "--tables", "90")
     assert float(re.search(r"p = (\S+)", output)[1]) > 0.001
+
+
+def test_a_users_own_move_is_validated():
+    right, wrong = run(sys.executable, ROOT / "inference/own_move.py").split("Check of")[1:]
+    assert "Passed" in right and "FAIL The move without_hastings_term" in wrong
+
+
+def test_the_benchmark_of_edits_runs():
+    output = run(sys.executable, ROOT / "inference/edits.py", "speed", "--only", "Normal")
+    assert re.search(r"Normal +\d", output)

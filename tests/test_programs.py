@@ -11,6 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpyro import handlers
+from variants import LogitNormal, edit
 
 import ppl_crosscat as cc
 from ppl_crosscat.inference.target import build_target
@@ -54,13 +55,40 @@ def test_a_subclass_is_scored_by_its_own_marginal():
     )
 
 
-def with_sample(table):
-    cc.crosscat(table, alpha=numpyro.sample("alpha", dist.Gamma(1, 1)))
+def with_site(site):
+    def program(table):
+        systems, categories = two_levels(table)
+        cells = cc.observe("x", table, cc.BetaBernoulli(1), systems, categories)
+        site(systems.assignments, categories.assignments, cells)
+
+    return program
 
 
-def with_factor(table):
-    cc.crosscat(table)
-    numpyro.factor("bonus", 1.0)
+def with_alpha(prior):
+    return lambda table: cc.crosscat(table, alpha=numpyro.sample("alpha", prior))
+
+
+def with_features(*groups):
+    def program(table):
+        levels = two_levels(table)
+        for i, features in enumerate(groups):
+            cc.observe(f"x{i}", table, cc.BetaBernoulli(1), *levels, features=features)
+
+    return program
+
+
+def with_overlap(family):
+    def program(table):
+        systems = cc.overlap("s", table.features, cc.IndianBuffet(1))
+        categories = cc.partition("c", table.objects, cc.DirichletProcess(1), systems)
+        cc.observe("x", table, family(), systems, categories)
+
+    return program
+
+
+def family(**methods):
+    """A user's family: Bernoulli cells with a logit from Normal(0, 1), but for these methods."""
+    return type("Mine", (LogitNormal,), methods)(0.0, 1.0)
 
 
 def with_param(table):
@@ -95,11 +123,43 @@ def with_typo(table):
 
 
 REFUSED = {
-    "Site 'alpha' was not made": with_sample,
-    "Site 'bonus' was not made": with_factor,
-    "Site 'delta' was not made": with_param,
+    "Site 'delta' is a param": with_param,
+    "by way of the sites 'alpha'": with_alpha(dist.Normal(1, 1)),
+    "Site 'alpha' has an improper": with_alpha(
+        dist.ImproperUniform(dist.constraints.positive, (), ())
+    ),
+    "Site 'alpha' is discrete with": with_alpha(dist.Poisson(3.0)),
+    "Site 'f' depends on how the groups": with_site(
+        lambda z, c, x: numpyro.factor("f", z[0] * 1.0)
+    ),
+    "Site 'g' depends on how the groups": with_site(
+        lambda z, c, x: numpyro.factor("g", (c[0, 0] == c[0, 1]) * 1.0)
+    ),
+    "Site 'h' depends on missing cells": with_site(lambda z, c, x: numpyro.factor("h", x.mean())),
+    "the feature 'feature3' 0 times": with_features(["feature1", "feature2"]),
+    "the feature 'feature1' 2 times": with_features(None, ["feature1"]),
+    "Site 'x0': The table has no feature named 'tail'": with_features(["tail"]),
+    "Site 'x': .* need NoisyAnd": with_overlap(lambda: cc.BetaBernoulli(1)),
+    "Site 'd' cannot be combined": with_overlap(
+        lambda: cc.NoisyAnd(numpyro.sample("d", dist.Gamma(1, 1)))
+    ),
+    "Site 'category': Known names 'cat'": edit(categories=cc.Known({"cat": 1}, cc.SingleGroup())),
+    "2 labels, but its prior allows at most 1": edit(
+        categories=cc.Known({"object1": 1, "object2": 2}, cc.SingleGroup())
+    ),
+    "Site 'cells': Mine has log_marginal, so": edit(family(log_marginal=lambda _, totals: 0.0)),
+    "Site 'cells': Mine.statistics must stack": edit(
+        family(log_marginal=lambda _, totals: 0.0, statistics=lambda _, values: values)
+    ),
+    "Site 'cells': Quadrature needs each parameter": edit(
+        family(prior=lambda _: {"logit": dist.Bernoulli(0.5)})
+    ),
+    "Site 'cells': Some cells lie so far outside": edit(
+        family(likelihood=lambda _, logit: dist.Normal(logit + 40, 0.5))
+    ),
+    "invalid scale": edit(LogitNormal(0.0, -1.0)),
     "Partition 'extra' does not reach": with_unused_partition,
-    "site 'x' depend on sampled values": with_dependent_delta,
+    "site 'x' depend on assignments": with_dependent_delta,
     "'c' must partition table.features": with_swapped_levels,
     "must observe the table that the program was given": with_other_table,
     "must call observe": two_levels,
@@ -138,6 +198,37 @@ def test_no_site_is_ignored(message, program):
 def test_bad_arguments_are_refused(arguments, message):
     with pytest.raises(cc.ProgramError, match=message):
         cc.fit(TABLE, "crosscat", arguments)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: cc.PitmanYor(1, 1), "discount in PitmanYor must be at least 0 and below 1"),
+        (lambda: cc.FiniteDirichlet(2.5, 1), "groups in FiniteDirichlet must be a whole number"),
+        (lambda: cc.BetaBinomial(2.5, 1), "trials in BetaBinomial must be a whole number"),
+        (lambda: cc.Normal(np.nan, 1), "mean in Normal must be a finite number"),
+        (lambda: cc.Known(["a", "b"], cc.SingleGroup()), "must map names to labels"),
+    ],
+)
+def test_bad_parts_are_refused(make, message):
+    with pytest.raises(cc.InputError, match=message):
+        make()
+
+
+@pytest.mark.parametrize(
+    ("cells", "value"),
+    [
+        (cc.BetaBernoulli(1), 0.5),
+        (cc.BetaBinomial(4, 1), 5),
+        (cc.DirichletCategorical(3, 1), 3),
+        (cc.GammaPoisson(1, 1), -1),
+        (cc.GammaPoisson(1, 1), 1.5),
+        (LogitNormal(0.0, 1.0), 2),
+    ],
+)
+def test_a_cell_that_its_family_cannot_produce_is_reported(cells, value):
+    with pytest.raises(cc.InputError, match=f"row 'object2', column 'feature1': {value} cannot"):
+        cc.fit([[1, 0], [value, None]], edit(cells))
 
 
 @settings(max_examples=30)

@@ -78,6 +78,11 @@ def test_a_file_as_people_save_it(read, content):
         (",0,1\n0,1,0\n1,0,1\n", "0 1", "0 1", [[1, 0], [0, 1]]),
         ("0,1,2\n1,0,1\n", "object1", "0 1 2", [[1, 0, 1]]),
         ("id,x\n1,1\n2,0\n3,0\n", "1 2 3", "x", [[1], [0], [0]]),
+        ("x,z\n3,0.5\n7,-2e3\n", "object1 object2", "x z", [[3, 0.5], [7, -2000]]),
+        ("4,0,2\n4,3,1\n", "object1 object2", "feature1 feature2 feature3", [[4, 0, 2], [4, 3, 1]]),
+        ("a,4,2\nb,3,7\n", "a b", "feature1 feature2", [[4, 2], [3, 7]]),
+        ("My counts\nname,1990,1991\na,4,2\nb,3,7\n", "a b", "1990 1991", [[4, 2], [3, 7]]),
+        ("subject;x\n104;1,250\n37;3,5\n", "104 37", "x", [[1.25], [3.5]]),
         ("id,x,z\na,1,\nb,1,\n", "a b", "x z", [[1, np.nan], [1, np.nan]]),
     ],
 )
@@ -90,10 +95,13 @@ def test_headers_and_names_are_optional(read, content, objects, features, values
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (CLEAN.replace("NA,0,1", "NA,0,2"), "line 3, row 'NA', column 'très grand': '2'"),
+        (CLEAN.replace("NA,0,1", "NA,0,2x"), "line 3, row 'NA', column 'très grand': '2x'"),
         ("x,z\n1,0\nmaybe,1\n0,0\n", "line 3, row 'object2', column 'x': 'maybe'"),
-        ("x,z\n0.3,0\n0.7,1\n", "column 'x': '0.3'"),
-        ("1,0,7,1\n0,1,1,0\n", "line 1, row 'object1', column 'feature3': '7'"),
+        ("x,z\n0.3,0\n0.7,1\no.4,1\n", "column 'x': 'o.4'"),
+        ("name;x\na;1,250\nb;3\n", "decimals or thousands"),
+        ("name;x\na;1.250\nb;3,5\n", "decimals or thousands"),
+        ("land,1990,1991\nx,3,7\nz,4,5\n", "could be a header of numbers"),
+        ("mass,x\n" + "".join(f"{7 * i},1\n" for i in range(9)), "identifiers or a feature"),
         ("cat,1,0,yse\ndog,1,0,1\n", "row 'cat', column 'feature3': 'yse'"),
         ('name,a,b\n"cat,1,0\ndog,0,1\nruler",1,1\n', "quote left open"),
         (",name,x\n0,cat,1\n1,dog,0\n", "Names go in the first column"),
@@ -123,7 +131,7 @@ def test_any_text_gives_a_table_or_a_message(read, text):
     except cc.InputError as error:
         assert "table.csv" in str(error)
     else:
-        assert set(table.values[table.observed]) <= {0, 1}
+        assert np.isfinite(table.values[table.observed]).all()
 
 
 names = st.lists(
@@ -174,7 +182,7 @@ def test_arrays_lists_and_masks():
     ("source", "message"),
     [
         ([[0, 1], [1, np.inf]], "row 'object2', column 'feature2': 'inf'"),
-        (pd.DataFrame({"count": [3, 4], "x": [0, 1]}), "row '0', column 'count': '3'"),
+        (pd.DataFrame({"x": [0, 1], "hue": ["red", "tan"]}), "column 'hue': 'red'"),
         ([0, 1], "shape"),
         ([[0, 1], [1]], "equally long"),
         (np.zeros((0, 3)), "at least one"),

@@ -15,6 +15,7 @@ from ppl_crosscat.inference.moves.base import Move
 from ppl_crosscat.inference.moves.values import Tuning
 from ppl_crosscat.inference.scouting import Scouting, shared_library
 from ppl_crosscat.inference.sharing.chain import SharingChain
+from ppl_crosscat.inference.sharing.masses import try_starts
 from ppl_crosscat.inference.state import Slots, likely_slots
 from ppl_crosscat.inference.tuning import TUNING_SWEEPS, tune
 from ppl_crosscat.language.model import Model
@@ -91,8 +92,8 @@ class Chains:
         settling = sweeps // 10 if self.model.learns else 0
 
         def warm(chain: Chain) -> None:
-            if isinstance(chain, SharingChain):
-                chain.try_starts((end - chain.sweeps) * 3 // 4)
+            if self.model.overlaps:
+                try_starts(chain, (end - chain.sweeps) * 3 // 4)
             elif chain.jumps:
                 if discarded is not None:
                     self._scouting[chain.number].remember(discarded.draws[chain.number])

@@ -1,5 +1,7 @@
 """Splitting a system in two, or merging two, with the objects sorted afresh."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -26,26 +28,36 @@ def split_merge_systems(key: Array, target: Target, state: State) -> tuple[State
     """
     if state.slots.systems == 1:
         return state, MoveInfo()
-    n_objects, _, n_features = target.statistics.shape
     gate, key = jax.random.split(key)
     now = jax.random.uniform(gate) < _RATE
 
     def attempt() -> tuple[State, Array]:
-        uniforms = jax.random.uniform(key, (3 + n_features + (2 * _LAUNCH + 5) * n_objects,))
-        seats = uniforms[3 + n_features :].reshape(-1, n_objects)
-        return _attempt(target, state, uniforms[:3], uniforms[3 : 3 + n_features], seats)
+        wide, threshold, too_many = propose(key, target, state, len(state.systems))
+        new = wide.canonical()
+        accept = threshold < target.log_joint(new) - target.log_joint(state)
+        full = accept & (new.systems.max() == state.slots.systems)
+        new = new.replace(categories=new.categories[:-1])
+        new = jax.tree.map(lambda a, b: jnp.where(accept & ~full, a, b), new, state)
+        return new, jnp.stack([accept, full, too_many])
 
     new, flags = lax.cond(now, attempt, lambda: (state, jnp.zeros(3, bool)))
     return new, MoveInfo(now, *flags)
 
 
-def _attempt(
-    target: Target, state: State, uniforms: Array, deals: Array, seats: Array
-) -> tuple[State, Array]:
-    """Returns the next state, and whether it is new, short of systems, or short of categories."""
-    (n_systems, n_slots), n_features = state.slots, len(state.systems)
-    first = (uniforms[0] * n_features).astype(jnp.int32)
-    second = (first + 1 + (uniforms[1] * (n_features - 1)).astype(jnp.int32)) % n_features
+def propose(key: Array, target: Target, state: State, n_real: Any) -> tuple[State, Array, Array]:
+    """Split or merge among the first `n_real` features; any others must be in no slot.
+
+    Returns the proposal, with a split's second system in an extra slot; the gain in log joint
+    above which to accept it; and whether it was short of categories.
+    """
+    (n_systems, n_slots), (n_objects, _, n_features) = state.slots, target.statistics.shape
+    # Laid out by the real features, so that the amount of padding affects no draw.
+    n_seats = (2 * _LAUNCH + 5) * n_objects
+    uniforms = jax.random.uniform(key, (3 + n_features + n_seats,))
+    deals = uniforms[3 : 3 + n_features]
+    seats = lax.dynamic_slice(uniforms, (3 + n_real,), (n_seats,)).reshape(-1, n_objects)
+    first = (uniforms[0] * n_real).astype(jnp.int32)
+    second = (first + 1 + (uniforms[1] * (n_real - 1)).astype(jnp.int32)) % n_real
     own = state.systems[jnp.stack([first, second])]
     splitting, members = own[0] == own[1], (state.systems == own[:, None]).any(0)
     order, present = jnp.argsort(seats[0]), state.categories[own]
@@ -75,18 +87,13 @@ def _attempt(
     )
     _, (sides, sorts, log_q, log_deal) = lax.scan(one_pass, jnp.zeros(n_features), steps)
 
-    # The second system of a split stands in an extra row until the result is made canonical.
     rows = jnp.where(splitting, sorts[-2], sorts[-1])
     categories = jnp.concatenate([state.categories.at[own[0]].set(rows[0]), rows[1:]])
     systems = jnp.where(splitting & (sides[-2] == 1), n_systems, own[0])
-    new = State(jnp.where(members, systems, state.systems), categories, n_slots).canonical()
+    new = State(jnp.where(members, systems, state.systems), categories, n_slots)
     log_split = _log_split_proposal(log_q[-2].sum(), log_deal[-2], log_q[-1, 0])
-    log_ratio = target.log_joint(new) - target.log_joint(state)
-    accept = jnp.log(uniforms[2]) < log_ratio + jnp.where(splitting, -log_split, log_split)
-    full = accept & (new.systems.max() == n_systems)
-    new = new.replace(categories=new.categories[:-1])
-    new = jax.tree.map(lambda a, b: jnp.where(accept & ~full, a, b), new, state)
-    return new, jnp.stack([accept, full, (sorts == n_slots).any()])
+    threshold = jnp.log(uniforms[2]) + jnp.where(splitting, log_split, -log_split)
+    return new, threshold, (sorts == n_slots).any()
 
 
 def _log_split_proposal(sorts: Array, features: Array, merged_sort: Array) -> Array:

@@ -164,9 +164,9 @@ def choose_nodes(
         if np.max(changes) < _TOLERANCE / max(values.shape[1], 10):
             _require_inside(kind, scores(nodes))
             return Quadrature(family, tuple(n * 2**refinement for n in nodes), n_values)
+        if min(nodes) > _FIRST_NODES:
+            _require_inside(kind, scores(nodes))
         nodes = finer[int(np.argmax(changes))]
-    if tried:
-        _require_inside(kind, list(tried.values())[-1])
     raise ProgramError(
         f"Quadrature cannot integrate {', '.join(priors)} out of {kind} on this table within "
         f"{most:,} nodes. Narrow their priors, make one a learned site shared by the categories, "

@@ -9,8 +9,6 @@ from ppl_crosscat.inference.draws import Draws
 from ppl_crosscat.inference.sharing.posterior import SharingState, sharing_target
 from ppl_crosscat.inference.sharing.storage import pack, unpack
 
-_STARTS = 8
-
 
 class SharingChain(Chain):
     def _build(self) -> Any:
@@ -28,11 +26,3 @@ class SharingChain(Chain):
         members = np.asarray(self.state.systems) == np.arange(self.slots.systems)[:, None]
         gates = members[:, None] & (self.model.table.values == 1)
         self.state = SharingState(members, self.state.categories, gates, self.slots.categories)
-
-    def try_starts(self, sweeps: int) -> None:
-        """Go on from the best of several short runs, this chain's own among them."""
-        length = sweeps // _STARTS
-        if length > 1:
-            runs = [self.run(length), *(self.detour(None, length) for _ in range(_STARTS - 1))]
-            best = max(runs, key=lambda run: run.draws.log_joint[0, length // 2 :].mean())
-            self.place(best.draws[0, -1])

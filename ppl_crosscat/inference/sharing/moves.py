@@ -12,6 +12,7 @@ from ppl_crosscat.arrays import first_empty, matches, pick
 from ppl_crosscat.inference.moves.base import MoveInfo
 from ppl_crosscat.inference.moves.category_splits import split_merge_categories
 from ppl_crosscat.inference.moves.objects import scan_objects
+from ppl_crosscat.inference.moves.system_splits import propose
 from ppl_crosscat.inference.sharing.gates import deal_gates, redraw_gates
 from ppl_crosscat.inference.sharing.posterior import SharingState, SharingTarget
 from ppl_crosscat.inference.state import State
@@ -21,6 +22,7 @@ Result = tuple[SharingState, MoveInfo]
 Permit = Callable[[Array], Array]  # from memberships, whether each feature may have its own
 
 _BIRTHS = 3  # attempts a sweep
+_SPLIT_RATE = 0.3
 
 
 def gibbs_gates(key: Array, target: SharingTarget, state: SharingState) -> Result:
@@ -45,21 +47,58 @@ def split_merge_gated_categories(key: Array, target: SharingTarget, state: Shari
 
 
 def on_gates(move: Callable[..., Any], target: SharingTarget, state: SharingState) -> Result:
-    """Move the objects of a plain table that has a column for each membership."""
+    """Apply a plain move of the objects to the gates."""
+    plain, columns, _, short = _as_plain(target, state)
+    # Padding has no cells, so it can sit in any system that is in use.
+    systems = jnp.where(columns.systems < 0, jnp.maximum(columns.systems[0], 0), columns.systems)
+    moved, info = move(plain, columns.replace(systems=systems))
+    categories = jnp.where(state.used[:, None], moved.categories, 0)
+    return state.replace(categories=categories), info._replace(out_of_systems=short)
+
+
+def _as_plain(target: SharingTarget, state: SharingState) -> tuple[Target, State, Array, Array]:
+    """A plain table with a column of gates for each membership, padded with columns in no slot.
+
+    Also returns each column's feature, and whether there was too little room for them all.
+    """
     size, count = state.members.size, state.members.sum()
     room = max(size // 4, min(size, 32))
     system, feature = jnp.nonzero(state.members, size=room)
     real = jnp.arange(room) < count
-    opened, seen = (
-        state.gates[system, :, feature].T,
-        (target.ones | target.zeros)[:, feature] & real,
-    )
+    opened = state.gates[system, :, feature].T
+    seen = (target.ones | target.zeros)[:, feature] & real
     statistics = jnp.stack([seen & opened, seen & ~opened], axis=1).astype(jnp.float32)
-    systems = jnp.where(real, system, system[0]).astype(jnp.int32)
     plain = Target(target.categories, target.categories, target.cells, statistics)
-    moved, info = move(plain, State(systems, state.categories, state.category_slots))
-    categories = jnp.where(state.used[:, None], moved.categories, 0)
-    return state.replace(categories=categories), info._replace(out_of_systems=count > room)
+    systems = jnp.where(real, system, -1).astype(jnp.int32)
+    return plain, State(systems, state.categories, state.category_slots), feature, count > room
+
+
+def split_merge_gated_systems(key: Array, target: SharingTarget, state: SharingState) -> Result:
+    """`split_merge_systems`, with each membership taking its gates along.
+
+    The memberships keep their number, so the acceptance ratio is the same. Two systems that share
+    a feature are never merged.
+    """
+    gate, key = jax.random.split(key)
+    count, n_systems = state.members.sum(), state.slots.systems
+    now = (jax.random.uniform(gate) < _SPLIT_RATE) & (count > 1)
+
+    def attempt() -> tuple[SharingState, Array]:
+        plain, columns, feature, short = _as_plain(target, state)
+        moved, threshold, too_many = propose(key, plain, columns, count.astype(jnp.int32))
+        into = matches(moved.systems, n_systems + 1).astype(jnp.float32)
+        whose = matches(feature, state.members.shape[1]).astype(jnp.float32)
+        members = into.T @ whose
+        gates = jnp.einsum("cs,nc,cf->snf", into, plain.statistics[:, 0], whose)
+        new = SharingState(members > 0, moved.categories, gates > 0, state.category_slots)
+        accept = (members.max() < 2) & (threshold < target.log_joint(new) - target.log_joint(state))
+        new = new.canonical()
+        full = accept & new.used[-1]
+        new = jax.tree.map(lambda a, b: jnp.where(accept & ~full, a[:-1], b), new, state)
+        return new, jnp.stack([accept, full | short, too_many])
+
+    new, flags = lax.cond(now, attempt, lambda: (state, jnp.zeros(3, bool)))
+    return new, MoveInfo(now, *flags)
 
 
 def metropolis_memberships(
@@ -160,5 +199,6 @@ SHARING_MOVES: tuple[Any, ...] = (
     split_merge_gated_categories,
     metropolis_memberships,
     birth_death_systems,
+    split_merge_gated_systems,
     gibbs_gates,
 )

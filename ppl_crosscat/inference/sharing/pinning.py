@@ -4,18 +4,17 @@ from typing import Any
 
 import numpy as np
 from jax import Array
-from scipy.special import betaln, logsumexp, softmax
 
 from ppl_crosscat.inference.chain import Chain
 from ppl_crosscat.inference.draws import Draws
 from ppl_crosscat.inference.sharing import moves
+from ppl_crosscat.inference.sharing.masses import anchored_menu, log_mass
 from ppl_crosscat.inference.sharing.moves import Permit, Result
 from ppl_crosscat.inference.sharing.posterior import SharingState, SharingTarget
-from ppl_crosscat.inference.sharing.summits import MOST_SHARED, Menu, summit, tabulate_menu
+from ppl_crosscat.inference.sharing.summits import MOST_SHARED, summit, tabulate_menu
 from ppl_crosscat.inference.splitting import Pins, Splitting, mean_and_error
 
 _REPLICATES = 8
-_IMPUTATIONS = 500
 
 
 def moves_within(pins: Pins) -> tuple[Any, ...]:
@@ -54,15 +53,12 @@ class SharingPinning(Splitting):
     def __init__(self, chain: Chain, draws: Draws) -> None:
         super().__init__(chain)
         best = summit(chain, draws, self.with_key)
-        exclusive = best.members & (best.members.sum(0) == 1)
-        kept = exclusive.any(1)
-        menu = best.menu.only(kept)
-        alone = np.log(softmax(menu.fits, axis=0)[menu.sets.sum(1) == 1] + 1e-300)
-        self.sorts, self.held = menu.sorts, np.zeros(alone.shape, bool)
-        self.anchors = np.where(exclusive[kept], alone, -np.inf).argmax(1)
+        menu, self.anchors = anchored_menu(best)
+        self.sorts, self.held = menu.sorts, np.zeros((len(menu.sorts), menu.fits.shape[1]), bool)
         self.put_surest_first(best.below)
         menus = (tabulate_menu(chain, self.sorts, self.with_key) for _ in range(_REPLICATES))
-        self.log_mass, self.mass_error = mean_and_error(np.array([*map(self._impute, menus)]))
+        masses = [log_mass(menu, self.anchors, self.rng) for menu in menus]
+        self.log_mass, self.mass_error = mean_and_error(np.array(masses))
 
     def anchored(self, draws: Draws) -> np.ndarray:
         return np.bitwise_count(draws.hidden["members"][:, self.anchors]) == 1
@@ -71,19 +67,3 @@ class SharingPinning(Splitting):
         members = draws.hidden["members"]
         marked = np.bitwise_or.reduce(np.uint32(1) << rows.astype(np.uint32), axis=1)
         return (members & ~marked[:, None] == 0) & (np.bitwise_count(members) <= MOST_SHARED)
-
-    def _impute(self, menu: Menu) -> float:
-        """Sum over the other features' systems, by sequential importance sampling."""
-        n_systems, sets = len(self.anchors), menu.sets.astype(float)
-        own = menu.fits[menu.sets.sum(1) == 1][np.arange(n_systems), self.anchors]
-        fixed = menu.offset + (menu.log_priors + own + betaln(1, max(n_systems, 1))).sum()
-        sizes, log_weights = np.ones((_IMPUTATIONS, n_systems)), np.zeros(_IMPUTATIONS)
-        surest = np.argsort(-softmax(menu.fits, axis=0).max(0), kind="stable")
-        for seated, feature in enumerate(surest[~np.isin(surest, self.anchors)], n_systems):
-            chance = sizes / (seated + 1)
-            options = (
-                np.log(chance) @ sets.T + np.log1p(-chance) @ (1 - sets.T) + menu.fits[:, feature]
-            )
-            log_weights += logsumexp(options, axis=1)
-            sizes += sets[(options + self.rng.gumbel(size=options.shape)).argmax(1)]
-        return fixed + mean_and_error(log_weights)[0]

@@ -63,11 +63,11 @@ class Summit(NamedTuple):
 def summit(chain: Chain, draws: Draws, call: KeyedCalls) -> Summit:
     """Climb from the best draw in each part of a chain, and return the highest end."""
     parts = np.array_split(np.arange(len(draws.log_joint)), min(_CANDIDATES, len(draws.log_joint)))
-    ends = [_climb(chain, draws[part[draws.log_joint[part].argmax()]], call) for part in parts]
+    ends = [climb_from(chain, draws[part[draws.log_joint[part].argmax()]], call) for part in parts]
     return max(ends, key=lambda end: end.log_joint)
 
 
-def _climb(chain: Chain, draw: Draws, call: KeyedCalls) -> Summit:
+def climb_from(chain: Chain, draw: Draws, call: KeyedCalls) -> Summit:
     state = chain.call(_best_sorts, chain.target, chain.positions(draw).state)
     sizes = np.asarray(state.members).sum(1)
     largest = np.argsort(-sizes, kind="stable")[: min(_MOST_SYSTEMS, (sizes > 0).sum())]
@@ -116,7 +116,7 @@ def _score_set(
     shape = MOST_SHARED, *target.ones.shape
     members = jnp.broadcast_to(jnp.arange(MOST_SHARED)[:, None] < count, (shape[0], shape[2]))
     state = SharingState(members, sorts, jnp.zeros(shape, bool), n_slots)
-    n_dealings = int(np.clip(1e6 // target.ones.size, 8, 128))
+    n_dealings = int(np.clip(1e6 // target.ones.size, 8, 48))
 
     def dealing(key: Array) -> Array:
         return deal_gates(key, target, state, jnp.array(False))[1]

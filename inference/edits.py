@@ -1,0 +1,153 @@
+"""What the edited hypotheses in models/ cost, and what they find.
+
+    python inference/edits.py speed     time per sweep, beside the built-in model's
+    python inference/edits.py blubber   planted features that depend on two systems at once
+    python inference/edits.py kemp      variants ranked on the Kemp animals
+    python inference/edits.py leuven    the Leuven instruments as counts of 4 judges
+
+The public data sets are read from the folder named by PPL_CROSSCAT_DATA.
+"""
+
+import argparse
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from mixing import TABLES, public, r_hats
+
+import ppl_crosscat as cc
+
+MODELS = Path(__file__).parents[1] / "models"
+
+
+def edited(family=None, prior=None):
+    """CrossCat with one line changed."""
+
+    def program(table):
+        both = prior or cc.DirichletProcess(0.5)
+        systems = cc.partition("system", table.features, both)
+        categories = cc.partition("category", table.objects, both, within=systems)
+        cc.observe("cells", table, family or cc.BetaBernoulli(0.25), systems, categories)
+
+    return program
+
+
+def speed(options):
+    """All run on the planted table, the counts and measurements on versions of it."""
+    binary = cc.read_table(TABLES["planted"]())
+    rng, ones = np.random.default_rng(0), binary.values
+    edits = {
+        "crosscat": (binary, "crosscat"),
+        "asymmetric Beta": (binary, edited(cc.BetaBernoulli(0.2, 0.4))),
+        "a delta for each feature": (binary, edited(cc.BetaBernoulli(rng.uniform(0.2, 0.3, 106)))),
+        "FiniteDirichlet": (binary, edited(prior=cc.FiniteDirichlet(8, 0.5))),
+        "pitman_yor.py": (binary, MODELS / "pitman_yor.py"),
+        "known_labels.py": (binary, MODELS / "known_labels.py"),
+        "custom_cell.py": (binary, MODELS / "custom_cell.py"),
+        "binomial_cells.py": (4 * ones, MODELS / "binomial_cells.py"),
+        "DirichletCategorical": (2 * ones, edited(cc.DirichletCategorical(3, 0.25))),
+        "GammaPoisson": (rng.poisson(0.2 + 4 * ones), edited(cc.GammaPoisson(0.5, 0.25))),
+        "Normal": (rng.normal(ones, 0.3), edited(cc.Normal(0.5, 0.3, weight=0.25))),
+        "logit_normal.py": (binary, MODELS / "logit_normal.py"),
+        "hierarchical": (binary, "hierarchical"),
+        "learned_hyperparameters.py": (binary, MODELS / "learned_hyperparameters.py"),
+        "soft_constraint.py": (binary, MODELS / "soft_constraint.py"),
+        "shared_features.py": (binary, MODELS / "shared_features.py"),
+    }
+    chains, seconds = {}, {name: [] for name in edits}
+    for name, (table, model) in edits.items():
+        if not options.only or name in ("crosscat", *options.only):
+            fit = cc.fit(table, model, chains=1, warmup=2500, draws=10)
+            chains[name] = fit.resume_chains()
+    # In turns, so that a change in the machine's speed reaches all alike.
+    for _ in range(5):
+        for name, chain in chains.items():
+            began, compiling = time.perf_counter(), chain.call.seconds
+            chain.run(100, 5)
+            seconds[name].append(time.perf_counter() - began - (chain.call.seconds - compiling))
+    ms = pd.Series({name: np.median(seconds[name]) * 2 for name in chains})
+    print(pd.DataFrame({"ms a sweep": ms, "over crosscat": ms / ms["crosscat"]}).round(2))
+
+
+def planted_animals(shared, seed, kinds, habitats):
+    """48 objects under two crossed systems, with 5% of the cells flipped.
+
+    Each system explains 10 features. The last 10 need the right category in both if `shared`,
+    and are otherwise divided between the two.
+    """
+    rng, index = np.random.default_rng(seed), np.arange(48)
+
+    def features(sort, n):
+        """Each is present in about half of the categories."""
+        return np.column_stack([rng.permutation(n)[sort] < (n + 1) // 2 for _ in range(20)])
+
+    kind, habitat = features(index % kinds, kinds), features(index * habitats // 48, habitats)
+    last = kind[:, 10:] & habitat[:, 10:] if shared else np.hstack([kind[:, 15:], habitat[:, 15:]])
+    cells = np.hstack([kind[:, :10], habitat[:, :10], last]) ^ (rng.random((48, 30)) < 0.05)
+    names = [f"{name}{i}" for name in ("kind", "habitat", "last") for i in range(10)]
+    return cc.read_table(pd.DataFrame(cells, columns=names))
+
+
+def blubber(options):
+    models = {"crosscat": "crosscat", "shared": MODELS / "shared_features.py"}
+    for shared in (True, False):
+        table = planted_animals(shared, options.seed, *options.categories)
+        comparison = cc.compare(table, models, seed=options.seed)
+        fit = comparison.evidence["shared"].fit
+        print("Features in two systems:" if shared else "Plain CrossCat data:")
+        print(cc.describe_comparison(comparison), fit.diagnostics.verdict, sep="\n")
+        same = fit.same_system()
+        for group in ("kind", "habitat"):
+            with_group = same.filter(like="last", axis=0).filter(like=group).median(axis=1)
+            print(f"The last features share a system with {group}:", with_group.round(2).tolist())
+        counts = pd.Series([name for s in fit.best.systems for name in s.features]).value_counts()
+        print(
+            f"In two systems of the best solution: {sorted(counts.index[counts > 1])}\n", flush=True
+        )
+
+
+def report(comparison):
+    print(cc.describe_comparison(comparison))
+    for name, result in comparison.evidence.items():
+        fit = result.fit
+        mixing = "" if fit.exact else f"{r_hats(fit)}; {fit.settings.sweeps:,} sweeps; "
+        print(f"{name}: {mixing}{len(fit.best.systems)} systems; {result.seconds:.0f} s")
+        if len(fit.learned()):
+            print(fit.learned().head(5).round(2))
+
+
+def kemp(options):
+    names = options.only or [
+        "crosscat",
+        "hierarchical",
+        "pitman_yor.py",
+        "logit_normal.py",
+        "custom_cell.py",
+        "single_system",
+    ]
+    models = {name: MODELS / name if name.endswith(".py") else name for name in names}
+    report(cc.compare(TABLES["kemp"](), models, seed=options.seed))
+
+
+def leuven(options):
+    counts = public("leuven/instruments_exemplar_features.csv")
+    fit = cc.fit(counts, MODELS / "binomial_cells.py", {"trials": 4}, seed=options.seed)
+    print(cc.describe(fit), f"{r_hats(fit)}; {sum(fit.seconds.values()):.0f} s", sep="\n")
+
+
+def main():
+    studies = {study.__name__: study for study in (speed, blubber, kemp, leuven)}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("study", choices=studies)
+    parser.add_argument("--only", nargs="+", help="some of the models of speed or kemp")
+    parser.add_argument("--categories", nargs=2, type=int, default=[4, 3], help="for blubber")
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    studies[options.study](options)
+
+
+if __name__ == "__main__":
+    main()

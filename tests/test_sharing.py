@@ -1,0 +1,100 @@
+"""Features shared between systems, against the NumPyro program's own draws."""
+
+from dataclasses import asdict
+from functools import cache
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpyro import handlers
+from scipy import stats
+
+import ppl_crosscat as cc
+from ppl_crosscat.analysis.checking.geweke import check_invariance
+from ppl_crosscat.analysis.evidence import judge
+from ppl_crosscat.analysis.posterior import same_system_traces
+from ppl_crosscat.analysis.replicates import pin
+from ppl_crosscat.inference.cell_scores import cell_log_probabilities
+from ppl_crosscat.inference.sharing import moves
+from ppl_crosscat.language.reading import read_program
+from ppl_crosscat.models.lookup import find_program
+
+pytestmark = pytest.mark.slow
+SHARED = find_program(Path(__file__).parents[1] / "models/shared_features.py")
+TABLE = cc.read_table([[1, 1, 1], [1, 0, 0], [0, 1, 0], [0, None, 0]])
+ARGUMENTS = {"systems_per_feature": 1.3, "alpha": 1.0, "delta": 0.4}
+
+
+@cache
+def importance_sample():
+    """For draws from the program: each cell's likelihood, and two things about the systems."""
+
+    def draw(key):
+        sites = handlers.trace(handlers.seed(SHARED, key)).get_trace(TABLE.blank(), **ARGUMENTS)
+        members, rate = sites["system"]["value"] == 1, sites["cells"]["fn"].probs
+        alone = ~members.any(0)
+        together = (members[:, 0] & members[:, 2]).any() | (alone[0] & alone[2])
+        likelihood = jnp.where(TABLE.observed, jnp.where(TABLE.values == 1, rate, 1 - rate), 1)
+        return likelihood, jnp.array([together, members.sum()], float)
+
+    keys = jax.random.split(jax.random.key(0), 60_000)
+    return tuple(np.asarray(x, float) for x in jax.lax.map(draw, keys, batch_size=500))
+
+
+def test_posterior_evidence_and_predictions_match_importance_sampling(tmp_path):
+    cells, facts = importance_sample()
+    weights = cells.prod((1, 2))
+    fit = cc.fit(TABLE, SHARED, ARGUMENTS, warmup=1000, draws=2000, thin=4)
+    draws = fit.run.draws
+    assert fit.diagnostics.converged and "gates" in fit.settings.path[0]
+
+    shares = weights / weights.sum()
+    expected = shares @ facts
+    found = np.stack(
+        [
+            same_system_traces(draws, np.array([[0, 2]]))[..., 0],
+            np.bitwise_count(draws.hidden["members"]).sum(-1),
+        ],
+        axis=-1,
+    )
+    own_error = stats.sem(found.reshape(40, -1, 2).mean(1))
+    error = np.hypot(own_error, np.sqrt(shares**2 @ (facts - expected) ** 2))
+    assert (np.abs(found.mean((0, 1)) - expected) < 4 * error).all() and error[0] < 0.02
+    assert fit.same_system().iloc[0, 2] == pytest.approx(found[..., 0].mean())
+
+    result = judge(fit, pin(fit, 0.05, False), 0.05)
+    error = np.hypot(result.error, stats.sem(weights) / weights.mean())
+    assert result.reliable and abs(result.log_evidence - np.log(weights.mean())) < 3.5 * error < 0.3
+
+    # The mean of 1 / p(cell | the others) is the ratio of the evidences without and with it.
+    scores = cell_log_probabilities(fit.read_model, draws, TABLE, TABLE.observed)[..., 4]
+    cells[:, 1, 1] = 1
+    ratio = cells.prod((1, 2)).mean() / weights.mean()
+    assert np.exp(-scores).mean() == pytest.approx(
+        ratio, rel=4 * stats.sem(weights) / weights.mean()
+    )
+
+    fit.save(tmp_path / "fit.nc")
+    back = cc.load(tmp_path / "fit.nc")
+    assert back.best == fit.best and cc.describe(back) == cc.describe(fit)
+    np.testing.assert_equal(asdict(back.with_code(SHARED).extend(5).run), asdict(fit.extend(5).run))
+    assert set(np.unique(cc.simulate(fit, tables=20).cells)) == {0, 1}
+
+
+def test_a_broken_move_is_caught(monkeypatch):
+    model = read_program(SHARED, TABLE, ARGUMENTS)
+    monkeypatch.setattr(moves, "_log_birth_odds", lambda alpha, n_lone: jnp.log(alpha))
+    finding = check_invariance("births", model, (lambda *a: moves.birth_death_systems(*a),), 0)
+    assert not finding.passed and "drifts" in finding.detail
+
+
+def test_chains_cross_between_two_systems_and_their_product():
+    """Here the two modes weigh about the same, and moves of one item at a time never cross."""
+    rng, index = np.random.default_rng(0), np.arange(40)
+    kind, habitat = (sort[:, None] == rng.integers(0, 2, 16) for sort in (index % 2, index // 20))
+    cells = np.hstack([kind[:, :8], habitat[:, :8], kind[:, 8:12], habitat[:, 8:12]])
+    draws = cc.fit(cells ^ (rng.random((40, 24)) < 0.05), SHARED, draws=1000, chains=2).run.draws
+    two = (draws.system_sizes >= 8).sum(-1) > 1
+    assert (np.diff(two).sum(1) > 10).all()

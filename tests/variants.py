@@ -1,0 +1,365 @@
+"""Edited programs, each beside its probabilities worked out with SciPy and no code of ours."""
+
+import itertools
+import math
+from collections import Counter
+from functools import cache
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import oracle
+from scipy import integrate, special, stats
+
+import ppl_crosscat as cc
+
+nan = np.nan
+BINARY = np.array([[1, 1, 0], [1, nan, 0], [0, 1, 1], [0, 0, 1]])
+COUNTS = np.array([[9, 7, 1], [8, nan, 2], [4, 8, 5], [5, 3, 3]])
+MEASURES = np.array([[0.3, 1.9, -1], [0.8, nan, 2.5], [-2, 1.1, 2], [-1.4, -0.7, -0.6]])
+MIXED = np.array([[2, 3.5, 0, 1], [2, nan, 4, 1], [0, 7.25, 5, 0]])
+
+
+def pitman_yor(alpha, discount):
+    def log_prob(labels):
+        total, sizes = 0.0, Counter()
+        for i, label in enumerate(labels):
+            weight = sizes[label] - discount if label in sizes else alpha + len(sizes) * discount
+            total += math.log(weight / (i + alpha))
+            sizes[label] += 1
+        return total
+
+    return log_prob
+
+
+def finite(groups, alpha):
+    def log_prob(labels):
+        """The probability of one labelling, times the number of labellings."""
+        sizes = np.bincount(labels, minlength=groups)
+        if len(sizes) > groups:
+            return -math.inf
+        rising = special.poch(alpha / groups, sizes).prod() / special.poch(alpha, len(labels))
+        return math.log(rising * math.perm(groups, max(labels) + 1))
+
+    return log_prob
+
+
+CRP = pitman_yor(0.5, 0)
+
+
+def by_integral(prior, likelihood, low, high):
+    """The marginal of some cells under a prior on one number."""
+
+    @cache
+    def log_prob(cells):
+        density = lambda x: prior(x) * np.prod(likelihood(np.array(cells), x))  # noqa: E731
+        return math.log(integrate.quad(density, low, high, epsabs=0, epsrel=1e-9, limit=200)[0])
+
+    return log_prob
+
+
+def beta_binomial(trials, a, b):
+    def log_prob(cells):
+        ones = np.cumsum([0, *cells])[:-1]
+        zeros = trials * np.arange(len(cells)) - ones
+        return stats.betabinom.logpmf(cells, trials, a + ones, b + zeros).sum()
+
+    return cache(log_prob)
+
+
+def categorical(n_values, delta):
+    return lambda cells: sum(
+        math.log((cells[:i].count(x) + delta) / (i + n_values * delta)) for i, x in enumerate(cells)
+    )
+
+
+def normal(mean, scale, weight, dof):
+    def log_prob(cells):
+        shape = scale**2 * (np.eye(len(cells)) + 1 / weight)
+        return stats.multivariate_t(np.full(len(cells), mean), shape, dof).logpdf(cells)
+
+    return cache(log_prob)
+
+
+def poisson(shape, rate):
+    return by_integral(stats.gamma(shape, scale=1 / rate).pdf, stats.poisson.pmf, 0, 200)
+
+
+def logit_normal(mean, scale):
+    likelihood = lambda cells, logit: special.expit((2 * cells - 1) * logit)  # noqa: E731
+    return by_integral(stats.norm(mean, scale).pdf, likelihood, -60, 60)
+
+
+@cache
+def student_with_unknown_scale(cells):
+    """Location Normal(0, 2), scale Gamma(4, 4), 4 degrees of freedom; by Simpson's rule."""
+    centre, scale = np.linspace(-12, 12, 1201)[:, None], np.linspace(0.01, 6, 301)
+    density = stats.norm(0, 2).pdf(centre) * stats.gamma(4, scale=0.25).pdf(scale)
+    for cell in cells:
+        density = density * 0.375 / scale * (1 + ((cell - centre) / scale) ** 2 / 4) ** -2.5
+    return math.log(integrate.simpson(integrate.simpson(density, x=scale), x=centre[:, 0]))
+
+
+BERNOULLI = beta_binomial(1, 0.25, 0.25)
+
+
+def log_column(marginal, column, sort):
+    groups = [column[(np.array(sort) == k) & ~np.isnan(column)] for k in set(sort)]
+    return sum(marginal(tuple(cells)) for cells in groups if len(cells))
+
+
+def solutions(shape):
+    for systems in oracle.partitions(shape[1]):
+        for sorts in itertools.product(oracle.partitions(shape[0]), repeat=max(systems) + 1):
+            yield systems, sorts
+
+
+def both(log_prob):
+    return lambda systems, sorts: log_prob(systems) + sum(map(log_prob, sorts))
+
+
+def each(*marginals):
+    """The log probability of a feature given a sort, with one marginal for all or for each."""
+    return lambda f, column, sort: log_column(marginals[f % len(marginals)], column, sort)
+
+
+class Variant(NamedTuple):
+    program: Any
+    values: np.ndarray
+    log_prior: Any  # of (systems, sorts), up to a constant
+    log_feature: Any
+    tolerance: float = 1e-8  # of the engine's scores
+
+
+@cache
+def truth(name):
+    """The log evidence, and each solution's posterior probability."""
+    variant = VARIANTS[name]
+    fit = cache(lambda f, sort: variant.log_feature(f, variant.values[:, f], sort))
+    priors = {
+        solution: variant.log_prior(*solution) for solution in solutions(variant.values.shape)
+    }
+    scores = {
+        (systems, sorts): prior + sum(fit(f, sorts[s]) for f, s in enumerate(systems))
+        for (systems, sorts), prior in priors.items()
+        if prior > -math.inf
+    }
+    total = special.logsumexp(list(scores.values()))
+    posterior = {solution: math.exp(score - total) for solution, score in scores.items()}
+    return total - special.logsumexp(list(priors.values())), posterior
+
+
+def edit(family=None, systems=None, categories=None, sticks=None):
+    def program(table):
+        first = cc.partition(
+            "system", table.features, systems or cc.DirichletProcess(0.5), sticks=sticks
+        )
+        prior = categories or systems or cc.DirichletProcess(0.5)
+        second = cc.partition("category", table.objects, prior, within=first, sticks=sticks)
+        cc.observe("cells", table, family or cc.BetaBernoulli(0.25), first, second)
+
+    return program
+
+
+class LogitNormal(cc.CellFamily):
+    def __init__(self, mean, scale):
+        self.mean, self.scale = mean, scale
+
+    def prior(self):
+        return {"logit": dist.Normal(self.mean, self.scale)}
+
+    def likelihood(self, logit):
+        return dist.Bernoulli(logits=logit)
+
+
+class Student(cc.CellFamily):
+    def prior(self):
+        return {"centre": dist.Normal(0.0, 2.0), "scale": dist.Gamma(4.0, 4.0)}
+
+    def likelihood(self, centre, scale):
+        return dist.StudentT(4.0, centre, scale)
+
+
+class OtherPrior(cc.BetaBernoulli):
+    """The marginal that it inherits no longer holds."""
+
+    def prior(self):
+        return {"rate": dist.Beta(0.4, 2.0)}
+
+
+def mixed(table):
+    prior, (kind, size, count, flag) = cc.FiniteDirichlet(2, 1.5), table.features
+    systems = cc.partition("system", table.features, cc.FiniteDirichlet(3, 2.0))
+    categories = cc.partition("category", table.objects, prior, within=systems)
+    cc.observe("flag", table, cc.BetaBernoulli(0.3, 1.2), systems, categories, [flag])
+    cc.observe("size", table, cc.Normal(5, 2, 0.5, 4), systems, categories, [size])
+    cc.observe("kind", table, cc.DirichletCategorical(3, 0.4), systems, categories, [kind])
+    cc.observe("count", table, cc.GammaPoisson(2, 0.7), systems, categories, [count])
+
+
+OBJECT_LABELS = {"object1": "a", "object2": None, "object3": "b", "object4": "a"}
+
+
+def _as_labelled(sort):
+    return sort[0] == sort[3] != sort[2]
+
+
+def _known_in_one_system(systems, sorts):
+    allowed = systems[0] != systems[2] and _as_labelled(sorts[systems[1]])
+    return both(pitman_yor(0.8, 0.2))(systems, sorts) if allowed else -math.inf
+
+
+def _known_in_every_system(systems, sorts):
+    if systems[1] != systems[2] or not all(map(_as_labelled, sorts)):
+        return -math.inf
+    known = special.logsumexp([CRP(sort) for sort in oracle.partitions(4) if _as_labelled(sort)])
+    return both(CRP)(systems, sorts) - len(sorts) * known
+
+
+def learned(table):
+    prior = cc.DirichletProcess(numpyro.sample("alpha", dist.Gamma(2.0, 2.0)))
+    with numpyro.plate("features", 3):
+        delta = numpyro.sample("delta", dist.LogNormal(-1.0, 1.0))
+        lopsided = numpyro.sample("lopsided", dist.Bernoulli(0.3))
+    numpyro.deterministic("twice", 2 * delta)
+    family = cc.BetaBernoulli(delta, jnp.where(lopsided, 5.0, delta))
+    systems = cc.partition("system", table.features, prior, sticks=30)
+    categories = cc.partition("category", table.objects, prior, systems, sticks=30)
+    cc.observe("cells", table, family, systems, categories)
+
+
+def _expectation(distribution, function, n=48):
+    nodes, weights = special.roots_legendre(n)
+    # Bunched at the ends, where the quantile function is steep.
+    quantiles, slope = (1 + np.sin(np.pi / 2 * nodes)) / 2, np.pi / 4 * np.cos(np.pi / 2 * nodes)
+    return sum(
+        w * function(x) for x, w in zip(distribution.ppf(quantiles), weights * slope, strict=True)
+    )
+
+
+@cache
+def over_alpha(sizes, power=0):
+    """log E[alpha^power p(partitions | alpha)], which depends on them only by their sizes."""
+    labels = [np.repeat(np.arange(len(own)), own).tolist() for own in sizes]
+    density = lambda a: a**power * math.exp(sum(oracle.log_crp(x, a) for x in labels))  # noqa: E731
+    return math.log(_expectation(stats.gamma(2, scale=0.5), density))
+
+
+def sizes_of(systems, sorts):
+    return tuple(sorted(tuple(sorted(Counter(labels).values())) for labels in (systems, *sorts)))
+
+
+def _over_delta(f, column, sort):
+    def density(delta):
+        both_ways = (log_column(beta_binomial(1, delta, b), column, sort) for b in (delta, 5))
+        return np.exp([*both_ways]) @ [0.7, 0.3]
+
+    return math.log(_expectation(stats.lognorm(1, scale=math.exp(-1)), density, 24))
+
+
+def moving(table):
+    """The statistics themselves depend on a learned value."""
+    edit(cc.Normal(numpyro.sample("mean", dist.Normal(jnp.zeros(3), 1.5)), 0.8, 2.0))(table)
+
+
+def _over_mean(f, column, sort):
+    density = lambda mean: math.exp(log_column(normal(mean, 0.8, 2, 3), column, sort))  # noqa: E731
+    return math.log(_expectation(stats.norm(0, 1.5), density))
+
+
+def tilted(table):
+    """A hard constraint, a factor on both levels, and an observed site with a learned slope."""
+    systems = cc.partition("system", table.features, cc.DirichletProcess(0.5))
+    categories = cc.partition("category", table.objects, cc.DirichletProcess(0.5), within=systems)
+    z, sorts = systems.assignments, categories.assignments
+    numpyro.factor("apart", jnp.where(sorts[z[0], 0] == sorts[z[0], 3], -jnp.inf, 0.0))
+    numpyro.factor("crossed", 1.5 * (z[1] != z[2]) * (sorts[z[2], 1] == sorts[z[2], 2]))
+    slope = numpyro.sample("slope", dist.Normal(0.0, 2.0))
+    numpyro.sample("rating", dist.Normal(slope * (z[0] != z[1]), 1.0), obs=2.5)
+    cc.observe("cells", table, cc.BetaBernoulli(0.25), systems, categories)
+
+
+def _tilted_prior(z, sorts):
+    if sorts[z[0]][0] == sorts[z[0]][3]:
+        return -math.inf
+    variance = 1 + 4 * (z[0] != z[1])
+    rating = -(2.5**2) / 2 / variance - math.log(variance) / 2
+    return both(CRP)(z, sorts) + 1.5 * (z[1] != z[2]) * (sorts[z[2]][1] == sorts[z[2]][2]) + rating
+
+
+_PY = cc.PitmanYor(0.8, 0.2)
+FIXED = {
+    "Pitman-Yor": Variant(
+        edit(systems=cc.PitmanYor(0.5, 0.5)), BINARY, both(pitman_yor(0.5, 0.5)), each(BERNOULLI)
+    ),
+    "ten trials": Variant(
+        edit(cc.BetaBinomial(10, 0.25)), COUNTS, both(CRP), each(beta_binomial(10, 0.25, 0.25))
+    ),
+    "mixed and finite": Variant(
+        mixed,
+        MIXED,
+        lambda systems, sorts: finite(3, 2.0)(systems) + sum(map(finite(2, 1.5), sorts)),
+        each(
+            categorical(3, 0.4), normal(5, 2, 0.5, 4), poisson(2, 0.7), beta_binomial(1, 0.3, 1.2)
+        ),
+        1e-6,
+    ),
+    "known in one system, logit-normal": Variant(
+        edit(
+            LogitNormal(0.5, 3.0),
+            cc.Known({"feature1": 1, "feature3": 2}, _PY),
+            cc.Known(OBJECT_LABELS, _PY, feature="feature2"),
+            sticks=20,
+        ),
+        BINARY,
+        _known_in_one_system,
+        each(logit_normal(0.5, 3)),
+        2e-3,
+    ),
+    "known in every system, Student t": Variant(
+        edit(
+            Student(),
+            cc.Known({"feature2": "x", "feature3": "x"}, cc.DirichletProcess(0.5)),
+            cc.Known(OBJECT_LABELS, cc.DirichletProcess(0.5)),
+        ),
+        MEASURES,
+        _known_in_every_system,
+        each(student_with_unknown_scale),
+        2e-3,
+    ),
+}
+# The moves see these only through their scores, which the sampled variants cover.
+SCORED = {
+    "Poisson": Variant(
+        edit(cc.GammaPoisson(2, 0.7)), COUNTS, both(CRP), each(poisson(2, 0.7)), 1e-6
+    ),
+    "normal for each feature": Variant(
+        edit(cc.Normal([0, 1, -1], [1, 2, 0.5], [1, 0.2, 3], [3, 1, 8])),
+        MEASURES,
+        both(CRP),
+        each(normal(0, 1, 1, 3), normal(1, 2, 0.2, 1), normal(-1, 0.5, 3, 8)),
+    ),
+    "categorical for each feature": Variant(
+        edit(cc.DirichletCategorical(10, [0.1, 1, 3])),
+        COUNTS,
+        both(CRP),
+        each(*(categorical(10, delta) for delta in (0.1, 1, 3))),
+    ),
+    "trials for each feature": Variant(
+        edit(cc.BetaBinomial([9, 12, 5], 2, 0.5)),
+        COUNTS,
+        both(CRP),
+        each(*(beta_binomial(n, 2, 0.5) for n in (9, 12, 5))),
+    ),
+    "another prior on a built-in family": Variant(
+        edit(OtherPrior(0.25)), BINARY, both(CRP), each(beta_binomial(1, 0.4, 2)), 2e-3
+    ),
+}
+GENERAL = {
+    "learned": Variant(learned, BINARY, lambda *s: over_alpha(sizes_of(*s)), _over_delta),
+    "moving": Variant(moving, MEASURES, both(CRP), _over_mean),
+    "tilted": Variant(tilted, BINARY, _tilted_prior, each(BERNOULLI)),
+}
+VARIANTS = FIXED | SCORED | GENERAL
