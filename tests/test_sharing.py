@@ -1,4 +1,4 @@
-"""Features shared between systems, against the NumPyro program's own draws."""
+"""Features shared between systems, against importance sampling from the definition."""
 
 from dataclasses import asdict
 from functools import cache
@@ -7,8 +7,9 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
+import oracle
 import pytest
-from numpyro import handlers
+from numpyro.infer import Predictive
 from scipy import stats
 
 import ppl_crosscat as cc
@@ -28,23 +29,39 @@ ARGUMENTS = {"systems_per_feature": 1.3, "alpha": 1.0, "delta": 0.4}
 
 
 @cache
-def importance_sample():
-    """For draws from the program: each cell's likelihood, and two things about the systems."""
+def from_the_definition(n=150_000, sticks=22):
+    """Stick-breaking in NumPy: each cell's chance of a 1, and two facts about the systems."""
+    rng = np.random.default_rng(0)
+    members = rng.random((n, sticks, 3)) < rng.beta(1.3, 1, (n, sticks, 1)).cumprod(1)
+    draw, system, feature = np.nonzero(members)
+    partitions = np.array(oracle.partitions(4))
+    prior = np.exp([oracle.log_crp(sort, 1.0) for sort in partitions])
+    sorts = partitions[rng.choice(len(prior), (n, sticks), p=prior)[draw, system]]
+    alone = ~members.any(1)
+    rates = np.where(alone, rng.beta(0.4, 0.4, (n, 3)), 1)[..., None].repeat(4, -1)
+    gates = np.take_along_axis(rng.beta(0.4, 0.4, sorts.shape), sorts, 1)
+    np.multiply.at(rates, (draw, feature), gates)
+    together = (members[..., 0] & members[..., 2]).any(1) | (alone[:, 0] & alone[:, 2])
+    return rates.swapaxes(1, 2), np.column_stack([together, members.sum((1, 2))])
 
-    def draw(key):
-        sites = handlers.trace(handlers.seed(SHARED, key)).get_trace(TABLE.blank(), **ARGUMENTS)
-        members, rate = sites["system"]["value"] == 1, sites["cells"]["fn"].probs
-        alone = ~members.any(0)
-        together = (members[:, 0] & members[:, 2]).any() | (alone[0] & alone[2])
-        likelihood = jnp.where(TABLE.observed, jnp.where(TABLE.values == 1, rate, 1 - rate), 1)
-        return likelihood, jnp.array([together, members.sum()], float)
 
-    keys = jax.random.split(jax.random.key(0), 60_000)
-    return tuple(np.asarray(x, float) for x in jax.lax.map(draw, keys, batch_size=500))
+def test_the_program_and_simulate_draw_the_tables_of_the_definition():
+    def program(table):
+        systems = cc.overlap("system", table.features, cc.IndianBuffet(1.3), sticks=14)
+        categories = cc.partition("category", table.objects, cc.DirichletProcess(1.0), systems, 8)
+        cc.observe("cells", table, cc.NoisyAnd(0.4), systems, categories)
+
+    rates = from_the_definition()[0][:, :2, :2].reshape(-1, 4)
+    expected = {x: np.where(x, rates, 1 - rates).prod(1).mean() for x in np.ndindex(2, 2, 2, 2)}
+    written = Predictive(program, num_samples=3000)(jax.random.key(0), TABLE.blank())["cells"]
+    for cells in (np.asarray(written), cc.simulate(TABLE, program, tables=3000).cells):
+        corners = map(tuple, cells[:, :2, :2].reshape(-1, 4).astype(int).tolist())
+        assert oracle.goodness_of_fit(corners, expected) > 1e-4
 
 
 def test_posterior_evidence_and_predictions_match_importance_sampling(tmp_path):
-    cells, facts = importance_sample()
+    rates, facts = from_the_definition()
+    cells = np.where(TABLE.observed, np.where(TABLE.values == 1, rates, 1 - rates), 1)
     weights = cells.prod((1, 2))
     fit = cc.fit(TABLE, SHARED, ARGUMENTS, warmup=1000, draws=2000, thin=4)
     draws = fit.run.draws

@@ -7,7 +7,7 @@ from ppl_crosscat.inference.chain import Chain, KeyedCalls
 from ppl_crosscat.inference.sharing.summits import Menu, Summit, climb_from
 from ppl_crosscat.inference.splitting import mean_and_error
 
-_IMPUTATIONS = 500
+_IMPUTATIONS = 2000
 _STARTS = 8
 _FLATTENING = 2.0
 

@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 from jax import Array
+from scipy import stats
+from scipy.special import logsumexp
 
 from ppl_crosscat.inference.chain import Chain
 from ppl_crosscat.inference.draws import Draws
@@ -12,9 +14,9 @@ from ppl_crosscat.inference.sharing.masses import anchored_menu, log_mass
 from ppl_crosscat.inference.sharing.moves import Permit, Result
 from ppl_crosscat.inference.sharing.posterior import SharingState, SharingTarget
 from ppl_crosscat.inference.sharing.summits import MOST_SHARED, summit, tabulate_menu
-from ppl_crosscat.inference.splitting import Pins, Splitting, mean_and_error
+from ppl_crosscat.inference.splitting import Pins, Splitting
 
-_REPLICATES = 8
+_REPLICATES = 6
 
 
 def moves_within(pins: Pins) -> tuple[Any, ...]:
@@ -56,9 +58,12 @@ class SharingPinning(Splitting):
         menu, self.anchors = anchored_menu(best)
         self.sorts, self.held = menu.sorts, np.zeros((len(menu.sorts), menu.fits.shape[1]), bool)
         self.put_surest_first(best.below)
-        menus = (tabulate_menu(chain, self.sorts, self.with_key) for _ in range(_REPLICATES))
-        masses = [log_mass(menu, self.anchors, self.rng) for menu in menus]
-        self.log_mass, self.mass_error = mean_and_error(np.array(masses))
+        menus = [tabulate_menu(chain, self.sorts, self.with_key, True) for _ in range(_REPLICATES)]
+        # Errors multiply over the features, so the replicates are pooled feature by feature.
+        fits = logsumexp([each.fits for each in menus], axis=0) - np.log(_REPLICATES)
+        menus.append(menu._replace(fits=fits))
+        *masses, self.log_mass = (log_mass(each, self.anchors, self.rng) for each in menus)
+        self.mass_error = float(stats.sem(masses))
 
     def anchored(self, draws: Draws) -> np.ndarray:
         return np.bitwise_count(draws.hidden["members"][:, self.anchors]) == 1

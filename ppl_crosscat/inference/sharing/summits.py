@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.nn import logsumexp
 from scipy.special import betaln
 
 from ppl_crosscat.arrays import group_sizes
@@ -15,7 +14,7 @@ from ppl_crosscat.inference.chain import Chain, KeyedCalls
 from ppl_crosscat.inference.climb import best_category
 from ppl_crosscat.inference.draws import Draws
 from ppl_crosscat.inference.moves.objects import scan_objects
-from ppl_crosscat.inference.sharing.gates import deal_gates
+from ppl_crosscat.inference.sharing.gates import estimate_fits
 from ppl_crosscat.inference.sharing.moves import on_gates
 from ppl_crosscat.inference.sharing.posterior import SharingState, SharingTarget
 from ppl_crosscat.inference.sharing.storage import pack
@@ -94,15 +93,18 @@ def _assign(menu: Menu, draw: Draws) -> Summit:
     return Summit(float(log_joint), menu.only(used), members[used], draw)
 
 
-def tabulate_menu(chain: Chain, sorts: np.ndarray, call: KeyedCalls) -> Menu:
-    target, n_slots, places = chain.target, chain.slots.categories, range(len(sorts))
+def tabulate_menu(chain: Chain, sorts: np.ndarray, call: KeyedCalls, fine: bool = False) -> Menu:
+    target, places = chain.target, range(len(sorts))
     sets = [chosen for n in range(MOST_SHARED + 1) for chosen in itertools.combinations(places, n)]
+    n_slots = min(chain.slots.categories, -(-(int(sorts.max(initial=0)) + 1) // 8) * 8)
+    many = int(np.clip(1.5e6 // target.ones.size, 32, 1024))
     fits, priors = [], []
     for chosen in sets:
-        rows = np.pad(sorts[list(chosen)], ((0, MOST_SHARED - len(chosen)), (0, 0))).astype(
-            np.int32
-        )
-        fit, prior, offset = call(_score_set, target, rows, len(chosen), n_slots=n_slots)
+        rows = np.zeros((MOST_SHARED, sorts.shape[1]), np.int32)
+        rows[: len(chosen)] = sorts[list(chosen)]
+        # In one system the gates are the cells, and one particle is exact.
+        n = 1 if len(chosen) < 2 else many if fine else many // 16
+        fit, prior, offset = call(_score_set, target, rows, len(chosen), n_slots=n_slots, n=n)
         fits.append(fit)
         priors += [float(prior)] * (len(chosen) == 1)
     chosen_by = np.array([np.isin(places, chosen) for chosen in sets])
@@ -110,27 +112,12 @@ def tabulate_menu(chain: Chain, sorts: np.ndarray, call: KeyedCalls) -> Menu:
 
 
 def _score_set(
-    key: Array, target: SharingTarget, sorts: Array, count: Array, n_slots: int
+    key: Array, target: SharingTarget, sorts: Array, count: Array, n_slots: int, n: int
 ) -> tuple[Array, Array, Array]:
     """Each feature's fit to the first `count` sorts, the first one's prior, and the offset."""
-    shape = MOST_SHARED, *target.ones.shape
-    members = jnp.broadcast_to(jnp.arange(MOST_SHARED)[:, None] < count, (shape[0], shape[2]))
-    state = SharingState(members, sorts, jnp.zeros(shape, bool), n_slots)
-    n_dealings = int(np.clip(1e6 // target.ones.size, 8, 48))
-
-    def dealing(key: Array) -> Array:
-        return deal_gates(key, target, state, jnp.array(False))[1]
-
-    # In one system the gates are the cells, and one dealing is exact.
-    fits = lax.cond(
-        count > 1,
-        lambda: (
-            logsumexp(lax.map(dealing, jax.random.split(key, n_dealings)), 0) - np.log(n_dealings)
-        ),
-        lambda: dealing(key),
-    )
+    fits = estimate_fits(key, target, sorts, jnp.arange(MOST_SHARED) < count, n_slots, n)
     prior = target.categories.log_prob(group_sizes(sorts[0], n_slots)) + jnp.log(target.alpha)
-    return fits, prior, -target.expected_systems
+    return jnp.where(count > 0, fits, target.unshared_fits()), prior, -target.expected_systems
 
 
 def _best_sorts(target: SharingTarget, state: SharingState) -> SharingState:
