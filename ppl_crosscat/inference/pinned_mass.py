@@ -27,10 +27,9 @@ def fixed_mass(key: Array, target: Target, state: State) -> tuple[Array, Array, 
     A holds a feature in its system if it is an anchor, has a known label, or matters to the tilt.
     """
     fits, slots = target.system_fits(state), state.slots.systems
-    used, staying = state.system_sizes() > 0, target.staying()
-    held = jnp.zeros(len(state.systems), bool) if staying is None else staying
+    used, held = state.system_sizes() > 0, target.labelled_features()
     belonging = jax.nn.log_softmax(jnp.where(used[:, None], fits, -jnp.inf), axis=0)
-    # A feature that cannot move marks its system best.
+    # A feature with a known label marks its system best.
     marks = jnp.where(held, 1, belonging)
     anchors = jnp.where(matches(state.systems, slots).T, marks, -jnp.inf).argmax(1)
     held |= (matches(anchors, fits.shape[1]) & used[:, None]).any(0)

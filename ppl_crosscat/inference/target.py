@@ -11,7 +11,6 @@ from ppl_crosscat.inference.library import Library
 from ppl_crosscat.inference.seating import Fixed, Seating, tabulate_prior
 from ppl_crosscat.inference.state import State
 from ppl_crosscat.language.families.base import Scorer
-from ppl_crosscat.language.known import UNKNOWN
 from ppl_crosscat.language.priors import PartitionPrior
 
 
@@ -97,19 +96,16 @@ class Target(NamedTuple):
             return state.system_sizes() > 0
         return matches(state.systems[self.anchor], state.slots.systems)
 
-    def staying(self) -> Array | None:
-        """The features that known labels tie to their systems, if any."""
-        mask = None if self.known_features is None else self.known_features.mask
-        if self.anchor is None:
-            return mask
-        return matches(self.anchor, self.statistics.shape[-1]) | (False if mask is None else mask)
+    def labelled_features(self) -> Array:
+        """Those whose system matters to a known label."""
+        n_features = self.statistics.shape[-1]
+        mask = matches(jnp.int32(-1) if self.anchor is None else self.anchor, n_features)
+        return mask if self.known_features is None else mask | self.known_features.mask
 
-    def draw_sort(self, uniforms: Array, n_slots: int, bound: Any = False) -> tuple[Array, Array]:
-        """A sort from the prior, for a new system or for one that is `bound`."""
-        if self.known_objects is None:
-            return self.categories.draw(uniforms, n_slots)
-        codes = jnp.where(bound | (self.anchor is None), self.known_objects.codes, UNKNOWN)
-        return self.categories.draw(uniforms, n_slots, codes)
+    def draw_sort(self, uniforms: Array, n_slots: int) -> tuple[Array, Array]:
+        """A new system's sort from the prior, and whether the slots ran out."""
+        known = self.known_objects if self.anchor is None else None
+        return self.categories.draw(uniforms, n_slots, None if known is None else known.codes)
 
     def admit(self, state: State) -> State:
         """A starting point, changed if need be to agree with the known labels."""

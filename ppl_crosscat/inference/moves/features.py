@@ -89,8 +89,8 @@ def scan_features(
         return state, MoveInfo()
     choice_key, sort_key = jax.random.split(key)
     uniforms = jax.random.uniform(choice_key, (n_features, 2 + (target.tilt is not None)))
-    if (staying := target.staying()) is not None:
-        at_home = matches(state.systems, spare + 1) | ~staying[:, None]
+    if target.known_features is not None:
+        at_home = matches(state.systems, spare + 1) | ~target.known_features.mask[:, None]
         allowed = at_home if allowed is None else allowed & at_home
 
     def until_systems_change(scan: _Scan) -> _Scan:
@@ -100,6 +100,11 @@ def scan_features(
         categories = scan.categories.at[spare].set(sort)
         fits = scan.fits.at[spare].set(target.feature_fit(sort, n_slots))
         options = fits.T if allowed is None else jnp.where(allowed, fits.T, -jnp.inf)
+        if target.known_objects is not None and target.anchor is not None:
+            agrees = target.known_objects.hold_in(categories, n_slots)
+            options = jnp.where(
+                matches(target.anchor, n_features)[:, None] & ~agrees, -jnp.inf, options
+            )
         if target.tilt is None:
             feature, systems, left = _reassign(choose, uniforms, target, scan, options)
         else:
