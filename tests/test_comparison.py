@@ -8,6 +8,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import oracle
 import pytest
+import variants
 from numpy.testing import assert_allclose
 
 import ppl_crosscat as cc
@@ -142,3 +143,11 @@ def test_arviz_leaves_one_cell_out_as_refitting_does():
         assert pointwise.values.sum() == pytest.approx(sum(expected[model]), abs=0.3)
     ranking = az.compare(data)
     assert list(ranking.index) == sorted(MODELS, key=lambda model: -sum(expected[model]))
+
+
+def test_a_density_is_not_compared_with_a_probability():
+    models = {"counted": "crosscat", "measured": variants.edit(cc.Normal(0, 1))}
+    with pytest.raises(cc.InputError, match="counted gives 'feature1' a probability and measured"):
+        cc.compare(variants.BINARY, models)
+    with pytest.raises(cc.InputError, match="a density"):
+        cc.Comparison({name: cc.evidence(variants.BINARY, model) for name, model in models.items()})

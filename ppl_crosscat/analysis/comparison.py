@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from ppl_crosscat.analysis.contest import Models, line_up
+from ppl_crosscat.analysis.contest import Models, line_up, require_same_units
 from ppl_crosscat.analysis.evidence import Evidence, evidence
 from ppl_crosscat.data.read import TableLike, read_table
 from ppl_crosscat.data.table import Table
@@ -49,6 +49,7 @@ class Comparison:
                     f"{first} and {name} do not describe the same cells ({difference}), so their "
                     "evidence cannot be compared."
                 )
+        require_same_units({name: result.fit.read_model for name, result in self.evidence.items()})
 
     @property
     def table(self) -> Table:

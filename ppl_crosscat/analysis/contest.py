@@ -7,6 +7,7 @@ from ppl_crosscat.data.table import Table
 from ppl_crosscat.errors import InputError, suggestion
 from ppl_crosscat.language.arguments import parameters_of
 from ppl_crosscat.language.execution import Program, program_name
+from ppl_crosscat.language.model import Model
 from ppl_crosscat.language.reading import read_program
 from ppl_crosscat.models.lookup import ModelLike, find_program
 
@@ -41,9 +42,26 @@ def line_up(
         if not any(key in entrant.arguments for entrant in entrants.values()):
             known = {name for program, _ in entrants.values() for name in parameters_of(program)[0]}
             raise InputError(f"None of the models has an argument {key!r}.{suggestion(key, known)}")
+    read = {}
     for name, (program, own) in entrants.items():
         try:
-            read_program(program, table, own)
+            read[name] = read_program(program, table, own)
         except InputError as error:
             raise type(error)(f"{name}: {error}") from error
+    require_same_units(read)
     return entrants
+
+
+def require_same_units(models: Mapping[str, Model]) -> None:
+    """A density can be made to beat any probability by a change of units."""
+    seen: dict[str, tuple[str, bool]] = {}
+    for name, model in models.items():
+        for block in model.blocks:
+            for feature in (model.table.features[column] for column in block.columns):
+                other, discrete = seen.setdefault(feature, (name, block.discrete))
+                if discrete != block.discrete:
+                    first, second = (other, name) if discrete else (name, other)
+                    raise InputError(
+                        f"{first} gives {feature!r} a probability and {second} gives it a density, "
+                        "so they cannot be compared. Use discrete families in both, or continuous."
+                    )

@@ -25,6 +25,7 @@ class Block(NamedTuple):
 
     site: str
     columns: tuple[int, ...]
+    discrete: bool  # whether its likelihood is a probability, and not a density
 
 
 @dataclass(frozen=True, eq=False)

@@ -47,6 +47,7 @@ class Observation:
     systems: Partition
     categories: Partition
     columns: tuple[int, ...]
+    discrete: bool
 
 
 def partition(
@@ -155,7 +156,8 @@ def observe(
                 f"shape {(len(table.objects), len(columns))}, but gives {likelihood.shape()}."
             )
         cells = numpyro.sample(name, likelihood, **_evidence(table.values[:, columns], likelihood))
-    announce(Observation(name, table, family, systems, categories, tuple(columns.tolist())))
+    own, discrete = tuple(columns.tolist()), likelihood.support.is_discrete
+    announce(Observation(name, table, family, systems, categories, own, discrete))
     return cells
 
 

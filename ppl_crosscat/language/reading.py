@@ -49,7 +49,9 @@ def read_program(program: Program, table: Table, arguments: Mapping[str, Any]) -
         sources = eval_provenance(trace, free=0.0, labels=0.0, hidden=0.0)
         (run,) = runs
         first = run.observations[0]
-        blocks = tuple(Block(cells.name, cells.columns) for cells in run.observations)
+        blocks = tuple(
+            Block(cells.name, cells.columns, cells.discrete) for cells in run.observations
+        )
         sites = first.systems.name, first.categories.name, *(block.site for block in blocks)
         _check_sources(sources, sites)
         own = OwnSites(

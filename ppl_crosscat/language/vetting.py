@@ -55,10 +55,10 @@ def vet_labels(own: OwnSites, systems: Partition, categories: Partition) -> None
     """Refuse a site that changes when the same groups are given other numbers."""
     n_features, n_objects = len(systems.items), len(categories.items)
     n_systems, n_categories = systems.n_sticks, categories.n_sticks
-    rng, rows = np.random.default_rng(0), min(n_systems, 8)
+    rng, rows = np.random.default_rng(0), min(n_systems, 40)
 
     def pair() -> tuple[np.ndarray, ...]:
-        where = rng.integers(rng.integers(rows) + 1, size=n_features)
+        where = rng.integers(rng.integers(min(rows, 8)) + 1, size=n_features)
         sorts = rng.integers(rng.integers(min(n_categories, 8)) + 1, size=(rows, n_objects))
         order = rng.permutation(rows)
         other = np.array([rng.permutation(n_categories)[sort] for sort in sorts])
