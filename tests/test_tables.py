@@ -107,6 +107,7 @@ def test_headers_and_names_are_optional(read, content, objects, features, values
         (",name,x\n0,cat,1\n1,dog,0\n", "Names go in the first column"),
         (CLEAN + "bat,1,1,1\n", "Lines 2 and 5 both start with 'bat'"),
         (CLEAN + ",1,1,1\n", "Line 5 has no object name"),
+        (CLEAN + "Total,1,2,2\n", "looks like a summary"),
         (CLEAN + "owl,1\n", "Line 5 has 2 cells, but line 1 has 4"),
         (CLEAN + "owl,1,1,1,1\n", "Line 5 has 5 cells"),
         (CLEAN.replace("swims", "flies"), "Two features are both named 'flies'"),

@@ -24,6 +24,7 @@ MAX_BYTES = 20_000_000
 _SEPARATORS = ",;\t|"
 _CORNERS = ("", "name", "object", "item", "id", "index", "row", "subject", "participant")
 _MANY_DISTINCT = 8  # whole numbers, which then look like identifiers
+_SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average")
 _MAX_ROWS = MAX_OBJECTS + 100  # leaves room for a title and a header
 
 
@@ -189,6 +190,9 @@ def _holds_names(first: list[str], heading: str | None) -> bool:
 
 
 def _names(rows: list[_Row]) -> list[str]:
+    line, (name, *cells) = rows[-1]
+    if name.lower().rstrip(":") in _SUMMARIES and any(map(is_quantity, cells)):
+        raise InputError(f"Line {line}, {name!r}, looks like a summary. Remove it, or rename it.")
     lines: dict[str, int] = {}
     for line, (name, *_) in rows:
         if not name:
