@@ -31,6 +31,7 @@ from .inference.moves.features import gibbs_features as gibbs_features
 from .inference.moves.features import metropolis_features as metropolis_features
 from .inference.moves.jump import jump_systems as jump_systems
 from .inference.moves.objects import gibbs_objects as gibbs_objects
+from .inference.moves.swaps import swap_pairs as swap_pairs
 from .inference.moves.system_splits import split_merge_systems as split_merge_systems
 from .inference.state import State as State
 from .inference.target import Target as Target

@@ -6,6 +6,16 @@ from collections.abc import Iterable
 from numbers import Integral
 from pathlib import Path
 
+# JAX's own messages for these speak of its internals.
+_ADVICE = {
+    "TracerBoolConversionError": "Python cannot branch on a sampled value. Use jnp.where.",
+    "TracerArrayConversionError": "Use jax.numpy, not NumPy, on sampled values and in families.",
+    "ConcretizationTypeError": "Keep sampled values and a family's attributes as JAX arrays: use "
+    "jax.numpy and not math or float(). List an attribute that sets a shape in `static`.",
+    "UnexpectedTracerError": "Pass a sampled value to the family's __init__, and keep it as an "
+    "attribute.",
+}
+
 
 class InputError(ValueError):
     """A table, setting or saved file cannot be used. The message says why."""
@@ -21,7 +31,8 @@ class ProgramError(InputError):
         frames = traceback.extract_tb(error.__traceback__)
         theirs = [frame for frame in frames if not frame.filename.startswith(ours)]
         where = f" at {Path(theirs[0].filename).name}, line {theirs[0].lineno}" if theirs else ""
-        return cls(f"{program} failed{where}: {type(error).__name__}: {error}")
+        kind = type(error).__name__
+        return cls(f"{program} failed{where}: {kind}: {_ADVICE.get(kind, error)}")
 
 
 class TruncationWarning(UserWarning):

@@ -1,6 +1,13 @@
 """Deliberate mistakes in the moves, to show that the statistical tests would catch them."""
 
-from ppl_crosscat.inference.moves import category_splits, features, jump, objects, system_splits
+from ppl_crosscat.inference.moves import (
+    category_splits,
+    features,
+    jump,
+    objects,
+    swaps,
+    system_splits,
+)
 
 
 def _no_hastings_term(patch):
@@ -30,7 +37,13 @@ def _no_picking_probability(patch):
     patch.setattr(jump, "_log_picking", lambda picked, n_members: 0.0)
 
 
+def _half_the_ratio(patch):
+    accepts = swaps._accepts
+    patch.setattr(swaps, "_accepts", lambda uniform, log_ratio: accepts(uniform, log_ratio / 2))
+
+
 MISTAKES = {
+    "swap_pairs": _half_the_ratio,
     "split_merge_systems": _no_merged_sort_probability,
     "jump_systems": _no_picking_probability,
     "metropolis_features": _no_hastings_term,

@@ -102,7 +102,8 @@ def test_the_sampler_passes(x64):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("broken", [False, True])
-@pytest.mark.parametrize("name", BUILT_IN_MOVES)
+# No exchange of items changes a solution's prior, so this test cannot see a wrong one.
+@pytest.mark.parametrize("name", [name for name in BUILT_IN_MOVES if name != "swap_pairs"])
 def test_each_move_passes_unless_it_is_broken(x64, monkeypatch, name, broken):
     monkeypatch.setattr(system_splits, "_RATE", 1.0)
     if broken:

@@ -42,17 +42,21 @@ def test_an_edited_program_changes_the_answer():
     )
 
 
-def test_a_subclass_is_scored_by_its_own_marginal():
-    class Doubled(cc.BetaBernoulli):
+def test_a_subclass_is_scored_by_its_own_marginal_if_that_fits_its_sites():
+    class Contradictory(cc.BetaBernoulli):
         def log_marginal(self, totals):
             return cc.BetaBernoulli(2 * self.delta).log_marginal(totals)
 
-    def program(table):
-        cc.observe("x", table, Doubled(0.3), *two_levels(table))
+    class Doubled(cc.BetaBernoulli):
+        log_marginal = Contradictory.log_marginal
 
-    assert cc.fit(TABLE, program, method="exact", draws=1).log_evidence == pytest.approx(
-        evidence(delta=0.6)
-    )
+        def prior(self):
+            return cc.BetaBernoulli(2 * self.delta).prior()
+
+    fit = cc.fit(TABLE, edit(Doubled(0.3)), method="exact", draws=1)
+    assert fit.log_evidence == pytest.approx(evidence(delta=0.6))
+    with pytest.raises(cc.ProgramError, match="site 'cells': its marginal likelihood disagrees"):
+        cc.fit(TABLE, edit(Contradictory(0.3)))
 
 
 def with_site(site):
@@ -156,6 +160,15 @@ REFUSED = {
     ),
     "Site 'cells': Some cells lie so far outside": edit(
         family(likelihood=lambda _, logit: dist.Normal(logit + 40, 0.5))
+    ),
+    "Site 'n' is NaN": with_site(lambda z, c, x: numpyro.factor("n", 0.0 / (z[0] != z[1]))),
+    "reads past the end": with_site(lambda z, c, x: numpyro.factor("i", (z[0] == z[3]) * 1.0)),
+    "Use jnp.where": with_site(lambda z, c, x: z[0] == z[1] and None),
+    "Mine makes the site 'm'": edit(
+        family(prior=lambda _: {"logit": dist.Normal(numpyro.sample("m", dist.Normal()), 1)})
+    ),
+    "can put probs in its likelihood out of range": edit(
+        family(likelihood=lambda _, logit: dist.Bernoulli(logit))
     ),
     "invalid scale": edit(LogitNormal(0.0, -1.0)),
     "Partition 'extra' does not reach": with_unused_partition,

@@ -80,7 +80,9 @@ def test_a_file_as_people_save_it(read, content):
         ("id,x\n1,1\n2,0\n3,0\n", "1 2 3", "x", [[1], [0], [0]]),
         ("x,z\n3,0.5\n7,-2e3\n", "object1 object2", "x z", [[3, 0.5], [7, -2000]]),
         ("4,0,2\n4,3,1\n", "object1 object2", "feature1 feature2 feature3", [[4, 0, 2], [4, 3, 1]]),
-        ("a,4,2\nb,3,7\n", "a b", "feature1 feature2", [[4, 2], [3, 7]]),
+        ("0,1\n0.5,2.5\n", "object1", "0 1", [[0.5, 2.5]]),
+        ("t,y\n0.5,2.5\n", "object1", "t y", [[0.5, 2.5]]),
+        (",0.5,1.5\na,4,2\n", "a", "0.5 1.5", [[4, 2]]),
         ("My counts\nname,1990,1991\na,4,2\nb,3,7\n", "a b", "1990 1991", [[4, 2], [3, 7]]),
         ("subject;x\n104;1,250\n37;3,5\n", "104 37", "x", [[1.25], [3.5]]),
         ("id,x,z\na,1,\nb,1,\n", "a b", "x z", [[1, np.nan], [1, np.nan]]),
@@ -100,7 +102,7 @@ def test_headers_and_names_are_optional(read, content, objects, features, values
         ("x,z\n0.3,0\n0.7,1\no.4,1\n", "column 'x': 'o.4'"),
         ("name;x\na;1,250\nb;3\n", "decimals or thousands"),
         ("name;x\na;1.250\nb;3,5\n", "decimals or thousands"),
-        ("land,1990,1991\nx,3,7\nz,4,5\n", "could be a header of numbers"),
+        ("land,1991,1990\nx,3,7\nz,4,5\n", "could be a header of numbers"),
         ("mass,x\n" + "".join(f"{7 * i},1\n" for i in range(9)), "identifiers or a feature"),
         ("cat,1,0,yse\ndog,1,0,1\n", "row 'cat', column 'feature3': 'yse'"),
         ('name,a,b\n"cat,1,0\ndog,0,1\nruler",1,1\n', "quote left open"),
@@ -171,6 +173,11 @@ def test_a_data_frame_is_read_and_left_unchanged(indexed):
     pd.testing.assert_frame_equal(frame, before)
     assert table.objects == ("bat", "NA", "None")
     assert_array_equal(table.values, VALUES)
+
+
+def test_a_data_frames_identifiers_are_not_a_feature():
+    table = cc.read_table(pd.DataFrame({"ID": [104, 37], "mass": [0.5, 2.5]}))
+    assert (table.objects, table.features) == (("104", "37"), ("mass",))
 
 
 def test_arrays_lists_and_masks():

@@ -7,6 +7,7 @@ from functools import cache
 import arviz as az
 import jax
 import numpy as np
+import numpyro
 import oracle
 import pytest
 import variants
@@ -184,3 +185,33 @@ def test_a_change_of_units_moves_the_evidence_only_by_its_jacobian(unit, origin)
     assert log_evidence(unit, origin) + 11 * math.log(unit) == pytest.approx(
         log_evidence(1, 0), abs=1e-6
     )
+
+
+@pytest.mark.slow
+def test_a_constraint_that_blocks_single_objects_is_sampled_correctly():
+    def equal_piles(table):
+        systems = cc.partition("system", table.features, cc.SingleGroup())
+        piles = cc.partition("category", table.objects, cc.FiniteDirichlet(2, 2.0), systems)
+        sort = piles.assignments[0]
+        numpyro.factor("equal", jax.numpy.where((sort == sort[0]).sum() == 6, 0, -np.inf))
+        cc.observe("cells", table, cc.BetaBernoulli(0.5), systems, piles)
+
+    values = np.random.default_rng(1).integers(2, size=(12, 3))
+    sorts = np.array([s for s in np.ndindex(1, *[2] * 11) if sum(s) == 6])
+    scores = np.array([sum(oracle.log_feature(x, sort, 0.5) for x in values.T) for sort in sorts])
+    result = cc.evidence(values, equal_piles)
+    expected = logsumexp(scores) - math.log(len(sorts))
+    assert result.reliable and abs(result.log_evidence - expected) < 3.5 * result.error
+    found = result.fit.run.draws.categories[..., 0, :]
+    together = np.exp(scores - logsumexp(scores)) @ (sorts[:, 8] == sorts[:, 11])
+    assert abs(oracle.z_scores(found[..., 8] == found[..., 11], together)) < 4
+
+
+@pytest.mark.slow
+def test_quadrature_that_misses_part_of_a_prior_is_refused():
+    class Extreme(cc.BetaBernoulli):
+        def prior(self):
+            return {"rate": numpyro.distributions.Beta(0.05, 0.05)}
+
+    with pytest.raises(cc.ProgramError, match="Quadrature cannot integrate rate"):
+        cc.fit(variants.BINARY, variants.edit(Extreme(1)), method="exact")

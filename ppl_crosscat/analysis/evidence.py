@@ -58,8 +58,8 @@ def evidence(
         method: "auto", or "exact" or "estimate" to force one.
         target_error: The standard error, in nats, at which an estimate stops.
         chains: The independent replicates of an estimate; at least 3.
-        max_sweeps: Each chain's budget for converging. Estimating may then take half as many
-            again, or 30,000 if that is more.
+        max_sweeps: Each chain's budget for converging. Estimating may then take as many again,
+            or 60,000 if that is more.
     """
     began = time.perf_counter()
     table = read_table(table)

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ppl_crosscat.analysis.checking.parts import require_consistent_parts
 from ppl_crosscat.analysis.paths import describe_path, needs_finer_nodes
 from ppl_crosscat.analysis.record import Settings, Truncation, plain
 from ppl_crosscat.analysis.result import Fit
@@ -95,6 +96,7 @@ def fit(
         stopped="requested",
     )
     read = read_program(program, read_table(table), arguments or {})
+    require_consistent_parts(read)
     check_storage(read, settings.chains, settings.draws)
     if method == "exact":
         return _enumerate(read, settings, max_systems, began)

@@ -50,6 +50,7 @@ class Replicates(NamedTuple):
 def pin(sampled: Fit, target_error: float, progress: bool | None) -> Replicates:
     """Take batches until the target error or the budget is reached."""
     chains, settings = sampled.resume_chains(), sampled.settings
+    # The first round may take twice this, since without it there is no estimate at all.
     allowance = max((settings.max_sweeps or 0) // 2, LEAST_ALLOWANCE)
     end, n_draws = settings.sweeps + allowance, _BATCHES * PARTICLES
     thin = min(settings.thin, allowance // (4 * n_draws))
@@ -57,7 +58,7 @@ def pin(sampled: Fit, target_error: float, progress: bool | None) -> Replicates:
     def left() -> int:
         return end - max(chain.sweeps for chain in chains.members)
 
-    def shares(draws: Draws) -> np.ndarray:
+    def shares(draws: Draws, end: int) -> np.ndarray:
         parts = np.array_split(np.arange(draws.log_joint.shape[1]), _BATCHES)
 
         def batches(chain: Chain) -> list[float]:
@@ -71,12 +72,12 @@ def pin(sampled: Fit, target_error: float, progress: bool | None) -> Replicates:
         kind = SharingPinning if chains.model.overlaps else Pinning
         pinnings = chains.each(lambda chain: kind(chain, sampled.run.draws[chain.number]))
         masses, errors = np.transpose([(each.log_mass, each.mass_error) for each in pinnings])
-        found = Replicates(masses, shares(sampled.run.draws), errors)
+        found = Replicates(masses, shares(sampled.run.draws, end + allowance), errors)
         cost = _COST_MARGIN * (allowance - left()) + n_draws * thin
         # More draws only sharpen an estimate from chains that mix, and do nothing for the masses.
         useful = sampled.diagnostics.modes_agree and found.mass_error < target_error
         while useful and cost <= left() and found.pooled()[1] > target_error:
-            more = shares(chains.run(n_draws, thin).draws)
+            more = shares(chains.run(n_draws, thin).draws, end)
             if np.isnan(more).any():
                 break
             found = found._replace(log_shares=np.hstack([found.log_shares, more]))

@@ -14,6 +14,7 @@ _WORDS = {
     **dict.fromkeys(["false", "f", "no", "n"], 0.0),
     **dict.fromkeys(["", "na", "n/a", "#n/a", "nan", "null", "?"], np.nan),
 }
+_CORNERS = ("", "name", "object", "item", "id", "index", "row", "subject", "participant")
 # A thousand to some, and about one to others.
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
 
@@ -42,6 +43,11 @@ def is_word(text: str) -> bool:
 def is_quantity(text: str) -> bool:
     """Whether it is a number other than 0 and 1."""
     return not (is_word(text) or is_binary(text) or text.lower() in _WORDS)
+
+
+def is_corner(heading: str) -> bool:
+    """Whether it heads a column of names. pandas calls an empty heading "Unnamed: 0"."""
+    return heading.strip().lower() in (*_CORNERS, "unnamed: 0")
 
 
 def counts_up(cells: Sequence[str]) -> bool:

@@ -3,7 +3,7 @@
 import csv
 import io
 from collections import Counter
-from itertools import islice, pairwise
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from ppl_crosscat.data.cells import (
     counts_up,
     holds_words,
     is_binary,
+    is_corner,
     is_quantity,
     is_word,
     parse_cells,
@@ -22,7 +23,6 @@ from ppl_crosscat.errors import InputError
 
 MAX_BYTES = 20_000_000
 _SEPARATORS = ",;\t|"
-_CORNERS = ("", "name", "object", "item", "id", "index", "row", "subject", "participant")
 _MANY_DISTINCT = 8  # whole numbers, which then look like identifiers
 _SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average")
 _MAX_ROWS = MAX_OBJECTS + 100  # leaves room for a title and a header
@@ -134,40 +134,45 @@ def _rectangle(rows: list[_Row]) -> list[_Row]:
 def _is_header(cells: list[str], binary: bool) -> bool:
     labels = [cell for cell in cells[1:] if cell]
     if not binary or not labels:
-        return holds_words(labels) or (
-            bool(labels) and _is_corner(cells[0]) and _increasing(labels)
-        )
+        return holds_words(labels) or (bool(labels) and bool(cells[0]) and is_corner(cells[0]))
     others = [cell for cell in labels if is_word(cell) or is_quantity(cell)]
     measured = all(is_quantity(cell) and not cell.isdigit() for cell in others)
     numbered = counts_up(labels) or counts_up([cell for cell in cells if cell])
     return numbered or (not measured and len(others) > sum(map(is_binary, labels)))
 
 
-def _is_corner(cell: str) -> bool:
-    return cell.lower() in _CORNERS
-
-
-def _increasing(cells: list[str]) -> bool:
-    return all(map(str.isdecimal, cells)) and all(int(a) < int(b) for a, b in pairwise(cells))
-
-
 def _starts_with_header(rows: list[_Row], binary: bool) -> bool:
-    (line, top), below = rows[0], [row.cells[0] for row in rows[1:]]
+    top, below = rows[0].cells, [row.cells[0] for row in rows[1:]]
     if _is_header(top, binary):
         return True
     from_zero = not top[0] and below[:1] == ["0"] and len(set(below)) == len(below)
-    if not (holds_words(below) or counts_up(below) or from_zero):
+    named = holds_words(below) or counts_up(below) or from_zero
+    if not binary:
+        return _heads_numbers(rows, named)
+    if not named:
         return is_word(top[0]) and bool(below or len(top) == 1)
-    if not binary and not _is_corner(top[0]) and len(top) > 2 and _increasing(top[1:]):
-        raise InputError(
-            f"Line {line} could be a header of numbers or the values of {top[0]!r}. Start a header "
-            "with the cell 'name', or put one above this line."
-        )
     # Above a column of names, a header shows by its corner or by not looking like the rest.
     spellings = {cell.isdigit() for row in rows[1:50] for cell in row.cells if is_binary(cell)}
     alike = any(is_binary(cell) and cell.isdigit() in spellings for cell in top[1:])
     distinct = all(top) and len(set(top)) == len(top)
-    return _is_corner(top[0]) or (distinct and not alike and _has_word(top[1:]))
+    return is_corner(top[0]) or (distinct and not alike and _has_word(top[1:]))
+
+
+def _heads_numbers(rows: list[_Row], named: bool) -> bool:
+    """Whether a first row with few words is a header, above cells that are not binary."""
+    (line, top), body = rows[0], [cell for row in rows[1:50] for cell in row.cells[named:]]
+    lettered = all(map(str.isalpha, top)) and not any(is_binary(c) and c.isalpha() for c in body)
+    numbered = top == [str(i) for i in range(len(top))] and len(top) > 1
+    if lettered or (named and not top[0]) or (not named and is_word(top[0])):
+        return True
+    if numbered and not all(cell.isdecimal() or not cell for cell in body):
+        return True
+    if numbered or (named and is_word(top[0])):
+        raise InputError(
+            f"Line {line} could be a header of numbers or a row of values. Put a header of words "
+            "above the values, or start this one with the cell 'name'."
+        )
+    return False
 
 
 def _has_word(cells: list[str]) -> bool:
@@ -179,7 +184,7 @@ def _holds_names(first: list[str], heading: str | None) -> bool:
     distinct = len(set(first)) == len(first)
     if heading == "" or holds_words(first) or counts_up(first):
         return True
-    if heading is not None and _is_corner(heading):
+    if heading is not None and is_corner(heading):
         return distinct or not all(is_binary(cell) or not cell for cell in first)
     if distinct and len(first) >= _MANY_DISTINCT and all(map(str.isdecimal, first)):
         raise InputError(

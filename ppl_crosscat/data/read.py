@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from ppl_crosscat.data.cells import holds_words, parse_cells
+from ppl_crosscat.data.cells import holds_words, is_corner, parse_cells
 from ppl_crosscat.data.delimited import read_delimited
 from ppl_crosscat.data.table import Table, check_size
 from ppl_crosscat.errors import InputError, suggestion
@@ -63,7 +63,8 @@ def _from_frame(frame: pd.DataFrame) -> Table:
     if frame.size and frame.index.name is None and pd.api.types.is_integer_dtype(frame.index):
         # What pandas.read_csv leaves when it is not told which column has the names.
         first = _text(frame.iloc[:, :1])[:, 0]
-        if holds_words(list(first)):
+        labelled = is_corner(str(frame.columns[0])) and len(set(first)) == len(first)
+        if labelled or holds_words(list(first)):
             if "" in first:
                 row = frame.index[list(first).index("")]
                 raise InputError(f"Row {row} has no object name in column {frame.columns[0]!r}.")

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -13,6 +14,7 @@ from ppl_crosscat.inference.draws import Draws
 from ppl_crosscat.inference.moves.base import Move, MoveInfo
 from ppl_crosscat.inference.moves.features import gibbs_choice, scan_features
 from ppl_crosscat.inference.moves.objects import scan_objects
+from ppl_crosscat.inference.moves.swaps import swap_pairs
 from ppl_crosscat.inference.pinned_mass import annealed_masses, fixed_mass
 from ppl_crosscat.inference.splitting import PARTICLES, Pins, Splitting, mean_and_error
 from ppl_crosscat.inference.state import State
@@ -30,6 +32,9 @@ def gibbs_within(pins: Pins) -> tuple[Move, ...]:
 
     def objects(key: Array, target: Target, state: State) -> tuple[State, MoveInfo]:
         frozen = (holds(state)[..., None] & pins.objects[:, None]).any(0)
+        if target.tilt is not None:
+            key, swap_key = jax.random.split(key)
+            state, _ = swap_pairs(swap_key, target, state, frozen)
         return scan_objects(pick, key, target, state, frozen)
 
     def features(key: Array, target: Target, state: State) -> tuple[State, MoveInfo]:

@@ -38,6 +38,7 @@ class Model:
     own: OwnSites | None = None
     # The 25th, 50th and 75th percentiles of the prior of each free value.
     quartiles: np.ndarray | None = None
+    constrained: bool = False  # whether own sites rule some solutions out, or nearly
     refinement: int = 0  # how often quadrature's nodes are doubled beyond those first chosen
 
     @property

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -17,7 +18,7 @@ from ppl_crosscat.language.families.base import CellFamily
 from ppl_crosscat.language.families.beta import NoisyAnd
 from ppl_crosscat.language.known import UNKNOWN, Known
 from ppl_crosscat.language.priors import IndianBuffet, PartitionPrior, StickBreaking
-from ppl_crosscat.language.statements import announce, at_site, owned_sites
+from ppl_crosscat.language.statements import announce, at_site, calling_family, owned_sites
 
 TRUNCATION_TOLERANCE = 1e-6
 _STICKS_WHEN_UNKNOWN = 32
@@ -147,9 +148,15 @@ def observe(
             f"with within= the partition {systems.name!r}."
         )
     columns = _columns(name, table, features)
+    if (np.diff(columns) < 0).any() and any(map(np.ndim, jax.tree.leaves(family))):
+        raise ProgramError(
+            f"Site {name!r}: with arguments for each feature, list features in the table's order."
+        )
     with owned_sites():
         expand = _gated if isinstance(systems.prior, IndianBuffet) else _own_parameters
-        likelihood = family.likelihood(**expand(name, family, systems, categories, columns))
+        parameters = expand(name, family, systems, categories, columns)
+        with calling_family(name, family):
+            likelihood = family.likelihood(**parameters)
         if likelihood.shape() != (len(table.objects), len(columns)):
             raise ProgramError(
                 f"Site {name!r}: {type(family).__name__}.likelihood must give one number a cell, "
@@ -175,8 +182,14 @@ def _own_parameters(
 ) -> dict[str, Array]:
     """A feature belongs to one system, so it needs parameters only for that one's categories."""
     own = jnp.asarray(categories.assignments)[jnp.asarray(systems.assignments)[columns]].T
+    with calling_family(name, family):
+        priors = family.prior()
+    if not isinstance(priors, dict):
+        raise ProgramError(
+            f"Site {name!r}: prior() must return a dict from names to distributions."
+        )
     parameters = {}
-    for parameter, prior in family.prior().items():
+    for parameter, prior in priors.items():
         if prior.batch_shape not in ((), (1,), (len(columns),)):
             raise ProgramError(
                 f"Site {name!r}: the parameters of {type(family).__name__} have shape "

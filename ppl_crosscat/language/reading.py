@@ -20,7 +20,7 @@ from ppl_crosscat.language.model import Block, Level, Model
 from ppl_crosscat.language.own_sites import OwnSites
 from ppl_crosscat.language.primitives import Observation, Partition
 from ppl_crosscat.language.priors import IndianBuffet
-from ppl_crosscat.language.vetting import survey_prior, vet_cells, vet_labels, vet_parts
+from ppl_crosscat.language.vetting import survey_prior, vet_cells, vet_parts, vet_sites
 
 _CALL_AGAIN = "Compute them from the program's arguments, or from numpyro.sample sites."
 
@@ -75,13 +75,14 @@ def read_program(program: Program, table: Table, arguments: Mapping[str, Any]) -
         vet_parts(parts, sites)
         for block, family in zip(blocks, parts.families, strict=True):
             vet_cells(block, family, table)
-        if any("labels" in source for source in jax.tree.leaves(sources[1:])):
-            vet_labels(own, first.systems, first.categories)
+        constrained = False
+        if quartiles is not None:
+            constrained = vet_sites(own, quartiles[1], first.systems, first.categories)
     if isinstance(parts.systems, IndianBuffet):
         known = [sites[1]] * isinstance(parts.categories, Known)
         _check_overlap(parts, [*known, *sites[3:]])
     levels = _level(first.systems, parts.systems), _level(first.categories, parts.categories)
-    return Model(table, *levels, blocks, parts, own if has_sites else None, quartiles)
+    return Model(table, *levels, blocks, parts, own if has_sites else None, quartiles, constrained)
 
 
 def _level(statement: Partition, prior: Any) -> Level:

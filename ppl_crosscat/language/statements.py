@@ -29,6 +29,31 @@ def at_site(name: str) -> Iterator[None]:
         raise ProgramError(f"Site {name!r}: {error}") from None
 
 
+@contextmanager
+def calling_family(site: str, family: object) -> Iterator[None]:
+    """Name the site if a family's method fails, or makes a site itself."""
+    subject = f"Site {site!r}: {type(family).__name__}"
+    try:
+        with _NoSites(subject):
+            yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise ProgramError.raised_in(subject, error) from error
+
+
+class _NoSites(Messenger):
+    def __init__(self, subject: str) -> None:
+        super().__init__()
+        self.subject = subject
+
+    def process_message(self, msg: Message) -> None:
+        raise ProgramError(
+            f"{self.subject} makes the site {msg.get('name')!r}. Sample it in the program, and "
+            "pass the value to the family's __init__."
+        )
+
+
 class owned_sites(Messenger):
     """Marks the sites made inside it with what they were before outer handlers saw them."""
 

@@ -1,14 +1,18 @@
 """Numerical checks on a program, made before any sampler is compiled."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro.distributions as dist
 from jax import Array, lax
+from jax.experimental import checkify
 
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.errors import InputError, ProgramError
-from ppl_crosscat.language.execution import Parts
-from ppl_crosscat.language.families.base import CellFamily
+from ppl_crosscat.language.execution import Parts, program_name
+from ppl_crosscat.language.families.base import CellFamily, draw_each
 from ppl_crosscat.language.model import Block
 from ppl_crosscat.language.own_sites import OwnSites
 from ppl_crosscat.language.primitives import Partition
@@ -16,6 +20,7 @@ from ppl_crosscat.language.statements import at_site
 
 _PRIOR_DRAWS = 400
 _RELABELLINGS = 300
+_STEEP = 100.0  # nats between random solutions
 
 
 def vet_parts(parts: Parts, sites: tuple[str, ...]) -> None:
@@ -25,8 +30,10 @@ def vet_parts(parts: Parts, sites: tuple[str, ...]) -> None:
         if isinstance(part, CellFamily):
             try:
                 part.prior()
-            except ValueError as error:
-                raise ProgramError(f"Site {site!r}: in {type(part).__name__}, {error}") from None
+            except Exception as error:
+                raise ProgramError.raised_in(
+                    f"Site {site!r}: {type(part).__name__}", error
+                ) from error
 
 
 def survey_prior(own: OwnSites, sites: tuple[str, ...]) -> np.ndarray:
@@ -51,8 +58,11 @@ def survey_prior(own: OwnSites, sites: tuple[str, ...]) -> np.ndarray:
     return np.quantile(np.asarray(free), [0.25, 0.5, 0.75], axis=0)
 
 
-def vet_labels(own: OwnSites, systems: Partition, categories: Partition) -> None:
-    """Refuse a site that changes when the same groups are given other numbers."""
+def vet_sites(own: OwnSites, free: np.ndarray, systems: Partition, categories: Partition) -> bool:
+    """Try the program on random solutions, and say whether it all but rules some out.
+
+    Refuses a site that is NaN, or that changes when the same groups are given other numbers.
+    """
     n_features, n_objects = len(systems.items), len(categories.items)
     n_systems, n_categories = systems.n_sticks, categories.n_sticks
     rng, rows = np.random.default_rng(0), min(n_systems, 40)
@@ -66,24 +76,35 @@ def vet_labels(own: OwnSites, systems: Partition, categories: Partition) -> None
         other[unused] = rng.integers(n_categories, size=(unused.sum(), n_objects))
         return where, sorts, order[where], other[np.argsort(order)]
 
-    def differences(trial: tuple[Array, ...]) -> dict[str, Array]:
-        free, _ = own.draw(trial[0])
-        first, second = (own.evaluate(free, labels)[1:] for labels in (trial[1:3], trial[3:]))
-        same = jax.tree.map(lambda a, b: jnp.allclose(a, b, 1e-9, 1e-9, True), first, second)
-        return {
-            name: same[0].get(name, True) & same[1].get(name, True) for name in same[0] | same[1]
-        }
+    def try_both(trial: tuple[Array, ...]) -> Any:
+        # Away from the median, where a slope of 0 could hide what a site depends on.
+        values = free + trial[0]
+        runs = (own.evaluate(values, labels) for labels in (trial[1:3], trial[3:]))
+        return jax.tree.map(lambda *both: jnp.stack(both), *(run[1:] for run in runs))
 
-    keys = jax.random.split(jax.random.key(0), _RELABELLINGS)
+    shifts = 0.3 * rng.normal(size=(_RELABELLINGS, len(free)))
     labels = map(np.stack, zip(*(pair() for _ in range(_RELABELLINGS)), strict=True))
-    for site, same in jax.jit(lambda trials: lax.map(differences, trials))((keys, *labels)).items():
-        if not np.all(same):
+    checked = checkify.checkify(lambda trials: lax.map(try_both, trials), checkify.index_checks)
+    error, found = jax.jit(checked)((shifts, *labels))
+    if problem := error.get():
+        raise ProgramError(f"{program_name(own.program)} reads past the end of an array: {problem}")
+    terms, values = jax.tree.map(np.asarray, found)
+    for site, term in terms.items():
+        if np.isnan(term).any():
+            raise ProgramError(
+                f"Site {site!r} is NaN for some solutions. Guard the case, such as a division by "
+                "0 when there is one group, with jnp.where."
+            )
+    for site, both in (*terms.items(), *values.items()):
+        if not np.allclose(both[:, 0], both[:, 1], 1e-9, 1e-9, equal_nan=True):
             raise ProgramError(
                 f"Site {site!r} depends on how the groups are numbered, which means nothing in "
                 "the engine. Use only who shares a group, as in z[0] == z[1], and reach a system's "
                 "categories through a feature, as in categories.assignments[systems.assignments[0]]"
                 ". A variable with parameters for each category belongs in the table, as a feature."
             )
+    tilt = np.maximum(sum(terms[site][:, 0] for site in own.tilting) + np.zeros(1), -1e9)
+    return bool(np.ptp(tilt) > _STEEP or tilt.min() == -1e9)
 
 
 def vet_cells(block: Block, family: CellFamily, table: Table) -> None:
@@ -94,6 +115,8 @@ def vet_cells(block: Block, family: CellFamily, table: Table) -> None:
             possible = np.asarray(_possible(family, values))
             if family.is_conjugate:
                 _check_shapes(family, values)
+            else:
+                _check_likelihood(family, values.shape[1])
     except InputError:
         raise
     except Exception as error:
@@ -123,6 +146,25 @@ def _possible(family: CellFamily, values: Array) -> Array:
 
     # Where it does, as with Uniform(0, top), a cell passes if some parameters could produce it.
     return support(0.0) | support(1e12) | support(-1e12)
+
+
+def _check_likelihood(family: CellFamily, n_features: int) -> None:
+    def valid(family: CellFamily) -> dict[str, Array]:
+        drawn = draw_each(jax.random.key(0), family.prior(), (_PRIOR_DRAWS, n_features))
+        cells = family.likelihood(**drawn)
+        rules = {name: cells.arg_constraints[name] for name in cells.get_args()}
+        return {
+            name: jnp.all(rule(getattr(cells, name)))
+            for name, rule in rules.items()
+            if not dist.constraints.is_dependent(rule)
+        }
+
+    for name, always in jax.jit(valid)(family).items():
+        if not always:
+            raise ProgramError(
+                f"The prior of {type(family).__name__} can put {name} in its likelihood out of "
+                "range. Choose a prior that cannot, or transform the parameter."
+            )
 
 
 def _check_shapes(family: CellFamily, values: np.ndarray) -> None:

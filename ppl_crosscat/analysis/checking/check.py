@@ -1,31 +1,25 @@
 """The entry point: test the engine on one program."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import jax
 import numpy as np
 
 from ppl_crosscat.analysis.checking.enumeration import check_against_enumeration
-from ppl_crosscat.analysis.checking.families import check_family
 from ppl_crosscat.analysis.checking.finding import Finding
 from ppl_crosscat.analysis.checking.geweke import check_invariance
-from ppl_crosscat.analysis.checking.priors import check_prior
+from ppl_crosscat.analysis.checking.parts import check_parts
 from ppl_crosscat.analysis.paths import describe_path
 from ppl_crosscat.analysis.simulation import draw_from_prior
 from ppl_crosscat.data.read import TableLike, read_table
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.errors import InputError, whole_number
-from ppl_crosscat.inference.blueprint import blueprint_of
 from ppl_crosscat.inference.exact import enumerable
 from ppl_crosscat.inference.moves.base import Move
 from ppl_crosscat.inference.moves.catalogue import BUILT_IN_MOVES, find_moves
 from ppl_crosscat.language.arguments import bind_arguments
-from ppl_crosscat.language.execution import Parts, Program, program_name
-from ppl_crosscat.language.known import Known
-from ppl_crosscat.language.model import Model
-from ppl_crosscat.language.priors import PartitionPrior
+from ppl_crosscat.language.execution import Program, program_name
 from ppl_crosscat.language.reading import read_program
 from ppl_crosscat.models.lookup import ModelLike, find_program
 
@@ -70,7 +64,7 @@ def check(
     cells = _tiny_table(program, arguments, seed) if table is None else read_table(table)
     read = read_program(program, cells, arguments)
     chosen = find_moves(moves, read)
-    findings = list(_check_parts(read, seed))
+    findings = list(check_parts(read, seed))
     # A sampler cannot be judged on scores that are already known to be wrong.
     if all(finding.passed for finding in findings):
         for move in dict.fromkeys(chosen if moves is not None else ()):
@@ -97,21 +91,3 @@ def _tiny_table(program: Program, arguments: Mapping[str, Any], seed: int) -> Ta
         ) from None
     values[-1, -1] = np.nan
     return replace(blank, values=values, name="a tiny table", note="simulated from the program")
-
-
-def _check_parts(model: Model, seed: int) -> Iterator[Finding]:
-    versions: list[Parts] = [model.parts]
-    if model.own is not None and model.quartiles is not None and model.learns:
-        with jax.enable_x64(True):
-            others = [model.own.evaluate(free).parts for free in model.quartiles[::2]]
-        versions += jax.tree.map(lambda x: np.asarray(x, float), others)
-    for index, level in enumerate((model.systems, model.categories)):
-        priors: list[Any] = [parts[index] for parts in versions]
-        if isinstance(priors[0], PartitionPrior):
-            bases = [prior.prior if isinstance(prior, Known) else prior for prior in priors]
-            yield check_prior(level.site, bases, seed)
-    plans = blueprint_of(model, True).plans
-    for index, (block, plan) in enumerate(zip(model.blocks, plans, strict=True)):
-        yield from check_family(
-            block.site, plan, [parts.families[index] for parts in versions], seed
-        )

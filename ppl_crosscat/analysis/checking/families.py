@@ -21,35 +21,46 @@ _LEAST_EFFECTIVE = 500
 _SLACK = 2e-3  # nats, for quadrature and for samplers that clip their draws
 
 
-def check_family(site: str, plan: Plan, versions: list[CellFamily], seed: int) -> Iterator[Finding]:
+def check_marginal(
+    site: str, plan: Plan, versions: list[CellFamily], seed: int, vague_passes: bool = False
+) -> Iterator[Finding]:
     """`versions` is the family at several values of whatever it learns."""
-    kind, call, n = type(versions[0]).__name__, Compiler(), len(plan.columns)
-    subject = f"{kind} at site {site!r}"
-    scored = [plan.conjugate(family) for family in versions]
-
-    def run(function: Any) -> np.ndarray:
-        runs = (call(function, np.uint32(seed), family, n_features=n) for family in scored)
-        return np.concatenate([np.asarray(figures) for figures in runs], axis=-1)
-
-    marginal, scorer, stepwise, *sampled = run(_marginals)
+    subject = f"{type(versions[0]).__name__} at site {site!r}"
+    marginal, scorer, stepwise, estimate, effective = _run(_marginals, plan, versions, seed)
     size = np.arange(_CELLS + 1)[:, None, None] + np.zeros(marginal.shape, int)
-    what = "its marginal likelihood" if not plan.nodes else "quadrature"
-    yield _compare(subject, what, "its prior and likelihood", marginal, *sampled, size)
-    for name, other in (("scorer", scorer), ("log_predictive", stepwise)):
+    what = "quadrature" if plan.nodes else "its marginal likelihood"
+    if not np.abs(marginal[0]).max() < _SLACK:
+        detail = f"{what} disagrees with its sites: for no cells its log must be 0, not"
+        yield Finding(subject, False, f"{detail} {marginal[0].flat[0]:.3f}.")
+    elif not vague_passes or (effective[1:] >= _LEAST_EFFECTIVE).any():
+        yield _compare(
+            subject, what, "its prior and likelihood", marginal, estimate, effective, size
+        )
+    for name, other in (("scorer", scorer), ("log_predictive", stepwise + marginal[0])):
         if not np.allclose(other, marginal, rtol=1e-6, atol=1e-6):
             gap = np.abs(other - marginal).max()
             yield Finding(
                 subject, False, f"its {name} differs from log_marginal by {gap:.3g} nats."
             )
-    if not plan.nodes:
-        try:
-            predictive, *sampled = run(_predictions)
-        except ProgramError:
-            return  # a family needs no posterior in order to be fitted
-        size = np.ones(predictive.shape, int)
-        yield _compare(
-            subject, "its prediction", "draws from its posterior", predictive, *sampled, size
-        )
+
+
+def check_posterior(
+    site: str, plan: Plan, versions: list[CellFamily], seed: int
+) -> Iterator[Finding]:
+    if plan.nodes:
+        return
+    try:
+        figures = _run(_predictions, plan, versions, seed)
+    except ProgramError:
+        return  # a family needs no posterior in order to be fitted
+    subject, size = f"{type(versions[0]).__name__} at site {site!r}", np.ones(figures[0].shape, int)
+    yield _compare(subject, "its prediction", "draws from its posterior", *figures, size)
+
+
+def _run(function: Any, plan: Plan, versions: list[CellFamily], seed: int) -> np.ndarray:
+    call, n = Compiler(), len(plan.columns)
+    runs = (call(function, np.uint32(seed), plan.conjugate(f), n_features=n) for f in versions)
+    return np.concatenate([np.asarray(figures) for figures in runs], axis=-1)
 
 
 def _compare(subject: str, what: str, source: str, *arrays: np.ndarray) -> Finding:

@@ -8,6 +8,7 @@ from ppl_crosscat.inference.moves.category_splits import split_merge_categories
 from ppl_crosscat.inference.moves.features import gibbs_features, metropolis_features
 from ppl_crosscat.inference.moves.jump import jump_systems
 from ppl_crosscat.inference.moves.objects import gibbs_objects
+from ppl_crosscat.inference.moves.swaps import swap_pairs
 from ppl_crosscat.inference.moves.system_splits import split_merge_systems
 from ppl_crosscat.inference.sharing.moves import SHARING_MOVES
 from ppl_crosscat.language.model import Model
@@ -20,7 +21,7 @@ DEFAULT_MOVES: tuple[Move, ...] = (
     jump_systems,
 )
 BUILT_IN_MOVES: dict[str, Move] = {
-    move.__name__: move for move in (*DEFAULT_MOVES, metropolis_features)
+    move.__name__: move for move in (*DEFAULT_MOVES, metropolis_features, swap_pairs)
 }
 
 
@@ -30,8 +31,10 @@ def find_moves(moves: Sequence[Move | str] | None, model: Model | None = None) -
         if moves is not None and list(moves) != [move.__name__ for move in SHARING_MOVES]:
             raise InputError("moves does not apply to a program with overlap(), which has its own.")
         return SHARING_MOVES
+    constrained = model is not None and model.constrained
     if moves is None:
-        return DEFAULT_MOVES
+        # Jumps would carry blocked chains around their libraries, and make them look mixed.
+        return (*DEFAULT_MOVES[:-1], swap_pairs) if constrained else DEFAULT_MOVES
     if isinstance(moves, str) or callable(moves) or not moves:
         raise InputError("moves must be a list of at least one move.")
     for move in moves:
@@ -40,4 +43,7 @@ def find_moves(moves: Sequence[Move | str] | None, model: Model | None = None) -
                 f"There is no move named {move!r}.{suggestion(move, BUILT_IN_MOVES)} "
                 f"Built in: {', '.join(BUILT_IN_MOVES)}."
             )
-    return tuple(move if callable(move) else BUILT_IN_MOVES[move] for move in moves)
+    chosen = tuple(move if callable(move) else BUILT_IN_MOVES[move] for move in moves)
+    if constrained and jump_systems in chosen:
+        raise InputError("jump_systems cannot be used with sites that rule solutions out.")
+    return chosen

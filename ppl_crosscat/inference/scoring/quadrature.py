@@ -5,14 +5,15 @@ The trapezoid rule on a smooth integrand converges faster than any power of the 
 """
 
 import math
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import Array, lax
-from jax.nn import log_softmax, logsumexp
+from jax.nn import log_softmax, logsumexp, softmax
 from numpyro.distributions.transforms import biject_to
 
 from ppl_crosscat.errors import ProgramError
@@ -78,7 +79,12 @@ class Quadrature(CellFamily):
         rules = [_rule(prior, n) for prior, n in zip(priors.values(), self.nodes, strict=True)]
         values = [rule[0][place] for rule, place in zip(rules, places, strict=True)]
         log_weights = sum(rule[1][place] for rule, place in zip(rules, places, strict=True))
-        return dict(zip(priors, values, strict=True)), jnp.asarray(log_weights)
+        return dict(zip(priors, values, strict=True)), log_softmax(jnp.asarray(log_weights), axis=0)
+
+    def prior_missed(self) -> Array:
+        """For each parameter, how far its grid is from finding all of its prior."""
+        pairs = zip(self.family.prior().values(), self.nodes, strict=True)
+        return jnp.array([jnp.abs(logsumexp(_rule(*pair)[1], axis=0)).max() for pair in pairs])
 
 
 class _OnNodes(NamedTuple):
@@ -108,15 +114,16 @@ def _rule(prior: dist.Distribution, n_nodes: int) -> tuple[Array, Array]:
         free = lax.stop_gradient(centre + scale * jnp.sinh(steps))
         value = transform(free)
         log_density = prior.log_prob(value) + transform.log_abs_det_jacobian(free, value)
-        log_weights = log_density + jnp.log(jnp.cosh(steps))
-        return free, log_softmax(jnp.where(log_weights < jnp.inf, log_weights, -jnp.inf), axis=0)
+        widths = lax.stop_gradient(scale * jnp.cosh(steps) * (steps[1] - steps[0]))
+        log_weights = log_density + jnp.log(widths)
+        return free, jnp.where(log_weights < jnp.inf, log_weights, -jnp.inf)
 
     # Few distributions have a quantile function, so the bulk is found by zooming in on it.
     wide = jnp.linspace(-24, 24, 193)[:, None]
 
     def zoom(_: int, frame: tuple[Array, Array]) -> tuple[Array, Array]:
         free, log_weights = lax.stop_gradient(lay(*frame, wide))
-        below = jnp.cumsum(jnp.exp(log_weights), axis=0)
+        below = jnp.cumsum(softmax(log_weights, axis=0), axis=0)
         low, middle, high = ((below < q).sum(0, keepdims=True) for q in (0.25, 0.5, 0.75))
         at = [
             jnp.take_along_axis(free, i.clip(0, len(wide) - 1), 0)
@@ -150,32 +157,37 @@ def choose_nodes(
     n_values = int(seen.max(initial=0)) + 1 if whole else 0
     most = _MAX_NODES if whole else min(_MAX_NODES, _MAX_STATISTICS // values.size)
     trials = _trial_categories(values), np.nan_to_num(values, nan=seen[0] if len(seen) else 1)
-    tried: dict[tuple[int, ...], np.ndarray] = {}
 
-    def scores(nodes: tuple[int, ...]) -> np.ndarray:
-        if nodes not in tried:
-            tried[nodes] = np.asarray(call(_try, Quadrature(family, nodes, n_values), *trials))
-        return tried[nodes]
+    @cache
+    def attempt(nodes: tuple[int, ...]) -> _Trial:
+        return jax.tree.map(np.asarray, call(_try, Quadrature(family, nodes, n_values), *trials))
 
     nodes = (_FIRST_NODES,) * len(priors)
     while math.prod(nodes) * 2 ** (refinement * len(nodes)) <= most:
         finer = [(*nodes[:i], 2 * n, *nodes[i + 1 :]) for i, n in enumerate(nodes)]
-        changes = [np.abs(scores(other)[0] - scores(nodes)[0]).max() for other in finer]
+        moved = [np.abs(attempt(other).scores - attempt(nodes).scores).max() for other in finer]
+        changes = np.maximum(moved, attempt(nodes).prior_missed)
         if np.max(changes) < _TOLERANCE / max(values.shape[1], 10):
-            _require_inside(kind, scores(nodes))
+            _require_inside(kind, attempt(nodes))
             return Quadrature(family, tuple(n * 2**refinement for n in nodes), n_values)
         if min(nodes) > _FIRST_NODES:
-            _require_inside(kind, scores(nodes))
+            _require_inside(kind, attempt(nodes))
         nodes = finer[int(np.argmax(changes))]
     raise ProgramError(
         f"Quadrature cannot integrate {', '.join(priors)} out of {kind} on this table within "
-        f"{most:,} nodes. Narrow their priors, make one a learned site shared by the categories, "
+        f"{most:,} nodes. Give them smoother or narrower priors, make one a learned site, "
         "or use a conjugate family."
     )
 
 
-def _require_inside(kind: str, scores: np.ndarray) -> None:
-    if not scores[1].max() < _ON_EDGE:
+class _Trial(NamedTuple):
+    scores: Any  # each trial category's log marginal
+    on_edge: Any  # the share of it on the outermost nodes
+    prior_missed: Any
+
+
+def _require_inside(kind: str, trial: _Trial) -> None:
+    if not trial.on_edge.max() < _ON_EDGE:
         raise ProgramError(
             f"Some cells lie so far outside what the prior of {kind} allows that quadrature cannot "
             "reach them. Move or widen that prior, or standardise the features."
@@ -190,12 +202,11 @@ def _trial_categories(values: np.ndarray) -> np.ndarray:
     return np.array([(rank >= start) & (rank < start + size) for start, size in starts])
 
 
-def _try(rule: Quadrature, trials: Array, values: Array) -> Array:
-    """Each trial's log marginal, and the share of it that lies on the edge of the grid."""
+def _try(rule: Quadrature, trials: Array, values: Array) -> _Trial:
     totals = jnp.einsum("tnf,snf->stf", trials.astype(float), rule.statistics(values))
     terms = rule.on_nodes().log_terms(totals)
     places = np.indices(rule.nodes).reshape(len(rule.nodes), -1).T
     edge = ((places == 0) | (places == np.subtract(rule.nodes, 1))).any(1)
     score = logsumexp(terms, axis=0)
     lost = jnp.where(score > _FLOOR / 2, jnp.exp(terms[edge] - score).sum(0), 1)
-    return jnp.stack([score, lost])
+    return _Trial(score, lost, rule.prior_missed())
