@@ -55,19 +55,21 @@ def speed(options):
         "soft_constraint.py": (binary, MODELS / "soft_constraint.py"),
         "shared_features.py": (binary, MODELS / "shared_features.py"),
     }
-    chains, seconds = {}, {name: [] for name in edits}
-    for name, (table, model) in edits.items():
-        if not options.only or name in ("crosscat", *options.only):
-            fit = cc.fit(table, model, chains=1, warmup=2500, draws=10)
-            chains[name] = fit.resume_chains()
-    # In turns, so that a change in the machine's speed reaches all alike.
-    for _ in range(5):
-        for name, chain in chains.items():
-            began, compiling = time.perf_counter(), chain.call.seconds
-            chain.run(100, 5)
-            seconds[name].append(time.perf_counter() - began - (chain.call.seconds - compiling))
-    ms = pd.Series({name: np.median(seconds[name]) * 2 for name in chains})
-    print(pd.DataFrame({"ms a sweep": ms, "over crosscat": ms / ms["crosscat"]}).round(2))
+
+    def warm(name):
+        return cc.fit(*edits[name], chains=1, warmup=2500, draws=10).resume_chains()
+
+    def ms_a_sweep(chains):
+        began, compiling = time.perf_counter(), chains.call.seconds
+        chains.run(100, 2)
+        return 5 * (time.perf_counter() - began - (chains.call.seconds - compiling))
+
+    built_in = warm("crosscat")
+    for name in options.only or list(edits)[1:]:
+        edit = warm(name)
+        # In turns, so that a change in the machine's speed reaches both alike.
+        own, base = np.median([(ms_a_sweep(edit), ms_a_sweep(built_in)) for _ in range(7)], axis=0)
+        print(f"{name:27} {own:5.2f} ms a sweep, {own / base:4.1f} times crosscat's", flush=True)
 
 
 def planted_animals(shared, seed, kinds, habitats):

@@ -15,7 +15,7 @@ from ppl_crosscat.inference.compiling import Compiler
 from ppl_crosscat.inference.scoring.plan import Plan
 from ppl_crosscat.language.families.base import CellFamily, draw_each
 
-_CELLS, _CATEGORIES = 4, 6
+_CELLS, _CATEGORIES, _FEATURES = 4, 6, 4
 _TERMS = 12_000_000
 _LEAST_EFFECTIVE = 500
 _SLACK = 2e-3  # nats, for quadrature and for samplers that clip their draws
@@ -58,7 +58,8 @@ def check_posterior(
 
 
 def _run(function: Any, plan: Plan, versions: list[CellFamily], seed: int) -> np.ndarray:
-    call, n = Compiler(), len(plan.columns)
+    by_feature = any(map(np.ndim, jax.tree.leaves(versions[0])))
+    call, n = Compiler(), len(plan.columns) if by_feature else _FEATURES
     runs = (call(function, np.uint32(seed), plan.conjugate(f), n_features=n) for f in versions)
     return np.concatenate([np.asarray(figures) for figures in runs], axis=-1)
 
@@ -94,7 +95,7 @@ def _categories(key: Array, family: CellFamily, n_features: int) -> tuple[Array,
 
 def _running(terms: Array, axis: int = 0) -> Array:
     """Totals of the first 0, 1, 2... cells."""
-    return jnp.cumsum(jnp.insert(terms, 0, 0, axis), axis)
+    return jnp.cumsum(jnp.pad(terms, [(int(i == axis), 0) for i in range(terms.ndim)]), axis)
 
 
 def _average(log_terms: Array) -> tuple[Array, Array]:
