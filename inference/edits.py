@@ -34,9 +34,11 @@ def edited(family=None, prior=None):
 
 
 def speed(options):
-    """All run on the planted table, the counts and measurements on versions of it."""
-    binary = cc.read_table(TABLES["planted"]())
-    rng, ones = np.random.default_rng(0), binary.values
+    """Every table has the same planted solution: 22 objects, and 3 systems of 4 categories."""
+    rng = np.random.default_rng(0)
+    rates = [rng.beta(0.25, 0.25, (4, size))[rng.permutation(22) % 4] for size in (36, 35, 35)]
+    rates = np.hstack(rates)
+    binary = rng.random(rates.shape) < rates
     edits = {
         "crosscat": (binary, "crosscat"),
         "asymmetric Beta": (binary, edited(cc.BetaBernoulli(0.2, 0.4))),
@@ -45,10 +47,10 @@ def speed(options):
         "pitman_yor.py": (binary, MODELS / "pitman_yor.py"),
         "known_labels.py": (binary, MODELS / "known_labels.py"),
         "custom_cell.py": (binary, MODELS / "custom_cell.py"),
-        "binomial_cells.py": (4 * ones, MODELS / "binomial_cells.py"),
-        "DirichletCategorical": (2 * ones, edited(cc.DirichletCategorical(3, 0.25))),
-        "GammaPoisson": (rng.poisson(0.2 + 4 * ones), edited(cc.GammaPoisson(0.5, 0.25))),
-        "Normal": (rng.normal(ones, 0.3), edited(cc.Normal(0.5, 0.3, weight=0.25))),
+        "binomial_cells.py": (rng.binomial(4, rates), MODELS / "binomial_cells.py"),
+        "DirichletCategorical": (rng.binomial(2, rates), edited(cc.DirichletCategorical(3, 0.25))),
+        "GammaPoisson": (rng.poisson(0.2 + 4 * rates), edited(cc.GammaPoisson(0.5, 0.25))),
+        "Normal": (rng.normal(rates, 0.3), edited(cc.Normal(0.5, 0.3, weight=0.25))),
         "logit_normal.py": (binary, MODELS / "logit_normal.py"),
         "hierarchical": (binary, "hierarchical"),
         "learned_hyperparameters.py": (binary, MODELS / "learned_hyperparameters.py"),

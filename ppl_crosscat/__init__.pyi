@@ -43,9 +43,9 @@ from .language.families.categorical import DirichletCategorical as DirichletCate
 from .language.families.normal import Normal as Normal
 from .language.families.poisson import GammaPoisson as GammaPoisson
 from .language.known import Known as Known
-from .language.primitives import observe as observe
-from .language.primitives import overlap as overlap
-from .language.primitives import partition as partition
+from .language.observing import observe as observe
+from .language.partitioning import overlap as overlap
+from .language.partitioning import partition as partition
 from .language.priors import DirichletProcess as DirichletProcess
 from .language.priors import FiniteDirichlet as FiniteDirichlet
 from .language.priors import IndianBuffet as IndianBuffet

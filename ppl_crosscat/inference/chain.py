@@ -7,27 +7,25 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 from jax.typing import ArrayLike
 
 from ppl_crosscat.errors import InputError
+from ppl_crosscat.inference.blocks import BLOCK, call_keyed, log_joints_of, run_block, scattered
 from ppl_crosscat.inference.blueprint import Blueprint, blueprint_of
 from ppl_crosscat.inference.compiling import Compiler
 from ppl_crosscat.inference.draws import Draws
-from ppl_crosscat.inference.learning import Learning, Position, advance, target_at
+from ppl_crosscat.inference.learning import Learning, Position
 from ppl_crosscat.inference.library import Pool, Sets, empty_library, pool_capacity
 from ppl_crosscat.inference.moves.base import Move
 from ppl_crosscat.inference.moves.jump import jump_systems, tabulate
 from ppl_crosscat.inference.moves.values import Tuning
-from ppl_crosscat.inference.state import STARTS, Slots, State, at_least, in_slots, initial_state
+from ppl_crosscat.inference.state import STARTS, Slots, at_least, in_slots
 from ppl_crosscat.inference.tuning import first_tuning
 from ppl_crosscat.language.model import Model
 
 Result = TypeVar("Result")
 
-_BLOCK = 100  # most draws in one call of compiled code
 _BLOCK_WORK = 3e6  # about half a second, so that progress and Ctrl-C stay prompt
 
 
@@ -130,7 +128,7 @@ class Chain:
         self._starts += 1
         arguments = self.seed, self.number, self._starts, groups
         self.state: Any = self.call(
-            _start, *arguments, shape=self.model.table.shape, slots=self.slots
+            scattered, *arguments, shape=self.model.table.shape, slots=self.slots
         )
 
     def place(self, solution: Draws) -> None:
@@ -146,14 +144,14 @@ class Chain:
 
     def run(self, draws: int, thin: int = 1) -> Run:
         """Take `draws` more draws, `thin` sweeps apart."""
-        size = int(np.clip(_BLOCK_WORK // (sweep_work(self.model) * thin), 1, _BLOCK))
+        size = int(np.clip(_BLOCK_WORK // (sweep_work(self.model) * thin), 1, BLOCK))
         blocks = [self._block(min(size, draws - done), thin) for done in range(0, draws, size)]
         return Run.concatenate(blocks, axis=1)
 
     def skip(self, sweeps: int) -> None:
         """Make sweeps and keep nothing."""
-        for done in range(0, sweeps, _BLOCK):
-            self.run(min(_BLOCK, sweeps - done))
+        for done in range(0, sweeps, BLOCK):
+            self.run(min(BLOCK, sweeps - done))
 
     def detour(self, start: Draws | None, sweeps: int) -> Run:
         """Run from `start`, or from a random one, and then come back."""
@@ -165,7 +163,9 @@ class Chain:
 
     def log_joints(self, draws: Draws) -> np.ndarray:
         """Score a row of draws afresh."""
-        return np.asarray(self.call(_log_joints, self.target, self.learning, self.positions(draws)))
+        return np.asarray(
+            self.call(log_joints_of, self.target, self.learning, self.positions(draws))
+        )
 
     def count(self, sweeps: int) -> None:
         self.sweeps += sweeps
@@ -192,7 +192,7 @@ class Chain:
                 state = self.state_of(self.draws_of(state, np.zeros(())))
             when = self.seed, self.number, self.sweeps, count, thin
             where = self.target, self.learning, Position(state, self.free)
-            end, kept, tally = self.call(_run_block, *when, *where, moves=self.moves)
+            end, kept, tally = self.call(run_block, *when, *where, moves=self.moves)
             proposed, accepted, *short = np.asarray(tally).T
             return (end, kept, proposed, accepted), np.any(short, axis=1)
 
@@ -219,69 +219,4 @@ class KeyedCalls:
     def __call__(self, function: Callable[..., Any], *arguments: Any, **static: Any) -> Any:
         self.count += 1
         stream = self.chain.seed, self.chain.number, self.count
-        return self.chain.call(_keyed, *stream, *arguments, inner=function, **static)
-
-
-def _keyed(
-    seed: Array, chain: Array, number: Array, *arguments: Any, inner: Callable, **static: Any
-) -> Any:
-    return inner(jax.random.fold_in(chain_key(seed, chain, 2), number), *arguments, **static)
-
-
-def chain_key(seed: Array, chain: Array, purpose: int) -> Array:
-    return jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), chain), purpose)
-
-
-def _start(
-    seed: Array, chain: Array, number: Array, groups: Array, shape: tuple[int, int], slots: Slots
-) -> State:
-    return initial_state(
-        jax.random.fold_in(chain_key(seed, chain, 0), number), groups, shape, slots
-    )
-
-
-def _log_joints(target: Any, learning: Learning | None, positions: Position) -> Array:
-    return lax.map(lambda at: target_at(target, learning, at.free).log_joint(at.state), positions)
-
-
-def _run_block(
-    seed: Array,
-    chain: Array,
-    first: Array,
-    count: Array,
-    thin: Array,
-    target: Any,
-    learning: Learning | None,
-    position: Position,
-    moves: tuple[Move, ...],
-) -> tuple[Position, tuple, Array]:
-    key = chain_key(seed, chain, 1)
-
-    def record(position: Position, report: Array) -> tuple:
-        state, free = position
-        log_joint = target_at(target, learning, free).log_joint(state)
-        if learning is None or learning.blueprint.own is None:
-            return state, log_joint, {}, {}
-        values = learning.blueprint.own.evaluate(free, (state.systems, state.categories)).values
-        return state, log_joint, values, {"free": free, "nuts": report}
-
-    def one_sweep(number: Array, carry: tuple) -> tuple:
-        at, tally, report = advance(
-            moves, jax.random.fold_in(key, number), target, learning, carry[0]
-        )
-        return at, carry[1] + tally, carry[2] + report
-
-    def one_draw(draw: Array, carry: tuple) -> tuple:
-        position, kept, tally = carry
-        start = first + draw * thin
-        position, tally, report = lax.fori_loop(
-            start, start + thin, one_sweep, (position, tally, jnp.zeros(3))
-        )
-        position = position._replace(state=position.state.canonical())
-        kept = jax.tree.map(lambda rows, x: rows.at[draw].set(x), kept, record(position, report))
-        return position, kept, tally
-
-    position = position._replace(state=target.admit(position.state))
-    like = jax.eval_shape(record, position, jnp.zeros(3))
-    kept = jax.tree.map(lambda array: jnp.zeros((_BLOCK, *array.shape), array.dtype), like)
-    return lax.fori_loop(0, count, one_draw, (position, kept, jnp.zeros((len(moves), 4), int)))
+        return self.chain.call(call_keyed, *stream, *arguments, inner=function, **static)

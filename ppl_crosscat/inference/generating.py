@@ -18,7 +18,7 @@ from ppl_crosscat.inference.state import Slots, State
 from ppl_crosscat.language.families.base import draw_each
 from ppl_crosscat.language.known import UNKNOWN
 from ppl_crosscat.language.own_sites import on_sticks
-from ppl_crosscat.language.primitives import Partition
+from ppl_crosscat.language.partitioning import Partition
 from ppl_crosscat.language.priors import IndianBuffet
 
 

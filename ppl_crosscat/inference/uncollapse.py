@@ -14,7 +14,7 @@ from ppl_crosscat.inference.learning import Position
 from ppl_crosscat.inference.state import State
 from ppl_crosscat.inference.target import Target
 from ppl_crosscat.language.model import Model
-from ppl_crosscat.language.primitives import log_stick_lengths
+from ppl_crosscat.language.partitioning import log_stick_lengths
 from ppl_crosscat.language.priors import PartitionPrior
 
 

@@ -15,7 +15,8 @@ from numpyro.primitives import Messenger
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.errors import InputError, ProgramError, TruncationWarning
 from ppl_crosscat.language.families.base import CellFamily
-from ppl_crosscat.language.primitives import Observation, Partition
+from ppl_crosscat.language.observing import Observation
+from ppl_crosscat.language.partitioning import Partition
 from ppl_crosscat.language.statements import (
     STATEMENT,
     HiddenSite,

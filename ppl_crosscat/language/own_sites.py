@@ -15,7 +15,7 @@ from numpyro.distributions.transforms import biject_to
 
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.language.execution import Assign, Execution, Outcome, Program
-from ppl_crosscat.language.primitives import Partition
+from ppl_crosscat.language.partitioning import Partition
 
 Labels = tuple[Array, Array]  # of the features, and of the objects in each system
 

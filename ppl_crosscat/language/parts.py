@@ -39,6 +39,10 @@ class Part:
     def validate(self) -> None:
         """Refuse parameters that are out of range. Called again once computed ones are known."""
 
+    @property
+    def is_built_in(self) -> bool:
+        return type(self).__module__.startswith("ppl_crosscat.")
+
     def is_concrete(self) -> bool:
         """Whether the parameters are known now, and not only when compiled code runs."""
         return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(self))

@@ -17,8 +17,9 @@ from ppl_crosscat.language.arguments import bind_arguments
 from ppl_crosscat.language.execution import Execution, Outcome, Parts, Program
 from ppl_crosscat.language.known import Known
 from ppl_crosscat.language.model import Block, Level, Model
+from ppl_crosscat.language.observing import Observation
 from ppl_crosscat.language.own_sites import OwnSites
-from ppl_crosscat.language.primitives import Observation, Partition
+from ppl_crosscat.language.partitioning import Partition
 from ppl_crosscat.language.priors import IndianBuffet
 from ppl_crosscat.language.vetting import survey_prior, vet_cells, vet_parts, vet_sites
 

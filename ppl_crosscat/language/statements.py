@@ -83,3 +83,11 @@ def is_as_written(msg: Message) -> bool:
 def _fingerprint(msg: Message) -> tuple[object, ...]:
     in_plate = bool(msg.get("cond_indep_stack"))
     return msg["name"], msg.get("fn"), msg["value"], msg.get("scale"), in_plate
+
+
+def require_type(site: str, what: str, value: object, kind: type, example: str) -> None:
+    if not isinstance(value, kind):
+        raise ProgramError(
+            f"Site {site!r}: {what} must be of type {kind.__name__}, {example}; "
+            f"got {type(value).__name__}."
+        )

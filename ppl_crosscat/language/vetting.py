@@ -15,7 +15,7 @@ from ppl_crosscat.language.execution import Parts, program_name
 from ppl_crosscat.language.families.base import CellFamily, draw_each
 from ppl_crosscat.language.model import Block
 from ppl_crosscat.language.own_sites import OwnSites
-from ppl_crosscat.language.primitives import Partition
+from ppl_crosscat.language.partitioning import Partition
 from ppl_crosscat.language.statements import at_site
 
 _PRIOR_DRAWS = 400
@@ -27,7 +27,7 @@ def vet_parts(parts: Parts, sites: tuple[str, ...]) -> None:
     for site, part in zip(sites, (*parts[:2], *parts.families), strict=True):
         with at_site(site):
             part.validate()
-        if isinstance(part, CellFamily):
+        if isinstance(part, CellFamily) and not part.is_built_in:
             try:
                 part.prior()
             except Exception as error:

@@ -2,7 +2,8 @@
 
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.language.families.beta import BetaBernoulli
-from ppl_crosscat.language.primitives import observe, partition
+from ppl_crosscat.language.observing import observe
+from ppl_crosscat.language.partitioning import partition
 from ppl_crosscat.language.priors import DirichletProcess, SingleGroup
 
 

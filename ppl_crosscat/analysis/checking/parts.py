@@ -32,19 +32,15 @@ def require_consistent_parts(model: Model) -> None:
     findings = [
         check_prior(site, priors, 0)
         for site, priors in _priors(model, [model.parts])
-        if _is_users(priors[0])
+        if not priors[0].is_built_in
     ]
     plans = blueprint_of(model).plans
     for block, plan, family in zip(model.blocks, plans, model.parts.families, strict=True):
-        if family.is_conjugate and _is_users(family):
+        if family.is_conjugate and not family.is_built_in:
             findings += check_marginal(block.site, plan, [family], 0, vague_passes=True)
     for subject, passed, detail in findings:
         if not passed:
             raise ProgramError(f"{subject}: {detail}")
-
-
-def _is_users(part: object) -> bool:
-    return not type(part).__module__.startswith("ppl_crosscat.")
 
 
 def _versions(model: Model) -> list[Parts]:

@@ -1,0 +1,147 @@
+"""The statements that divide features and objects. Each expands to ordinary NumPyro sites."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from jax import Array
+
+from ppl_crosscat.errors import TruncationWarning, whole_number
+from ppl_crosscat.language.known import UNKNOWN, Known
+from ppl_crosscat.language.priors import IndianBuffet, PartitionPrior, StickBreaking
+from ppl_crosscat.language.statements import (
+    announce,
+    at_site,
+    owned_sites,
+    require_type,
+)
+
+TRUNCATION_TOLERANCE = 1e-6
+_STICKS_WHEN_UNKNOWN = 32
+
+
+@dataclass(frozen=True, eq=False)
+class Partition:
+    """What `partition` and `overlap` return. Pass it on to `observe`, or as a `within`."""
+
+    name: str
+    items: tuple[str, ...]
+    prior: StickBreaking
+    within: "Partition | None"
+    n_sticks: int
+    assignments: Array  # (items,), or (within.n_sticks, items); from `overlap`, (sticks, items)
+
+    @property
+    def n_draws(self) -> int:
+        return _n_draws(self.items, self.within)
+
+
+def partition(
+    name: str,
+    items: Sequence[str],
+    prior: PartitionPrior,
+    within: Partition | None = None,
+    sticks: int | None = None,
+) -> Partition:
+    """Divide `items` into groups by stick-breaking; once per group of `within`, if given.
+
+    Makes the sites `{name}_sticks` and `{name}`. The number of `sticks` matters only to
+    NumPyro's own tools, and by default keeps the truncation error within 1e-6.
+    """
+    example = "such as DirichletProcess(0.5) (IndianBuffet goes with overlap())"
+    require_type(name, "its prior", prior, PartitionPrior, example)
+    if within is not None:
+        require_type(name, "within", within, Partition, "the result of an earlier partition()")
+    least = 1
+    if isinstance(prior, Known):
+        with at_site(name):
+            prior = prior.placed(tuple(items), None if within is None else within.items)
+        least = max(1, len(prior.sizes))
+    if sticks is None:
+        sticks = max(least, _choose_sticks(name, prior, _n_draws(items, within)))
+    n_sticks = min(
+        whole_number(f"Site {name!r}: sticks", sticks, least), prior.max_groups or sticks
+    )
+    copies = () if within is None else (within.n_sticks,)
+    with owned_sites():
+        if n_sticks == 1:
+            assignments = numpyro.deterministic(name, jnp.zeros((*copies, len(items)), int))
+        else:
+            breaks, allowed = _breaks(prior, within, n_sticks)
+            shares = numpyro.sample(f"{name}_sticks", breaks.expand((*copies, n_sticks - 1)))
+            logits = jnp.where(allowed, log_stick_lengths(shares)[..., None, :], -jnp.inf)
+            groups = dist.Categorical(logits=logits, validate_args=False)
+            assignments = numpyro.sample(name, groups.expand((*copies, len(items))))
+    return announce(Partition(name, tuple(items), prior, within, n_sticks, assignments))
+
+
+def _breaks(
+    prior: PartitionPrior, within: Partition | None, n_sticks: int
+) -> tuple[dist.Distribution, Any]:
+    """The shares that the sticks break off, and which sticks each item may take."""
+    index = np.arange(n_sticks - 1)
+    if not isinstance(prior, Known):
+        return dist.Beta(*prior.sticks(index)), True
+    codes = np.array(prior.codes)[:, None]
+    allowed = (codes == UNKNOWN) | (codes == np.arange(n_sticks))
+    if within is None or prior.anchor is None:
+        return dist.Beta(*prior.sticks(index)), allowed
+    bound = (jnp.arange(within.n_sticks) == within.assignments[prior.anchor])[:, None]
+    pairs = zip(prior.sticks(index), prior.prior.sticks(index), strict=True)
+    return dist.Beta(*(jnp.where(bound, *pair) for pair in pairs)), allowed | ~bound[..., None]
+
+
+def overlap(
+    name: str, items: Sequence[str], prior: IndianBuffet, sticks: int | None = None
+) -> Partition:
+    """Like `partition`, but an item may be in any number of groups. Observe with `NoisyAnd`."""
+    require_type(name, "its prior", prior, IndianBuffet, "such as IndianBuffet(1.0)")
+    if sticks is None:
+        sticks = _choose_sticks(name, prior, len(items))
+    n_sticks = whole_number(f"Site {name!r}: sticks", sticks, 1)
+    with owned_sites():
+        breaks = dist.Beta(*prior.sticks(np.arange(n_sticks)))
+        chances = jnp.cumprod(numpyro.sample(f"{name}_sticks", breaks.expand((n_sticks,))))
+        members = dist.Bernoulli(chances[:, None]).expand((n_sticks, len(items)))
+        assignments = numpyro.sample(name, members)
+    return announce(Partition(name, tuple(items), prior, None, n_sticks, assignments))
+
+
+def _n_draws(items: Sequence[str], within: Partition | None) -> int:
+    """How many assignments can bear on the table."""
+    if within is None:
+        return len(items)
+    overlapping = isinstance(within.prior, IndianBuffet)
+    return len(items) * (
+        within.n_sticks if overlapping else min(within.n_sticks, len(within.items))
+    )
+
+
+def _choose_sticks(name: str, prior: StickBreaking, n_draws: int) -> int:
+    if prior.is_concrete():
+        n_sticks = prior.sticks_needed(n_draws, TRUNCATION_TOLERANCE)
+        if prior.truncation_error(n_draws, n_sticks) <= TRUNCATION_TOLERANCE:
+            return n_sticks
+    elif prior.max_groups:
+        return prior.max_groups
+    else:
+        n_sticks = _STICKS_WHEN_UNKNOWN
+    warnings.warn(
+        f"Site {name!r} is cut off at {n_sticks} sticks, which may be too few for its prior. "
+        "Choose the number with sticks=.",
+        TruncationWarning,
+        stacklevel=3,
+    )
+    return n_sticks
+
+
+def log_stick_lengths(shares: Array) -> Array:
+    """Stick lengths from the shares broken off; the last stick takes all that is left."""
+    edge = jnp.zeros((*shares.shape[:-1], 1))
+    left = jnp.concatenate([edge, jnp.cumsum(jnp.log1p(-shares), axis=-1)], axis=-1)
+    return left + jnp.concatenate([jnp.log(shares), edge], axis=-1)
