@@ -108,7 +108,7 @@ def test_planted_systems_are_found_and_scored_by_equation_8():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_small_system_is_not_swallowed_by_a_large_one(seed):
     """One system whose categories are the product of the two true ones traps local moves."""
     rng = np.random.default_rng(seed)

@@ -29,7 +29,8 @@ class Blueprint(Part):
     static = ("plans", "own")
 
     def __init__(self, model: Model, plans: tuple[Plan, ...]) -> None:
-        self.fixed_parts, self.values = model.parts, model.table.values
+        # A copy, as JAX remembers an array in the precision in which it first saw it.
+        self.fixed_parts, self.values = model.parts, model.table.values.copy()
         self.plans, self.own = plans, model.own
 
     def with_values(self, values: Any) -> "Blueprint":

@@ -33,6 +33,7 @@ class Compiler:
         return {"compile": self.seconds, "sampling": elapsed - self.seconds}
 
 
-@lru_cache(maxsize=256)
+# Compiled code holds up to thousands of memory mappings, and Linux kills a process at 65,530.
+@lru_cache(maxsize=40)
 def _compile(function: Callable[..., Any], tree: Any, shapes: tuple, static: tuple) -> Any:
     return jax.jit(partial(function, **dict(static))).lower(*tree.unflatten(shapes)).compile()
