@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from ppl_crosscat.errors import InputError, ProgramError
-from ppl_crosscat.inference.blueprint import RULED_OUT, blueprint_of
+from ppl_crosscat.inference.blueprint import blueprint_of
 from ppl_crosscat.inference.chains import Chains
 from ppl_crosscat.inference.draws import Draws
 from ppl_crosscat.language.model import Model
+from ppl_crosscat.language.own_sites import RULED_OUT
 
 _QUADRATURE_ERROR = 0.05  # nats, in a draw's log joint
 _RESCORED = 100

@@ -16,11 +16,8 @@ from ppl_crosscat.inference.state import State
 from ppl_crosscat.inference.target import Target, build_target
 from ppl_crosscat.language.execution import Parts
 from ppl_crosscat.language.model import Model
-from ppl_crosscat.language.own_sites import OwnSites
+from ppl_crosscat.language.own_sites import RULED_OUT, OwnSites
 from ppl_crosscat.language.parts import Part
-
-# Stands for the log of 0, so that a chain which starts in a ruled-out solution can leave it.
-RULED_OUT = -1e9
 
 
 class Blueprint(Part):

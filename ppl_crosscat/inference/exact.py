@@ -13,7 +13,7 @@ from jax import Array
 from scipy.special import logsumexp, softmax
 
 from ppl_crosscat.errors import InputError
-from ppl_crosscat.inference.blueprint import RULED_OUT, Blueprint, blueprint_of
+from ppl_crosscat.inference.blueprint import Blueprint, blueprint_of
 from ppl_crosscat.inference.compiling import Compiler
 from ppl_crosscat.inference.draws import Draws
 from ppl_crosscat.inference.set_partitions import (
@@ -25,6 +25,7 @@ from ppl_crosscat.inference.set_partitions import (
 from ppl_crosscat.inference.state import most_slots
 from ppl_crosscat.inference.target import Target
 from ppl_crosscat.language.model import Model
+from ppl_crosscat.language.own_sites import RULED_OUT
 
 _MAX_SORTS = 120_000
 _MAX_FEATURES = 14

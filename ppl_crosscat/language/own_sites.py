@@ -19,6 +19,9 @@ from ppl_crosscat.language.partitioning import Partition
 
 Labels = tuple[Array, Array]  # of the features, and of the objects in each system
 
+# Stands for the log of 0, so that a chain which starts in a ruled-out solution can leave it.
+RULED_OUT = -1e9
+
 
 def lumped(statement: Partition) -> Array:
     return jnp.zeros_like(statement.assignments)

@@ -23,8 +23,6 @@ from ppl_crosscat.language.partitioning import Partition
 from ppl_crosscat.language.priors import IndianBuffet
 from ppl_crosscat.language.vetting import survey_prior, vet_cells, vet_parts, vet_sites
 
-_CALL_AGAIN = "Compute them from the program's arguments, or from numpyro.sample sites."
-
 
 def read_program(program: Program, table: Table, arguments: Mapping[str, Any]) -> Model:
     """Run `program` abstractly. What the engine cannot run is refused by the name of its site."""
@@ -132,7 +130,8 @@ def _check_sources(sources: Outcome, sites: tuple[str, ...]) -> None:
         if any(source - {"free"} for source in jax.tree.leaves(part)):
             raise ProgramError(
                 f"The parameters of site {site!r} depend on assignments or missing cells, which "
-                f"the engine cannot run. {_CALL_AGAIN}"
+                "the engine cannot run. Compute them from the program's arguments, or from "
+                "numpyro.sample sites."
             )
     for site, source in (*sources.terms.items(), *sources.values.items()):
         if "hidden" in source:

@@ -14,7 +14,7 @@ from ppl_crosscat.errors import InputError, ProgramError
 from ppl_crosscat.language.execution import Parts, program_name
 from ppl_crosscat.language.families.base import CellFamily, draw_each
 from ppl_crosscat.language.model import Block
-from ppl_crosscat.language.own_sites import OwnSites
+from ppl_crosscat.language.own_sites import RULED_OUT, OwnSites
 from ppl_crosscat.language.partitioning import Partition
 from ppl_crosscat.language.statements import at_site
 
@@ -103,8 +103,8 @@ def vet_sites(own: OwnSites, free: np.ndarray, systems: Partition, categories: P
                 "categories through a feature, as in categories.assignments[systems.assignments[0]]"
                 ". A variable with parameters for each category belongs in the table, as a feature."
             )
-    tilt = np.maximum(sum(terms[site][:, 0] for site in own.tilting) + np.zeros(1), -1e9)
-    return bool(np.ptp(tilt) > _STEEP or tilt.min() == -1e9)
+    tilt = np.maximum(sum(terms[site][:, 0] for site in own.tilting) + np.zeros(1), RULED_OUT)
+    return bool(np.ptp(tilt) > _STEEP or tilt.min() == RULED_OUT)
 
 
 def vet_cells(block: Block, family: CellFamily, table: Table) -> None:
