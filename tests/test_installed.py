@@ -95,3 +95,19 @@ def test_a_users_own_move_is_validated():
 def test_the_benchmark_of_edits_runs():
     output = run(sys.executable, ROOT / "inference/edits.py", "speed", "--only", "Normal")
     assert re.search(r"Normal +\d", output)
+
+
+def test_the_claims_that_need_no_public_data_are_as_documented(tmp_path):
+    study = ROOT / "inference/cross_categorization/run.py"
+    found = run(sys.executable, study, tmp_path, "bugs", "dimensions", "limits")
+    assert found.strip() in (ROOT / "docs/claims.md").read_text()
+    assert len(list(tmp_path.glob("*.png"))) == 7
+
+
+def test_the_benchmark_of_accounts_runs():
+    assert (
+        run(sys.executable, ROOT / "inference/accounts.py", "--table", "bugs_3_2").count(
+            "Converged"
+        )
+        == 7
+    )

@@ -1,6 +1,6 @@
 """Several hypotheses lined up on one table, checked before any of them is run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ppl_crosscat.data.table import Table
@@ -23,25 +23,7 @@ def line_up(
     table: Table, models: Models, arguments: Mapping[str, Any] | None
 ) -> dict[str, Entrant]:
     """Name each model, and give it those of the arguments that it takes."""
-    if isinstance(models, str) or callable(models) or not models:
-        raise InputError("Give the models as a list, or as a dict from names to models.")
-    if not isinstance(models, Mapping):
-        names = [program_name(model) if callable(model) else str(model) for model in models]
-        repeated = [name for name in names if names.count(name) > 1]
-        if repeated:
-            raise InputError(f"Two models are both named {repeated[0]!r}; each needs its own name.")
-        models = dict(zip(names, models, strict=True))
-    entrants, given = {}, arguments or {}
-    for name, model in models.items():
-        program = find_program(model)
-        named, takes_any = parameters_of(program)
-        entrants[name] = Entrant(
-            program, {k: v for k, v in given.items() if takes_any or k in named}
-        )
-    for key in given:
-        if not any(key in entrant.arguments for entrant in entrants.values()):
-            known = {name for program, _ in entrants.values() for name in parameters_of(program)[0]}
-            raise InputError(f"None of the models has an argument {key!r}.{suggestion(key, known)}")
+    entrants = share_arguments({n: find_program(m) for n, m in named(models).items()}, arguments)
     read = {}
     for name, (program, own) in entrants.items():
         try:
@@ -49,6 +31,31 @@ def line_up(
         except InputError as error:
             raise type(error)(f"{name}: {error}") from error
     require_same_units(read)
+    return entrants
+
+
+def named(models: Any, name_of: Callable[[Any], str | None] = lambda _: None) -> dict[str, Any]:
+    if not isinstance(models, Sequence | Mapping) or isinstance(models, str) or not models:
+        raise InputError("Give the models as a list, or as a dict from names to models.")
+    if isinstance(models, Mapping):
+        return dict(models)
+    names = [name_of(m) or (program_name(m) if callable(m) else str(m)) for m in models]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"Two models are both named {repeated[0]!r}; each needs its own name.")
+    return dict(zip(names, models, strict=True))
+
+
+def share_arguments(
+    programs: Mapping[str, Program], arguments: Mapping[str, Any] | None
+) -> dict[str, Entrant]:
+    entrants, given = {}, arguments or {}
+    for name, program in programs.items():
+        own, takes_any = parameters_of(program)
+        entrants[name] = Entrant(program, {k: v for k, v in given.items() if takes_any or k in own})
+    for key in given:
+        if not any(key in entrant.arguments for entrant in entrants.values()):
+            known = {name for program in programs.values() for name in parameters_of(program)[0]}
+            raise InputError(f"None of the models has an argument {key!r}.{suggestion(key, known)}")
     return entrants
 
 

@@ -1,6 +1,6 @@
 """Did the chains converge? Judged on quantities that no relabelling can change."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -19,6 +19,7 @@ PAIR_LIMITS = (1.05, 100)
 SAME_MODES_R_HAT = 1.1
 MIN_DRAWS = 20
 MAX_DIVERGENT = 0.005
+MAX_UNMIXED = 0.02
 _FEW_VALUES = 10  # at one site; of more, the worst get the pairs' leeway
 
 _SCALARS = {
@@ -44,6 +45,7 @@ class Diagnostics:
     pairs_checked: int = 0
     pairs_total: int = 0
     divergent: float = 0.0  # the share of NUTS transitions
+    unmixed: float = 0.0  # the share of a procedure's sorts, if that is too large
 
     @property
     def diverging(self) -> bool:
@@ -94,6 +96,17 @@ def diagnose(run: Run, moves: tuple[str, ...], table: Table) -> Diagnostics:
             False,
         )
     return Diagnostics(converged, verdict, frame, acceptance, still, checked, total, divergent)
+
+
+def with_small_runs(diagnostics: Diagnostics, unmixed: float) -> Diagnostics:
+    """A procedure's draws can agree on the whole while each rests on a run that was stuck."""
+    if unmixed <= MAX_UNMIXED:
+        return diagnostics
+    verdict = (
+        f"{_FAILED if diagnostics.converged else diagnostics.verdict} {unmixed:.0%} of the sorts "
+        "rest on runs of the single system model whose chains disagreed."
+    )
+    return replace(diagnostics, converged=False, verdict=verdict, unmixed=unmixed)
 
 
 def _acceptance(run: Run, moves: tuple[str, ...]) -> dict[str, float]:

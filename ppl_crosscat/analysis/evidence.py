@@ -17,6 +17,7 @@ from ppl_crosscat.errors import InputError, whole_number
 from ppl_crosscat.inference.exact import enumerable
 from ppl_crosscat.language.reading import read_program
 from ppl_crosscat.models.lookup import ModelLike, find_program
+from ppl_crosscat.models.subset_attention import subset_attention
 
 Method = Literal["auto", "exact", "estimate"]
 
@@ -64,6 +65,8 @@ def evidence(
     began = time.perf_counter()
     table = read_table(table)
     _check_effort(target_error, chains, max_sweeps)
+    if model in (subset_attention, subset_attention.__name__):
+        model = find_program(model)
     if uses_exact(table, model, arguments or {}, method):
         exact = fit(table, model, arguments, method="exact", seed=seed)
         assert exact.log_evidence is not None

@@ -9,6 +9,7 @@ import numpy as np
 
 from ppl_crosscat.analysis.checking.parts import require_consistent_parts
 from ppl_crosscat.analysis.paths import describe_path, needs_finer_nodes
+from ppl_crosscat.analysis.procedures import DEFAULT_EFFORT, fit_procedure
 from ppl_crosscat.analysis.record import Settings, Truncation, plain
 from ppl_crosscat.analysis.result import Fit
 from ppl_crosscat.analysis.running import (
@@ -24,15 +25,16 @@ from ppl_crosscat.errors import InputError, whole_number
 from ppl_crosscat.inference.best import best_solution
 from ppl_crosscat.inference.chain import Run
 from ppl_crosscat.inference.chains import Chains
-from ppl_crosscat.inference.exact import Enumeration
+from ppl_crosscat.inference.exact_attention import enumeration_of
 from ppl_crosscat.inference.moves.base import Move
 from ppl_crosscat.inference.moves.catalogue import find_moves
 from ppl_crosscat.inference.state import Slots, most_slots
 from ppl_crosscat.language.arguments import bind_arguments
 from ppl_crosscat.language.execution import program_name
 from ppl_crosscat.language.model import Model
+from ppl_crosscat.language.procedures import is_procedure
 from ppl_crosscat.language.reading import read_program
-from ppl_crosscat.models.lookup import BUILT_IN_MODELS, ModelLike, find_program
+from ppl_crosscat.models.lookup import BUILT_IN_MODELS, ModelLike, find_model
 
 _DRAWS = 1000
 _PRIOR_WARMUP = 1500
@@ -58,7 +60,7 @@ def fit(
 
     Args:
         table: Anything that `read_table` takes.
-        model: A program, a built-in name, "FILE.py" or "FILE.py:function".
+        model: A program or procedure, a built-in name, "FILE.py" or "FILE.py:function".
         arguments: The program's arguments, such as `{"alpha": 1.0}`.
         method: "exact" enumerates a small table.
         seed: The same seed and settings give the same result.
@@ -83,7 +85,7 @@ def fit(
         raise InputError(
             "Give draws for a run of fixed length or max_sweeps for a budget, not both."
         )
-    program = find_program(model)
+    program = find_model(model)
     name = program_name(program)
     settings = Settings(
         model=name if callable(model) else str(model),
@@ -95,6 +97,11 @@ def fit(
         draws=_DRAWS if draws is None else whole_number("draws", draws, 1),
         stopped="requested",
     )
+    if is_procedure(program):
+        if moves is not None or max_systems is not None:
+            raise InputError(f"{name} is a procedure, which takes neither moves nor max_systems.")
+        settings = _for_procedure(settings, warmup, thin, max_sweeps, draws is None)
+        return fit_procedure(read_table(table), program, arguments or {}, settings, progress, began)
     read = read_program(program, read_table(table), arguments or {})
     require_consistent_parts(read)
     check_storage(read, settings.chains, settings.draws)
@@ -112,6 +119,26 @@ def fit(
     elif draws is None:
         max_sweeps = max(default_budget(read), settings.sweeps)
     return _sample(read, chosen, replace(settings, max_sweeps=max_sweeps), progress, began)
+
+
+def _for_procedure(
+    settings: Settings,
+    warmup: int | None,
+    thin: int | None,
+    max_sweeps: int | None,
+    open_ended: bool,
+) -> Settings:
+    """The sweeps are those of each small run."""
+    settings, usual = replace(settings, procedure=True), DEFAULT_EFFORT
+    if settings.method == "exact":
+        return settings
+    budget = usual.max_sweeps if max_sweeps is None else whole_number("max_sweeps", max_sweeps, 1)
+    return replace(
+        settings,
+        warmup=usual.warmup if warmup is None else whole_number("warmup", warmup, 0),
+        thin=usual.thin if thin is None else whole_number("thin", thin, 1),
+        max_sweeps=budget if open_ended else None,
+    )
 
 
 def fit_prior(
@@ -154,7 +181,7 @@ def _sample(
 def _enumerate(model: Model, settings: Settings, max_systems: int | None, began: float) -> Fit:
     if max_systems is not None:
         max_systems = whole_number("max_systems", max_systems, 1)
-    enumeration = Enumeration(model, max_systems)
+    enumeration = enumeration_of(model, max_systems)
     draws = enumeration.sample(
         np.random.default_rng(settings.seed), settings.chains, settings.draws
     )

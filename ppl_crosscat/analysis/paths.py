@@ -6,7 +6,7 @@ import numpy as np
 
 from ppl_crosscat.errors import InputError, ProgramError
 from ppl_crosscat.inference.blueprint import blueprint_of
-from ppl_crosscat.inference.chains import Chains
+from ppl_crosscat.inference.chains import Chains, score_draws
 from ppl_crosscat.inference.draws import Draws
 from ppl_crosscat.language.model import Model
 from ppl_crosscat.language.own_sites import RULED_OUT
@@ -57,7 +57,5 @@ def needs_finer_nodes(chains: Chains, draws: Draws) -> bool:
         return False
     flat = draws.flat()
     some = flat[np.linspace(0, len(flat.log_joint) - 1, _RESCORED).astype(int)]
-    finer = Chains(replace(model, refinement=model.refinement + 1), (), 0, 1, chains.slots)
-    return bool(
-        np.abs(finer.members[0].log_joints(some) - some.log_joint).mean() > _QUADRATURE_ERROR
-    )
+    finer = score_draws(replace(model, refinement=model.refinement + 1), some)
+    return bool(np.abs(finer - some.log_joint).mean() > _QUADRATURE_ERROR)

@@ -42,7 +42,7 @@ def sorts(source: Draws | Exact, feature: int | None) -> tuple[np.ndarray, np.nd
     draw, system = np.nonzero(among)
     weights = 1 / among.sum(1)[draw]
     distinct, which = np.unique(draws.categories[draw, system], axis=0, return_inverse=True)
-    return distinct, np.bincount(which, weights) / weights.sum()
+    return distinct, np.bincount(which, weights) / max(weights.sum(), 1)
 
 
 def together(labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -73,6 +73,7 @@ def scalar_traces(draws: Draws) -> dict[str, np.ndarray]:
 def same_system_traces(draws: Draws, pairs: np.ndarray) -> np.ndarray:
     """(..., pairs): 1 where the two features share a system."""
     same = draws.systems[..., pairs[:, 0]] == draws.systems[..., pairs[:, 1]]
+    same &= draws.systems[..., pairs[:, 0]] != ABSENT
     if draws.overlaps:
         members = draws.hidden["members"]
         same |= members[..., pairs[:, 0]] & members[..., pairs[:, 1]] != 0

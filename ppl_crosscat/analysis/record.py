@@ -28,6 +28,8 @@ class Settings:
     max_systems: int | None = None
     path: tuple[str, ...] = ()  # how the engine dealt with each site
     refinement: int = 0  # how often quadrature's nodes had to be doubled
+    procedure: bool = False  # if so, sweeps are those of each small run at its first attempt
+    unmixed: float = 0.0  # the share of a procedure's sorts that rest on runs which failed
 
     @property
     def sweeps(self) -> int:

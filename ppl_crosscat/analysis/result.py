@@ -12,7 +12,7 @@ import pandas as pd
 
 from ppl_crosscat.analysis import layout, posterior
 from ppl_crosscat.analysis.arviz_bridge import from_tree
-from ppl_crosscat.analysis.diagnostics import Diagnostics, diagnose
+from ppl_crosscat.analysis.diagnostics import Diagnostics, diagnose, with_small_runs
 from ppl_crosscat.analysis.learned import summarise
 from ppl_crosscat.analysis.paths import check_draws
 from ppl_crosscat.analysis.record import Settings, Truncation
@@ -69,12 +69,13 @@ class Fit:
     def diagnostics(self) -> Diagnostics:
         if self.exact is not None:
             return Diagnostics(True, "Exact: every solution was enumerated.")
-        return diagnose(self.run, self.settings.moves, self.table)
+        found = diagnose(self.run, self.settings.moves, self.table)
+        return with_small_runs(found, self.settings.unmixed)
 
     @property
     def log_evidence(self) -> float | None:
-        """The log marginal likelihood of an exact fit; None for a sampled one."""
-        return None if self.exact is None else self.exact.log_evidence
+        """The log marginal likelihood of an exact fit; None for a sampled one or a procedure."""
+        return None if self.exact is None or self.settings.procedure else self.exact.log_evidence
 
     def n_systems(self) -> pd.Series:
         """The probability of each number of systems."""
@@ -93,15 +94,23 @@ class Fit:
         With no feature, the system is taken at random from those of each solution.
         """
         names = list(self.table.objects)
-        return pd.DataFrame(posterior.together(*self._sorts(feature)), names, names)
+        return pd.DataFrame(posterior.together(*self.sorts(feature)), names, names)
 
     def top_sorts(self, n: int = 5, feature: str | None = None) -> list[Sort]:
         """The `n` most probable sorts of the objects; `feature` is as in `same_category`."""
-        sorts, probability = self._sorts(feature)
+        sorts, probability = self.sorts(feature)
         order = np.argsort(-probability, kind="stable")[: whole_number("n", n, 1)]
         return [
             Sort(named_groups(sorts[i], self.table.objects), float(probability[i])) for i in order
         ]
+
+    def sorts(self, feature: str | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Every sort as a row of labels, and its probability; `feature` is as above."""
+        index = None if feature is None else position(feature, self.table.features, "feature")
+        sorts, probability = posterior.sorts(self._source, index)
+        if not probability.any():
+            raise InputError(f"No outcome of {self.settings.model} attends to {feature!r}.")
+        return sorts, probability
 
     def learned(self) -> pd.DataFrame:
         """The posterior mean, spread and 90% interval of each value at the program's own sites."""
@@ -134,6 +143,11 @@ class Fit:
         `arguments` are needed only for values that JSON cannot hold.
         """
         settings = self.settings
+        if settings.procedure:
+            raise InputError(
+                f"{settings.model} is a procedure, so its fit has no likelihood and no chains to "
+                "extend. For more draws, fit it again."
+            )
         if model is None and not settings.built_in:
             raise InputError(f"Pass the program {settings.model!r} again, as with_code(model).")
         program = find_program(settings.model if model is None else model)
@@ -187,10 +201,6 @@ class Fit:
     @property
     def _source(self) -> Draws | Exact:
         return self.run.draws if self.exact is None else self.exact
-
-    def _sorts(self, feature: str | None) -> tuple[np.ndarray, np.ndarray]:
-        index = None if feature is None else position(feature, self.table.features, "feature")
-        return posterior.sorts(self._source, index)
 
     def __repr__(self) -> str:
         return (

@@ -12,7 +12,7 @@ from ppl_crosscat.analysis.paths import check_draws
 from ppl_crosscat.analysis.record import Settings
 from ppl_crosscat.errors import InputError
 from ppl_crosscat.inference.chain import Run, sweep_work
-from ppl_crosscat.inference.chains import Chains
+from ppl_crosscat.inference.chains import Chains, score_draws
 from ppl_crosscat.inference.draws import Draws
 from ppl_crosscat.inference.library import Pool, Sets
 from ppl_crosscat.inference.moves.base import Move
@@ -133,13 +133,8 @@ def check_same_model(model: Model, settings: Settings, draws: Draws) -> None:
     alike = (
         model.overlaps == last.overlaps and size == last.hidden.get("free", np.zeros(0)).shape[-1]
     )
-    if not (alike and _scores_alike(model, last)):
+    if not (alike and np.allclose(score_draws(model, last), last.log_joint, rtol=0, atol=1e-6)):
         raise InputError(
             f"This is not the model that made the fit ({settings.model} with "
             f"{settings.arguments}): it scores the last draws differently."
         )
-
-
-def _scores_alike(model: Model, draws: Draws) -> bool:
-    scores = Chains(model, (), 0, 1).members[0].log_joints(draws)
-    return np.allclose(scores, draws.log_joint, rtol=0, atol=1e-6)

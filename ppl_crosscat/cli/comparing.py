@@ -1,23 +1,27 @@
 """The commands that compare models."""
 
-from collections.abc import Callable
 from enum import StrEnum
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from ppl_crosscat.cli.options import (
-    MODEL_HELP,
     AsJson,
     Assignments,
     Chains,
     MaxSweeps,
+    Models,
+    Plot,
     Seed,
     TableArgument,
 )
-from ppl_crosscat.cli.support import parse_assignments, running_models, user_errors
-from ppl_crosscat.errors import InputError
+from ppl_crosscat.cli.support import (
+    check_plot,
+    parse_assignments,
+    running_models,
+    save_plot,
+    user_errors,
+)
 
 
 class Method(StrEnum):
@@ -26,12 +30,10 @@ class Method(StrEnum):
     estimate = "estimate"
 
 
-Models = Annotated[list[str], typer.Argument(metavar="MODEL...", help=MODEL_HELP)]
 MethodOption = Annotated[
     Method, typer.Option(help="auto is exact where the table is small enough.")
 ]
 TargetError = Annotated[float, typer.Option(help="The standard error at which an estimate stops.")]
-Plot = Annotated[Path | None, typer.Option(help="Save a plot as .png, .pdf or .svg.")]
 
 
 def compare(
@@ -54,7 +56,7 @@ def compare(
         import ppl_crosscat as cc
 
         arguments, cells = parse_assignments(assignments or []), cc.read_table(table)
-        _check_plot(plot)
+        check_plot(plot)
         options = _sampling(method, seed, chains, max_sweeps)
         with running_models():
             from ppl_crosscat.analysis.cross_validation import check_folds
@@ -68,7 +70,7 @@ def compare(
         print(comparison_json(result, held_out) if as_json else cc.describe_comparison(result))
         if held_out is not None and not as_json:
             print(f"\n{cc.describe_cross_validation(held_out)}")
-        _save_plot(plot, lambda: cc.plot_comparison(result))
+        save_plot(plot, lambda: cc.plot_comparison(result))
 
 
 def sweep(
@@ -99,35 +101,15 @@ def sweep(
             parse_assignments(assignments or []),
         )
         cells = cc.read_table(table)
-        _check_plot(plot)
+        check_plot(plot)
         options = _sampling(method, seed, chains, max_sweeps)
         with running_models():
             from ppl_crosscat.report.as_json import sweep_json
 
             result = cc.sweep(cells, models, grid, arguments, target_error=target_error, **options)
         print(sweep_json(result) if as_json else cc.describe_sweep(result))
-        _save_plot(plot, lambda: cc.plot_sweep(result))
+        save_plot(plot, lambda: cc.plot_sweep(result))
 
 
 def _sampling(method: Method, seed: int, chains: int, max_sweeps: int | None) -> dict[str, Any]:
     return {"method": method.value, "seed": seed, "chains": chains, "max_sweeps": max_sweeps}
-
-
-def _check_plot(path: Path | None) -> None:
-    from ppl_crosscat.data.storage import check_destination
-
-    if path is not None:
-        if path.suffix.lower() not in (".png", ".pdf", ".svg"):
-            raise InputError(f"Cannot save a plot to {path}: end its name in .png, .pdf or .svg.")
-        check_destination(path)
-
-
-def _save_plot(path: Path | None, draw: Callable[[], Any]) -> None:
-    if path is not None:
-        import matplotlib
-
-        matplotlib.use("Agg")
-        try:
-            draw().savefig(path.expanduser(), dpi=200)
-        except OSError as error:
-            raise InputError(f"Cannot save to {path}: {error.strerror or error}.") from None

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from ppl_crosscat.cli import comparing, fitting, testing
+from ppl_crosscat.cli import comparing, fitting, people, testing
 
 app = typer.Typer(
     add_completion=False,
@@ -17,6 +17,7 @@ app.command()(fitting.fit)
 app.command()(fitting.diagnose)
 app.command()(comparing.compare)
 app.command()(comparing.sweep)
+app.command()(people.people)
 app.command()(testing.check)
 app.command()(testing.simulate)
 

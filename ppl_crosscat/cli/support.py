@@ -3,8 +3,9 @@
 import ast
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
 from typing import Any
 
 import platformdirs
@@ -59,3 +60,23 @@ def _keep_compiled_code() -> None:
         return  # a read-only home only costs time
     jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
+
+
+def check_plot(path: Path | None) -> None:
+    from ppl_crosscat.data.storage import check_destination
+
+    if path is not None:
+        if path.suffix.lower() not in (".png", ".pdf", ".svg"):
+            raise InputError(f"Cannot save a plot to {path}: end its name in .png, .pdf or .svg.")
+        check_destination(path)
+
+
+def save_plot(path: Path | None, draw: Callable[[], Any]) -> None:
+    if path is not None:
+        import matplotlib
+
+        matplotlib.use("Agg")
+        try:
+            draw().savefig(path.expanduser(), dpi=200)
+        except OSError as error:
+            raise InputError(f"Cannot save to {path}: {error.strerror or error}.") from None

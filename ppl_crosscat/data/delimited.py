@@ -1,13 +1,7 @@
-"""Find the table in a delimited text file: its separator, title, header and names."""
+"""Find the table in a delimited text file: its title, header and names."""
 
-import csv
-import io
 from collections import Counter
-from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import charset_normalizer
 
 from ppl_crosscat.data.cells import (
     counts_up,
@@ -18,30 +12,20 @@ from ppl_crosscat.data.cells import (
     is_word,
     parse_cells,
 )
+from ppl_crosscat.data.lines import SEPARATORS, Row, read_rows, rectangle
 from ppl_crosscat.data.table import MAX_OBJECTS, Table, check_size
 from ppl_crosscat.errors import InputError
 
-MAX_BYTES = 20_000_000
-_SEPARATORS = ",;\t|"
 _MANY_DISTINCT = 8  # whole numbers, which then look like identifiers
 _SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average")
-_MAX_ROWS = MAX_OBJECTS + 100  # leaves room for a title and a header
-
-
-class _Row(NamedTuple):
-    line: int
-    cells: list[str]
 
 
 def read_delimited(path: Path) -> Table:
     """Read a CSV file as people save it."""
-    text = _decode(path)
-    rows = _split(text, max(_SEPARATORS, key=lambda separator: _score(text, separator)))
-    if not rows:
-        raise InputError("The file is empty.")
+    rows = read_rows(path, MAX_OBJECTS, "objects")
     # Above cells that are all 0 or 1, other numbers can only be a header.
     binary = not any(is_quantity(cell) for row in rows[len(rows) // 2 :] for cell in row.cells[1:])
-    rows = _rectangle(_without_title(rows, binary))
+    rows = rectangle(_without_title(rows, binary))
     header = rows.pop(0).cells if _starts_with_header(rows, binary) else None
     if not rows:
         raise InputError("The file has a header but no rows below it.")
@@ -63,46 +47,7 @@ def read_delimited(path: Path) -> Table:
     return Table(values, tuple(objects), tuple(features), name=path.name)
 
 
-def _decode(path: Path) -> str:
-    with path.open("rb") as file:
-        data = file.read(MAX_BYTES + 1)
-    if len(data) > MAX_BYTES:
-        raise InputError(f"The file is over the limit of {MAX_BYTES // 10**6} MB.")
-    match = charset_normalizer.from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    if match is None or "\0" in str(match):
-        raise InputError("This is not a text file. Save the table as CSV in UTF-8.")
-    return str(match)
-
-
-def _reader(text: str, separator: str) -> Any:
-    lines = io.StringIO(text, newline=None)
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
-
-
-def _score(text: str, separator: str) -> tuple[int, int]:
-    """Prefer the separator that yields equal rows, then the one that yields values."""
-    rows = list(islice(filter(any, _reader(text[:100_000], separator)), 50))
-    cells = [cell.strip() for row in rows if len(row) > 1 for cell in row]
-    widths = Counter(len(row) for row in rows if len(row) > 1)
-    return max(widths.values(), default=0), sum(bool(cell) and not is_word(cell) for cell in cells)
-
-
-def _split(text: str, separator: str) -> list[_Row]:
-    reader = _reader(text, separator)
-    rows: list[_Row] = []
-    try:
-        for cells in reader:
-            stripped = [cell.strip() for cell in cells]
-            if any(stripped):
-                rows.append(_Row(reader.line_num, stripped))
-            if len(rows) > _MAX_ROWS:
-                raise InputError(f"The file has more than the limit of {MAX_OBJECTS:,} objects.")
-    except csv.Error as error:
-        raise InputError(f"Line {reader.line_num}: {error}. Is a quote left open?") from None
-    return rows
-
-
-def _without_title(rows: list[_Row], binary: bool) -> list[_Row]:
+def _without_title(rows: list[Row], binary: bool) -> list[Row]:
     """Drop lines of text that stand above the header."""
     width = Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
     for start, row in enumerate(rows):
@@ -116,21 +61,6 @@ def _without_title(rows: list[_Row], binary: bool) -> list[_Row]:
     return rows
 
 
-def _rectangle(rows: list[_Row]) -> list[_Row]:
-    """Check that rows are equally long, then drop columns with neither a name nor a value."""
-    width = len(rows[0].cells)
-    used = max((j + 1 for j, cell in enumerate(rows[0].cells) if cell))
-    for row in rows:
-        if len(row.cells) < used or any(row.cells[width:]):
-            raise InputError(
-                f"Line {row.line} has {len(row.cells)} cells, but line {rows[0].line} has "
-                f"{width}. Every row needs a cell, even an empty one, for every column."
-            )
-        row.cells.extend([""] * (width - len(row.cells)))
-    kept = [j for j in range(width) if any(row.cells[j] for row in rows)]
-    return [_Row(row.line, [row.cells[j] for j in kept]) for row in rows]
-
-
 def _is_header(cells: list[str], binary: bool) -> bool:
     labels = [cell for cell in cells[1:] if cell]
     if not binary or not labels:
@@ -141,7 +71,7 @@ def _is_header(cells: list[str], binary: bool) -> bool:
     return numbered or (not measured and len(others) > sum(map(is_binary, labels)))
 
 
-def _starts_with_header(rows: list[_Row], binary: bool) -> bool:
+def _starts_with_header(rows: list[Row], binary: bool) -> bool:
     top, below = rows[0].cells, [row.cells[0] for row in rows[1:]]
     if _is_header(top, binary):
         return True
@@ -158,7 +88,7 @@ def _starts_with_header(rows: list[_Row], binary: bool) -> bool:
     return is_corner(top[0]) or (distinct and not alike and _has_word(top[1:]))
 
 
-def _heads_numbers(rows: list[_Row], named: bool) -> bool:
+def _heads_numbers(rows: list[Row], named: bool) -> bool:
     """Whether a first row with few words is a header, above cells that are not binary."""
     (line, top), body = rows[0], [cell for row in rows[1:50] for cell in row.cells[named:]]
     lettered = all(map(str.isalpha, top)) and not any(is_binary(c) and c.isalpha() for c in body)
@@ -194,7 +124,7 @@ def _holds_names(first: list[str], heading: str | None) -> bool:
     return False
 
 
-def _names(rows: list[_Row]) -> list[str]:
+def _names(rows: list[Row]) -> list[str]:
     line, (name, *cells) = rows[-1]
     if name.lower().rstrip(":") in _SUMMARIES and any(map(is_quantity, cells)):
         raise InputError(f"Line {line}, {name!r}, looks like a summary. Remove it, or rename it.")
@@ -202,7 +132,7 @@ def _names(rows: list[_Row]) -> list[str]:
     for line, (name, *_) in rows:
         if not name:
             raise InputError(f"Line {line} has no object name in its first column.")
-        if "\n" in name and set(name) & set(_SEPARATORS):
+        if "\n" in name and set(name) & set(SEPARATORS):
             raise InputError(f"The name that ends on line {line} spans rows. Is a quote left open?")
         if name in lines:
             raise InputError(

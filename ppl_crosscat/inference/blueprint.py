@@ -51,7 +51,7 @@ class Blueprint(Part):
             return target
         terms = self.own.evaluate(free).terms
         offset = sum(term for name, term in terms.items() if name not in self.own.tilting)
-        tilt = _Tilt(self.own, free) if self.own.tilting else None
+        tilt = _Tilt(self.own, free) if self.own.tilting else target.tilt
         return target._replace(offset=target.offset + offset, tilt=tilt)
 
     def marginals(self, add_up: Callable[[Array], Array], free: Array) -> Callable[[Target], Array]:

@@ -34,7 +34,7 @@ def sweep_work(model: Model) -> float:
     n_objects, n_features = model.table.shape
     nodes = max(1 if p.radices else math.prod(p.nodes) for p in blueprint_of(model).plans)
     work = n_objects * (n_features * max(1, nodes / 4) + 50) + 10 * n_features
-    return work * (1 + model.learns + 2 * model.tilted + 4 * model.overlaps)
+    return work * (1 + model.learns + 2 * model.tilted + model.attends + 4 * model.overlaps)
 
 
 @dataclass(frozen=True, eq=False)

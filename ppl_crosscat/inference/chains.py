@@ -118,3 +118,9 @@ class Chains:
         if self._stop.is_set():
             raise _Stopped
         self.tick(sweeps)
+
+
+def score_draws(model: Model, draws: Draws, call: Compiler | None = None) -> np.ndarray:
+    """The log joints of a row of solutions under `model`."""
+    kind = SharingChain if model.overlaps else Chain
+    return kind(model, (), 0, 0, likely_slots(model), call or Compiler(), int).log_joints(draws)

@@ -16,6 +16,7 @@ class Draws:
     Groups are numbered in order of first appearance, and the rows of `categories` past a
     solution's last system hold `ABSENT`. Where features can be in several systems, `systems`
     has each one's first, and bit s of `hidden["members"]` says whether it is in system s.
+    A procedure numbers its systems in its own order, and gives an ignored feature `ABSENT`.
     """
 
     systems: np.ndarray  # (..., features)

@@ -78,8 +78,7 @@ class Enumeration:
         limit = min(most.systems, max_systems or most.systems)
         self.call = Compiler()
         target = self.call(Blueprint.target, blueprint_of(model))
-        self.sorts = all_partitions(n_objects, most.categories)
-        self.sort_prior, fits = self._score_sorts(target, most.categories)
+        self.sorts, self.sort_prior, fits = score_sorts(self.call, target, most.categories)
         if target.known_objects is not None:
             known = np.asarray(target.known_objects.codes)
             penalty = np.where(_agree(self.sorts, known), 0, RULED_OUT)
@@ -111,18 +110,6 @@ class Enumeration:
         counts = self.subsets[:, self.unit_of] @ labelled
         whole = ((counts == 0) | (counts == labelled.sum(0))).all(1) & ((counts > 0).sum(1) <= 1)
         self.subset_prior[~whole] = -np.inf
-
-    def _score_sorts(self, target: Target, n_slots: int) -> tuple[np.ndarray, np.ndarray]:
-        """Each sort's log prior, and each feature's log probability under each sort."""
-        n_objects = self.sorts.shape[1]
-        if n_slots == 1:
-            groups, which = np.ones((1, n_objects), int), np.zeros((1, 1), int)
-        else:
-            groups = all_subsets(n_objects)
-            bits = 1 << np.arange(n_objects)
-            which = np.stack([(self.sorts == slot) @ bits for slot in range(n_slots)])
-        fit, prior = self.call(_score_groups, target, groups, groups.sum(1)[which.T])
-        return np.asarray(prior), reduce(np.add, (np.asarray(fit)[index] for index in which))
 
     def _scores(self, subsets: int | slice) -> np.ndarray:
         """log p(sort, cells of the subset's features), with sorts on the last axis."""
@@ -162,11 +149,7 @@ class Enumeration:
     def sample(self, rng: np.random.Generator, chains: int, draws: int) -> Draws:
         """Independent draws from the posterior."""
 
-        def select(scores: np.ndarray) -> int:
-            below = np.cumsum(np.exp(scores - scores.max()))
-            return int(np.searchsorted(below, rng.random() * below[-1], side="right"))
-
-        solutions = self._solutions(self.sums, select, chains * draws)
+        solutions = self._solutions(self.sums, lambda x: int(pick_by(rng, x, 1)[0]), chains * draws)
         return solutions[np.arange(chains * draws).reshape(chains, draws)]
 
     def _solutions(self, sums: SubsetSums, select: Callable[[np.ndarray], int], n: int) -> Draws:
@@ -188,6 +171,28 @@ class Enumeration:
                 categories[solution, system] = self.sorts[sort]
                 log_joint[solution] += self.subset_prior[subset] + scores[sort]
         return Draws.from_slots(systems, categories, log_joint)
+
+
+def score_sorts(
+    call: Compiler, target: Target, n_slots: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Every sort, its log prior, and each feature's log probability under it."""
+    n_objects = len(target.statistics)
+    sorts = all_partitions(n_objects, n_slots)
+    if n_slots == 1:
+        groups, which = np.ones((1, n_objects), int), np.zeros((1, 1), int)
+    else:
+        groups = all_subsets(n_objects)
+        bits = 1 << np.arange(n_objects)
+        which = np.stack([(sorts == slot) @ bits for slot in range(n_slots)])
+    fit, prior = call(_score_groups, target, groups, groups.sum(1)[which.T])
+    return sorts, np.asarray(prior), reduce(np.add, (np.asarray(fit)[index] for index in which))
+
+
+def pick_by(rng: np.random.Generator, scores: np.ndarray, n: int) -> np.ndarray:
+    """`n` independent places, in proportion to exp(scores)."""
+    below = np.cumsum(np.exp(scores - scores.max()))
+    return np.searchsorted(below, rng.random(n) * below[-1], side="right")
 
 
 def _agree(sorts: np.ndarray, codes: np.ndarray) -> np.ndarray:

@@ -9,12 +9,14 @@ from jax import Array
 
 from ppl_crosscat.arrays import look_up, matches
 from ppl_crosscat.inference.blueprint import Blueprint
+from ppl_crosscat.inference.ignoring import draw_attention
 from ppl_crosscat.inference.learning import Position
 from ppl_crosscat.inference.scoring.mixture import in_table_order
 from ppl_crosscat.inference.seating import tabulate_prior
 from ppl_crosscat.inference.sharing import generating as sharing
 from ppl_crosscat.inference.sharing.posterior import SharingState, sharing_target
 from ppl_crosscat.inference.state import Slots, State
+from ppl_crosscat.language.attention import Attention
 from ppl_crosscat.language.families.base import draw_each
 from ppl_crosscat.language.known import UNKNOWN
 from ppl_crosscat.language.own_sites import on_sticks
@@ -38,7 +40,9 @@ def draw_prior(
         """The systems on the first call, and their sorts on the second."""
         seating, known = tabulate_prior(prior, n_objects if labels else n_features)
         codes = None if known is None else known.codes
-        if not labels:
+        if isinstance(prior, Attention):
+            drawn, full = draw_attention(systems_key, prior, n_features), jnp.zeros((), bool)
+        elif not labels:
             uniforms = jax.random.uniform(systems_key, (n_features,))
             drawn, full = seating.draw(uniforms, slots.systems, codes)
         else:
@@ -53,6 +57,8 @@ def draw_prior(
             drawn, full = jax.vmap(lambda u, c: seating.draw(u, slots.categories, c))(
                 uniforms, codes
             )
+            if isinstance(blueprint.fixed_parts.systems, Attention):
+                drawn = drawn.at[1:].set(0)
         labels.append(drawn)
         short.append(full.any())
         return drawn

@@ -70,9 +70,11 @@ class CollapsedKernel(MCMCKernel):
                 "Call numpyro.enable_x64() first."
             )
         self._read = read = read_program(self.model, table, model_kwargs)
-        if read.own or read.overlaps or any(isinstance(p, Known) for p in read.parts[:2]):
+        known = any(isinstance(prior, Known) for prior in read.parts[:2])
+        if read.own or read.overlaps or read.attends or known:
             raise InputError(
-                "CollapsedKernel runs no sites of the program's own, Known or overlap(). Use fit()."
+                "CollapsedKernel runs no sites of the program's own, Known, Attention or "
+                "overlap(). Use fit()."
             )
         sticks = read.systems.n_sticks, read.categories.n_sticks
         slots = Slots(*map(min, most_slots(read), sticks))

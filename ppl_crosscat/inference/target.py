@@ -7,9 +7,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ppl_crosscat.arrays import group_sizes, look_up, matches
+from ppl_crosscat.inference.ignoring import Ignoring, log_normaliser
 from ppl_crosscat.inference.library import Library
 from ppl_crosscat.inference.seating import Fixed, Seating, tabulate_prior
 from ppl_crosscat.inference.state import State
+from ppl_crosscat.language.attention import Attention
 from ppl_crosscat.language.families.base import Scorer
 from ppl_crosscat.language.priors import PartitionPrior
 
@@ -108,7 +110,9 @@ class Target(NamedTuple):
         return self.categories.draw(uniforms, n_slots, None if known is None else known.codes)
 
     def admit(self, state: State) -> State:
-        """A starting point, changed if need be to agree with the known labels."""
+        """A starting point, changed if need be to agree with the known labels or attention."""
+        if isinstance(self.tilt, Ignoring):
+            state = self.tilt.admit(state)
         if self.known_features is not None:
             systems = self.known_features.impose(state.systems, state.slots.systems)
             state = state.replace(systems=systems).canonical()
@@ -134,6 +138,12 @@ def build_target(
     offset, anchor = jnp.zeros(()) if constants is None else constants.sum(), None
     if known_objects is not None and (feature := getattr(categories, "anchor", None)) is not None:
         offset, anchor = offset - known_objects.log_prob, jnp.int32(feature)
+    tilt = None
+    if isinstance(systems, Attention):
+        offset, tilt = (
+            offset - log_normaliser(systems, n_features),
+            Ignoring(over_objects, n_objects),
+        )
     return Target(
         over_features,
         over_objects,
@@ -144,4 +154,5 @@ def build_target(
         known_objects,
         anchor,
         offset,
+        tilt,
     )

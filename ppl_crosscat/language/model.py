@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl_crosscat.data.table import Table
+from ppl_crosscat.language.attention import Attention
 from ppl_crosscat.language.execution import Parts
 from ppl_crosscat.language.own_sites import OwnSites
 from ppl_crosscat.language.priors import IndianBuffet
@@ -45,6 +46,11 @@ class Model:
     def overlaps(self) -> bool:
         """Whether a feature can be in several systems."""
         return isinstance(self.parts.systems, IndianBuffet)
+
+    @property
+    def attends(self) -> bool:
+        """Whether there is one system of attended features, and a single category for the rest."""
+        return isinstance(self.parts.systems, Attention)
 
     @property
     def learns(self) -> bool:

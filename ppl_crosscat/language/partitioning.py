@@ -11,7 +11,8 @@ import numpyro
 import numpyro.distributions as dist
 from jax import Array
 
-from ppl_crosscat.errors import TruncationWarning, whole_number
+from ppl_crosscat.errors import ProgramError, TruncationWarning, whole_number
+from ppl_crosscat.language.attention import Attention, attention_sites
 from ppl_crosscat.language.known import UNKNOWN, Known
 from ppl_crosscat.language.priors import IndianBuffet, PartitionPrior, StickBreaking
 from ppl_crosscat.language.statements import (
@@ -57,8 +58,12 @@ def partition(
     require_type(name, "its prior", prior, PartitionPrior, example)
     if within is not None:
         require_type(name, "within", within, Partition, "the result of an earlier partition()")
+    if isinstance(prior, Attention):
+        return _attend(name, tuple(items), prior, within)
     least = 1
     if isinstance(prior, Known):
+        if isinstance(prior.prior, Attention) or _attends(within):
+            raise ProgramError(f"Site {name!r}: Known cannot be combined with Attention.")
         with at_site(name):
             prior = prior.placed(tuple(items), None if within is None else within.items)
         least = max(1, len(prior.sizes))
@@ -80,11 +85,28 @@ def partition(
     return announce(Partition(name, tuple(items), prior, within, n_sticks, assignments))
 
 
+def _attend(
+    name: str, items: tuple[str, ...], prior: Attention, within: Partition | None
+) -> Partition:
+    if within is not None:
+        raise ProgramError(f"Site {name!r}: Attention is a prior for systems, not for categories.")
+    with owned_sites():
+        assignments = attention_sites(name, prior, len(items))
+    return announce(Partition(name, items, prior, None, 2, assignments))
+
+
+def _attends(within: Partition | None) -> bool:
+    return within is not None and isinstance(within.prior, Attention)
+
+
 def _breaks(
     prior: PartitionPrior, within: Partition | None, n_sticks: int
 ) -> tuple[dist.Distribution, Any]:
     """The shares that the sticks break off, and which sticks each item may take."""
     index = np.arange(n_sticks - 1)
+    if _attends(within):
+        attended = np.array([True, False])[:, None, None]
+        return dist.Beta(*prior.sticks(index)), attended | (np.arange(n_sticks) == 0)
     if not isinstance(prior, Known):
         return dist.Beta(*prior.sticks(index)), True
     codes = np.array(prior.codes)[:, None]

@@ -14,6 +14,7 @@ from numpyro.ops.provenance import eval_provenance
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.errors import ProgramError
 from ppl_crosscat.language.arguments import bind_arguments
+from ppl_crosscat.language.attention import Attention
 from ppl_crosscat.language.execution import Execution, Outcome, Parts, Program
 from ppl_crosscat.language.known import Known
 from ppl_crosscat.language.model import Block, Level, Model
@@ -65,6 +66,11 @@ def read_program(program: Program, table: Table, arguments: Mapping[str, Any]) -
         families = tuple(cells.family for cells in run.observations)
         parts, quartiles = Parts(first.systems.prior, first.categories.prior, families), None
         has_sites = bool(run.terms or run.values)
+        if own.tilting and isinstance(parts.systems, Attention):
+            raise ProgramError(
+                f"Site {own.tilting[0]!r} depends on the assignments, and so cannot be combined "
+                "with Attention."
+            )
         if has_sites:
             _check_overlap(parts, [*run.terms, *run.values])
             quartiles = survey_prior(own, sites)

@@ -6,22 +6,55 @@ import runpy
 from pathlib import Path
 
 from ppl_crosscat.errors import ProgramError, suggestion
-from ppl_crosscat.language.execution import Program
+from ppl_crosscat.language.execution import Program, program_name
+from ppl_crosscat.language.procedures import is_procedure
+from ppl_crosscat.models.complete_attention import complete_attention
 from ppl_crosscat.models.crosscat import crosscat
+from ppl_crosscat.models.features_first import features_first
 from ppl_crosscat.models.hierarchical import hierarchical
 from ppl_crosscat.models.independent import independent
+from ppl_crosscat.models.recategorization import recategorization
+from ppl_crosscat.models.relaxed_importance import relaxed_importance
 from ppl_crosscat.models.single_system import single_system
+from ppl_crosscat.models.subset_attention import subset_attention
+from ppl_crosscat.models.subset_search import subset_search
 
 ModelLike = Program | str | os.PathLike[str]
 
-BUILT_IN_MODELS: dict[str, Program] = {
-    program.__name__: program for program in (crosscat, single_system, independent, hierarchical)
-}
+_PROGRAMS: tuple[Program, ...] = (
+    crosscat,
+    single_system,
+    independent,
+    hierarchical,
+    complete_attention,
+)
+_PROCEDURES: tuple[Program, ...] = (
+    subset_attention,
+    subset_search,
+    recategorization,
+    features_first,
+    relaxed_importance,
+)
+BUILT_IN_MODELS = {model.__name__: model for model in (*_PROGRAMS, *_PROCEDURES)}
 _MODULE = "ppl_crosscat_hypothesis"
 
 
 def find_program(model: ModelLike) -> Program:
-    """Return the program that `model` names. A file is run as Python code."""
+    """Like `find_model`, for work that needs a generative model of the table."""
+    found = find_model(model)
+    if found is subset_attention:
+        return complete_attention
+    if is_procedure(found):
+        raise ProgramError(
+            f"{program_name(found)} is a procedure and not a model of the table, so it has no "
+            "marginal likelihood and generates no cells. Set it against people's sorts instead, "
+            "with the command `people` or with against_people()."
+        )
+    return found
+
+
+def find_model(model: ModelLike) -> Program:
+    """Return the program or procedure that `model` names. A file is run as Python code."""
     if callable(model):
         return model
     text = str(model)

@@ -10,6 +10,7 @@ import pandas as pd
 from ppl_crosscat.analysis.checking.check import Check
 from ppl_crosscat.analysis.comparison import Comparison, Sweep
 from ppl_crosscat.analysis.cross_validation import CrossValidation
+from ppl_crosscat.analysis.people.agreement import Agreement
 from ppl_crosscat.analysis.result import Fit
 from ppl_crosscat.analysis.simulation import Simulation
 from ppl_crosscat.data.table import Table
@@ -57,6 +58,28 @@ def sweep_json(sweep: Sweep) -> str:
     content = {"parameters": sweep.parameters, "baseline": sweep.baseline}
     results = {"results": _records(sweep.results), "table": _about(sweep.table)}
     return json.dumps({**content, **results}, allow_nan=False)
+
+
+def agreement_json(result: Agreement) -> str:
+    differences = _records(result.differences.reset_index())
+    content = {
+        "correlations": _records(result.correlations.reset_index()),
+        "ceilings": _records(result.ceilings.reset_index(names="measure")),
+        "differences": [
+            {**row, "pairs": result.different_pairs[row["model"]]} for row in differences
+        ],
+        "items": {
+            kind: [
+                {"item": item, "values": row}
+                for item, row in zip(frame.index.tolist(), _records(frame), strict=True)
+            ]
+            for kind, frame in result.items.items()
+        },
+        "notes": result.notes,
+        "settings": {name: asdict(fit.settings) for name, fit in result.fits.items()},
+        "table": _about(result.table),
+    }
+    return json.dumps(content, allow_nan=False)
 
 
 def check_json(check: Check) -> str:

@@ -24,6 +24,11 @@ def describe_comparison(comparison: Comparison) -> str:
     ]
     header = ["model", "log evidence", "error", "method", "log Bayes factor", "probability"]
     notes = [f"{row.Index}: {row.note}" for row in ranking.itertuples() if row.method != "exact"]
+    notes += [
+        f"{name} is compared in its complete generative version, {result.fit.settings.model}."
+        for name, result in comparison.evidence.items()
+        if name == "subset_attention" and result.fit.read_model.attends
+    ]
     return "\n\n".join(
         [
             paragraphs([about_table("Evidence", comparison.table)]),

@@ -1,11 +1,18 @@
-"""Plots of comparisons. Names are drawn as text, never as formulas."""
+"""Plots of comparisons and solutions. Names are drawn as text, never as formulas."""
 
 import matplotlib.pyplot as plt
+import numpy as np
 from matplotlib.figure import Figure
 
 from ppl_crosscat.analysis.comparison import Comparison, Sweep
+from ppl_crosscat.analysis.people.agreement import PEOPLE, Agreement
+from ppl_crosscat.analysis.result import Fit
+from ppl_crosscat.analysis.solution import telling_features
 from ppl_crosscat.data.table import Table
+from ppl_crosscat.report.people import TITLES
 from ppl_crosscat.report.wording import printable
+
+_MOST_SYSTEMS, _MOST_NAMES = 8, 130
 
 
 def plot_comparison(comparison: Comparison) -> Figure:
@@ -61,6 +68,74 @@ def plot_sweep(sweep: Sweep) -> Figure:
             *axes.get_legend_handles_labels(), title=across[0], loc="outside right center"
         )
     figure.suptitle(_title(sweep.table))
+    return figure
+
+
+def plot_agreement(result: Agreement) -> Figure:
+    """A row a measure and a column a model, like the paper's Figures 7, 11 and 13."""
+    shape = len(result.items), len(result.fits)
+    size = max(2.7 * shape[1], 5), 0.4 + 2.6 * shape[0]
+    figure, panels = plt.subplots(
+        *shape, figsize=size, layout="constrained", squeeze=False, sharey="row"
+    )
+    found = result.correlations.to_dict("index")
+    for row, (kind, frame) in zip(panels, result.items.items(), strict=True):
+        for axes, name in zip(row, result.fits, strict=True):
+            if kind == "categories":
+                axes.bar(frame.index, frame[PEOPLE], color="lightgrey", label="people")
+                axes.plot(frame.index, frame[name], "o-", markersize=4, label="model")
+                axes.set_xlabel("categories (last: or more)")
+                axes.locator_params("x", integer=True)
+            else:
+                axes.scatter(frame[name], frame[PEOPLE], 8 if kind == "pairs" else 30, alpha=0.6)
+                axes.set_xlabel("model's probability" if kind == "pairs" else "log probability")
+            r, doubt = (
+                found[kind, name]["r"],
+                ", not converged" * (not found[kind, name]["converged"]),
+            )
+            figure_text = "r not known" if np.isnan(r) else f"r = {r:.2f}"
+            axes.set_title(f"{_literal(name)}\n{figure_text}{doubt}", fontsize="medium")
+        row[0].set_ylabel(TITLES[kind] + ("" if kind == "categories" else ", people"))
+        if kind == "categories":
+            row[0].legend(fontsize="small")
+    figure.suptitle(f"{_title(result.table)} against {_literal(result.people.name)}")
+    return figure
+
+
+def plot_solution(fit: Fit) -> Figure:
+    """The table sorted into the best solution's systems and categories (the paper's Figure 3)."""
+    systems, table = fit.best.systems[:_MOST_SYSTEMS], fit.table
+    frame, n_objects = table.to_frame(), len(table.objects)
+    widths = [0.12 * min(len(system.features), _MOST_NAMES) + 0.15 for system in systems]
+    size = max(sum(widths) + 1.1 * len(systems), 4.5), 2.4 + 0.14 * min(n_objects, _MOST_NAMES)
+    figure, panels = plt.subplots(
+        1, len(systems), figsize=size, layout="constrained", squeeze=False, width_ratios=widths
+    )
+    colours = plt.get_cmap("Greys").with_extremes(bad="mistyrose")
+    seen = np.append(table.values[table.observed], [0, 1])
+    for axes, system in zip(panels[0], systems, strict=True):
+        rows = [name for members in system.categories for name in members]
+        names = list(telling_features(system, table).index)
+        axes.imshow(
+            frame.loc[rows, names], colours, aspect="auto", vmin=seen.min(), vmax=seen.max() * 1.3
+        )
+        for edge in np.cumsum(list(map(len, system.categories)))[:-1]:
+            axes.axhline(edge - 0.5, color="C3", linewidth=1.2)
+        for ticks, shown, angle in ((axes.set_xticks, names, 90), (axes.set_yticks, rows, 0)):
+            shown = shown if len(shown) <= _MOST_NAMES else []
+            ticks(
+                range(len(shown)),
+                [_literal(name[:32]) for name in shown],
+                fontsize=7,
+                rotation=angle,
+            )
+    left = len(fit.best.systems) - len(systems)
+    notes = [
+        f"log joint {fit.best.log_joint:.2f}",
+        *[f"{left} smaller systems left out"] * bool(left),
+    ]
+    notes += ["not converged"] * (not fit.diagnostics.converged)
+    figure.suptitle(f"{_literal(fit.settings.model)} on {_title(table)}\n{', '.join(notes)}")
     return figure
 
 

@@ -6,7 +6,7 @@ from ppl_crosscat.analysis.diagnostics import Diagnostics
 from ppl_crosscat.analysis.result import Fit
 from ppl_crosscat.analysis.solution import Solution, System, telling_features
 from ppl_crosscat.data.table import Table
-from ppl_crosscat.report.wording import about_path, about_table, count, listing, paragraphs
+from ppl_crosscat.report.wording import about_path, about_table, count, listing, paragraphs, piles
 
 _TELLING = 8
 _MEMBERS = 40
@@ -18,6 +18,7 @@ def describe(fit: Fit) -> str:
     """The best solution's systems, their categories and telling features, and the verdict."""
     best = fit.best
     found = "Most probable solution" if fit.exact else "Best solution found"
+    found = "Likeliest outcome" if fit.settings.procedure else found
     heading = f"{found}: {count(len(best.systems), 'system')}, log joint {best.log_joint:.2f}"
     shares = [f"{n}: {p:.0%}" for n, p in fit.n_systems().items() if p >= 0.005]
     totals = [f"Number of systems: {', '.join(shares)}"]
@@ -25,7 +26,16 @@ def describe(fit: Fit) -> str:
         totals.append(f"Log evidence: {fit.log_evidence:.4f}")
     systems = [_system(i + 1, system, fit.table) for i, system in enumerate(best.systems)]
     return paragraphs(
-        [_heading(fit), [heading], *systems, _shared(best), totals, _learned(fit), _conclusion(fit)]
+        [
+            _heading(fit),
+            [heading],
+            *systems,
+            _shared(best),
+            _top_sorts(fit),
+            totals,
+            _learned(fit),
+            _conclusion(fit),
+        ]
     )
 
 
@@ -44,6 +54,14 @@ def _heading(fit: Fit) -> list[str]:
     given = {**settings.arguments, "max_systems": settings.max_systems}
     arguments = ", ".join(f"{name}={value}" for name, value in given.items() if value is not None)
     return about_table(f"{settings.model}({arguments})", fit.table) + about_path(settings.path)
+
+
+def _top_sorts(fit: Fit) -> list[str]:
+    """One outcome says little about a procedure."""
+    if not fit.settings.procedure:
+        return []
+    lines = [f"  {sort.probability:.1%}: {piles(sort.categories)}" for sort in fit.top_sorts()]
+    return ["Most probable sorts, over all outcomes:", *lines]
 
 
 def _shared(best: Solution) -> list[str]:
@@ -106,6 +124,10 @@ def _conclusion(fit: Fit) -> list[str]:
         verdict.append("The program has too few sticks for its prior. They do not limit this fit.")
     if fit.exact:
         return verdict
+    if settings.procedure:
+        more = " Raise --max-sweeps, the budget of each small run." * (settings.stopped == "budget")
+        size = f"{count(settings.chains, 'chain')} of {settings.draws:,} draws"
+        return [*verdict, f"{size}, seed {settings.seed}.{more}"]
     reason = {
         "converged": "Stopped on converging.",
         "budget": f"Stopped at the budget of {settings.max_sweeps or 0:,} sweeps a chain; "

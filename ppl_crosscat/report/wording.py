@@ -19,6 +19,12 @@ def listing(names: Sequence[str], most: int) -> str:
     return ", ".join(names[:most]) + more
 
 
+def piles(categories: Sequence[Sequence[str]]) -> str:
+    """A sort on one line."""
+    shown = [listing(members, 8) for members in categories[:8]]
+    return " | ".join(shown + [f"and {len(categories) - 8} more"] * (len(categories) > 8))
+
+
 def about_table(subject: str, table: Table) -> list[str]:
     """A title, and whatever a reader must know about the cells."""
     size = f"{count(table.shape[0], 'object')} by {count(table.shape[1], 'feature')}"

@@ -5,7 +5,7 @@ import numpy as np
 from ppl_crosscat.analysis.checking.finding import LIMIT, Finding
 from ppl_crosscat.analysis.posterior import same_category_traces, same_system_traces, together
 from ppl_crosscat.inference.chains import Chains
-from ppl_crosscat.inference.exact import Enumeration
+from ppl_crosscat.inference.exact_attention import enumeration_of
 from ppl_crosscat.inference.moves.base import Move
 from ppl_crosscat.language.model import Model
 
@@ -15,7 +15,7 @@ _MAX_FEATURES = 14
 
 
 def check_against_enumeration(model: Model, moves: tuple[Move, ...], seed: int) -> Finding:
-    exact, table = Enumeration(model).posterior(), model.table
+    exact, table = enumeration_of(model).posterior(), model.table
     chains = Chains(model, moves, seed, _CHAINS)
     chains.warm_up(_WARMUP)
     draws = chains.run(_DRAWS, _THIN).draws

@@ -11,6 +11,7 @@ from ppl_crosscat.analysis.checking.finding import Finding
 from ppl_crosscat.analysis.checking.priors import check_prior
 from ppl_crosscat.errors import ProgramError
 from ppl_crosscat.inference.blueprint import blueprint_of
+from ppl_crosscat.language.attention import Attention
 from ppl_crosscat.language.execution import Parts
 from ppl_crosscat.language.known import Known
 from ppl_crosscat.language.model import Model
@@ -55,5 +56,6 @@ def _versions(model: Model) -> list[Parts]:
 def _priors(model: Model, versions: list[Parts]) -> Iterator[tuple[str, list[PartitionPrior]]]:
     for index, level in enumerate((model.systems, model.categories)):
         priors: list[Any] = [parts[index] for parts in versions]
-        if isinstance(priors[0], PartitionPrior):
+        # Attention is written without sticks, so only the sampler's test can try it.
+        if isinstance(priors[0], PartitionPrior) and not isinstance(priors[0], Attention):
             yield level.site, [p.prior if isinstance(p, Known) else p for p in priors]

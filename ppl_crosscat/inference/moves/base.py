@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from ppl_crosscat.inference.state import State
@@ -44,3 +44,29 @@ def by_system(state: State) -> Callable[[Array], Array]:
     """A function that adds scores (features, ...) up within each system."""
     members = (state.systems == jnp.arange(state.slots.systems)[:, None]).astype(float)
     return lambda scores: jnp.matmul(members, scores.astype(float), precision="highest")
+
+
+def screen(
+    tilt: Callable[[State], Array], key: Array, tilted: tuple[State, Array], categories: Array
+) -> tuple[State, Array]:
+    """Accept each system's new sort by the tilt, so that a blocked system holds up no other.
+
+    `tilted` is a state with its tilt, and so is the result.
+    """
+
+    def attempt(system: Array, tilted: tuple[State, Array]) -> tuple[State, Array]:
+        state, before = tilted
+        sort = categories[system]
+        moved = state.replace(categories=state.categories.at[system].set(sort))
+
+        def judge() -> tuple[State, Array]:
+            after, threshold = tilt(moved), jax.random.uniform(jax.random.fold_in(key, system))
+            # A lack of slots must reach the caller.
+            accept = (jnp.log(threshold) < after - before) | (sort == state.category_slots).any()
+            return jax.tree.map(lambda a, b: jnp.where(accept, a, b), (moved, after), tilted)
+
+        return lax.cond((sort != state.categories[system]).any(), judge, lambda: tilted)
+
+    changed = (categories != tilted[0].categories).any(1)
+    end = jnp.where(changed, jnp.arange(len(changed)) + 1, 0).max()
+    return lax.fori_loop(0, end, attempt, tilted)

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ppl_crosscat.arrays import first_empty, group_sizes, look_up, matches
-from ppl_crosscat.inference.moves.base import MoveInfo, by_system
+from ppl_crosscat.inference.moves.base import APART, MoveInfo, by_system, screen
 from ppl_crosscat.inference.state import State
 from ppl_crosscat.inference.target import Target
 
@@ -17,7 +17,7 @@ def split_merge_categories(key: Array, target: Target, state: State) -> tuple[St
     objects in random order, each by its predictive probability so far, which gives the split
     a probability q. The acceptance ratio of a split is p(split) / (p(merged) q), and that of
     a merge is its inverse, with q the probability of dealing out the present categories.
-    Under a tilt t, the systems' changes are then accepted together with the ratio t(new) / t(old).
+    Under a tilt t, each system's change is then accepted with the ratio t(new) / t(old).
     """
     n_systems, n_slots = state.slots
     n_objects = state.categories.shape[1]
@@ -46,9 +46,9 @@ def split_merge_categories(key: Array, target: Target, state: State) -> tuple[St
     accept &= target.sorts_allowed(state.replace(categories=categories))
     categories = jnp.where(accept[:, None], categories, state.categories)
     if target.tilt is not None:
-        gain = target.tilt(state.replace(categories=categories)) - target.tilt(state)
-        accept &= jnp.log(uniforms[1, 1]) < gain
-        categories = jnp.where(accept[:, None], categories, state.categories)
+        tilted, key = (state, target.tilt(state)), jax.random.fold_in(key, APART)
+        categories = screen(target.tilt, key, tilted, categories)[0].categories
+        accept &= (categories != state.categories).any(1)
     info = MoveInfo(used.sum(), accept.sum(), out_of_categories=full)
     return state.replace(categories=categories), info
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ppl_crosscat.arrays import append, first_empty, group_sizes, look_up, matches, pick
-from ppl_crosscat.inference.moves.base import APART, MoveInfo, by_system
+from ppl_crosscat.inference.moves.base import APART, MoveInfo, by_system, screen
 from ppl_crosscat.inference.state import State
 from ppl_crosscat.inference.target import Target
 
@@ -66,7 +66,9 @@ def scan_objects(
         new = jnp.where(choice < n_slots, choice, jnp.where(fresh, old, first_empty(sizes)))
         new = jnp.where(moves, new, old)
         if target.tilt is not None:
-            new, tilted = _screen(target.tilt, jax.random.fold_in(key, index), tilted, index, new)
+            proposed = tilted[0].categories.at[:, index].set(new)
+            tilted = screen(target.tilt, jax.random.fold_in(key, index), tilted, proposed)
+            new = tilted[0].categories[:, index]
         return (totals + placed(new), sizes + matches(new, n_slots), tilted), new
 
     uniforms, tilted = jax.random.uniform(key, state.categories.shape), None
@@ -79,23 +81,3 @@ def scan_objects(
     changed = ((state.categories != new.T) & used[:, None]).sum()
     info = MoveInfo(used.sum() * len(new), changed, out_of_categories=(new == n_slots).any())
     return state.replace(categories=new.T), info
-
-
-def _screen(
-    tilt: Callable[[State], Array],
-    key: Array,
-    tilted: tuple[State, Array],
-    index: Array,
-    new: Array,
-) -> tuple[Array, tuple[State, Array]]:
-    """Accept one object's new categories by the tilt, or keep the old."""
-    state, before = tilted
-    old = state.categories[:, index]
-    moved = state.replace(categories=state.categories.at[:, index].set(new))
-    after = lax.cond((new != old).any(), lambda: tilt(moved), lambda: before)
-    # A lack of slots must reach the caller.
-    accept = (jnp.log(jax.random.uniform(key)) < after - before) | (
-        new == state.category_slots
-    ).any()
-    kept = jax.tree.map(lambda a, b: jnp.where(accept, a, b), (moved, after), tilted)
-    return jnp.where(accept, new, old), kept

@@ -1,0 +1,1 @@
+"""Setting accounts against people's sorts and ratings."""

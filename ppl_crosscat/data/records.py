@@ -1,0 +1,104 @@
+"""Records under named columns, from a file or a DataFrame."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from ppl_crosscat.data.cells import cell_value
+from ppl_crosscat.data.lines import read_rows, rectangle
+from ppl_crosscat.errors import InputError
+
+Source: TypeAlias = "str | os.PathLike[str] | pd.DataFrame"
+
+MAX_RECORDS = 500_000
+PARTICIPANT = ("participant", "participant_id", "subject", "subject_id", "subj", "person", "id")
+_SHOWN = 5
+
+
+@contextmanager
+def records(source: Source) -> Iterator[pd.DataFrame]:
+    """Cells as text, indexed by where each record stands. Complaints inside name the file."""
+    if isinstance(source, pd.DataFrame):
+        yield _checked(_from_frame(source))
+        return
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"Expected a file or a DataFrame, not a {type(source).__name__}.")
+    try:
+        yield _checked(_from_file(Path(source).expanduser()))
+    except OSError as error:
+        raise InputError(f"Cannot read {source}: {error.strerror}.") from None
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None
+
+
+def name_of(source: Source, otherwise: str) -> str:
+    return otherwise if isinstance(source, pd.DataFrame) else Path(source).name
+
+
+def plain_name(name: object) -> str:
+    """What is left of a name without its letter case and spacing."""
+    return "_".join(str(name).casefold().replace("_", " ").split())
+
+
+def find_column(frame: pd.DataFrame, names: Sequence[str]) -> str | None:
+    """The heading that is the earliest of `names`, if any is."""
+    headings = {plain_name(heading): heading for heading in frame.columns}
+    return next((headings[name] for name in names if name in headings), None)
+
+
+def labels(cells: "pd.Series | pd.DataFrame") -> "pd.Series | pd.DataFrame":
+    """One spelling for each label, so that 1 and 1.0 agree; empty where it is missing."""
+
+    def label(text: str) -> str:
+        value = cell_value(text)
+        if value is not None and np.isnan(value):
+            return ""
+        return text.casefold().removesuffix(".0") if value is not None else text.casefold()
+
+    return cells.map({text: label(text) for text in pd.unique(cells.to_numpy().ravel())}.get)
+
+
+def refuse_rows(wrong: pd.Series, cells: pd.Series, problem: str) -> None:
+    """Report the records where `wrong` holds."""
+    if wrong.any():
+        shown = [f"{where}: {text[:40]!r}" for where, text in cells[wrong][:_SHOWN].items()]
+        more = [f"and {wrong.sum() - _SHOWN:,} more"] * bool(wrong.sum() > _SHOWN)
+        raise InputError("\n  ".join([f"Column {cells.name!r} {problem}:", *shown, *more]))
+
+
+def _from_file(path: Path) -> pd.DataFrame:
+    rows = read_rows(path, MAX_RECORDS, "rows")
+    width = Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
+    fullest = max(sum(map(bool, row.cells[:width])) for row in rows[:50])
+    # A title fills fewer cells than the header below it.
+    start = next(i for i, row in enumerate(rows) if 2 * sum(map(bool, row.cells)) > fullest)
+    header, *body = rectangle(rows[start:])
+    return pd.DataFrame(
+        [row.cells for row in body], [f"line {row.line}" for row in body], header.cells, object
+    )
+
+
+def _from_frame(frame: pd.DataFrame) -> pd.DataFrame:
+    if len(frame) > MAX_RECORDS:
+        raise InputError(f"There are more than the limit of {MAX_RECORDS:,} rows.")
+    where = [f"row {name}" for name in frame.index]
+    frame = frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
+    text = frame.astype(object).where(frame.notna(), "").map(lambda cell: str(cell).strip())
+    headings = [str(heading).strip() for heading in frame.columns]
+    text = pd.DataFrame(text.to_numpy(object), where, headings, object)
+    return text[(text != "").any(axis=1).to_numpy()]
+
+
+def _checked(frame: pd.DataFrame) -> pd.DataFrame:
+    if frame.empty:
+        raise InputError("There are no rows below the header.")
+    for name, count in Counter(map(plain_name, frame.columns)).items():
+        if count > 1:
+            raise InputError(f"{count} columns are headed {name!r}; each needs its own name.")
+    return frame
