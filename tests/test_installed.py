@@ -98,7 +98,7 @@ def test_the_benchmark_of_edits_runs():
 
 
 def test_the_claims_that_need_no_public_data_are_as_documented(tmp_path):
-    study = ROOT / "inference/cross_categorization/run.py"
+    study = ROOT / "inference/papers/cross_categorization.py"
     found = run(sys.executable, study, tmp_path, "bugs", "dimensions", "limits")
     assert found.strip() in (ROOT / "docs/claims.md").read_text()
     assert len(list(tmp_path.glob("*.png"))) == 7

@@ -14,6 +14,7 @@ from ppl_crosscat.analysis.contest import Models, line_up, require_same_units
 from ppl_crosscat.analysis.evidence import Evidence, evidence
 from ppl_crosscat.data.read import TableLike, read_table
 from ppl_crosscat.data.table import Table
+from ppl_crosscat.data.trials import Trials
 from ppl_crosscat.errors import InputError
 from ppl_crosscat.language.arguments import parameters_of
 
@@ -52,7 +53,7 @@ class Comparison:
         require_same_units({name: result.fit.read_model for name, result in self.evidence.items()})
 
     @property
-    def table(self) -> Table:
+    def table(self) -> Table | Trials:
         return next(iter(self.evidence.values())).fit.table
 
     def ranking(self) -> pd.DataFrame:
@@ -104,14 +105,17 @@ class Comparison:
 
 
 def compare(
-    table: TableLike, models: Models, arguments: Mapping[str, Any] | None = None, **options: Any
+    table: "TableLike | Trials",
+    models: Models,
+    arguments: Mapping[str, Any] | None = None,
+    **options: Any,
 ) -> Comparison:
     """Rank hypotheses by their evidence on one table.
 
     `models` is a list, or a dict from names to models. Each of `arguments` reaches every model
     that takes it. The `options` are those of `evidence`.
     """
-    table = read_table(table)
+    table = _data(table)
     entrants = line_up(table, models, arguments)
     return Comparison(
         {name: evidence(table, *entrant, **options) for name, entrant in entrants.items()}
@@ -122,14 +126,14 @@ def compare(
 class Sweep:
     """Comparisons over a grid. Bayes factors are against the `baseline` model."""
 
-    table: Table
+    table: Table | Trials
     parameters: tuple[str, ...]
     baseline: str
     results: pd.DataFrame  # one row for each point of the grid and each model
 
 
 def sweep(
-    table: TableLike,
+    table: "TableLike | Trials",
     models: Models,
     grid: Mapping[str, Sequence[float]] | None = None,
     arguments: Mapping[str, Any] | None = None,
@@ -139,7 +143,7 @@ def sweep(
 
     `grid` gives the values of one or two arguments; by default, three each of alpha and delta.
     """
-    table, fixed = read_table(table), dict(arguments or {})
+    table, fixed = _data(table), dict(arguments or {})
     if not grid:
         programs = [entrant.program for entrant in line_up(table, models, fixed).values()]
         free = {name for program in programs for name in parameters_of(program)[0]} - set(fixed)
@@ -167,6 +171,10 @@ def sweep(
             factor = factor if reliable and base_reliable else (np.nan, np.nan)
             rows.append((*point.values(), name, value, error, reliable, note, *factor))
     return Sweep(table, tuple(grid), baseline, pd.DataFrame(rows, columns=[*grid, *_COLUMNS]))
+
+
+def _data(source: "TableLike | Trials") -> Table | Trials:
+    return source if isinstance(source, Trials) else read_table(source)
 
 
 def _checked(grid: Mapping[str, Any], fixed: Mapping[str, Any]) -> dict[str, list[float]]:

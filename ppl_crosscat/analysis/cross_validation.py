@@ -13,6 +13,7 @@ from ppl_crosscat.analysis.evidence import Method, uses_exact
 from ppl_crosscat.analysis.fitting import fit
 from ppl_crosscat.data.read import TableLike, read_table
 from ppl_crosscat.data.table import Table
+from ppl_crosscat.data.trials import Trials
 from ppl_crosscat.errors import InputError, whole_number
 from ppl_crosscat.inference.cell_scores import cell_log_probabilities
 
@@ -55,6 +56,7 @@ def cross_validate(
 
     Every model gets the same folds. The other arguments are as in `compare`.
     """
+    refuse_trials(table)
     table = read_table(table)
     entrants = line_up(table, models, arguments)
     cells = np.argwhere(table.observed)
@@ -93,3 +95,10 @@ def check_folds(folds: int, table: Table) -> int:
     if whole_number("folds", folds, 2) > n_cells:
         raise InputError(f"{folds} folds need as many observed cells, and there are {n_cells}.")
     return folds
+
+
+def refuse_trials(source: object) -> None:
+    if isinstance(source, Trials):
+        raise InputError(
+            "For trials, cross-validate with az.loo(fit.to_arviz(log_likelihood=True))."
+        )

@@ -61,7 +61,7 @@ class Diagnostics:
 
 
 @dataclass(frozen=True, eq=False)
-class _Quantity:
+class Quantity:
     name: str
     phrase: str
     trace: np.ndarray  # (chain, draw)
@@ -71,14 +71,28 @@ class _Quantity:
 def diagnose(run: Run, moves: tuple[str, ...], table: Table) -> Diagnostics:
     n_chains, n_draws = run.draws.log_joint.shape
     acceptance = _acceptance(run, moves)
-    if n_chains < 2 or n_draws < MIN_DRAWS:
-        verdict = (
-            f"Convergence cannot be judged: it takes at least 2 chains of {MIN_DRAWS} draws, "
-            f"and this fit has {n_chains} of {n_draws}."
-        )
-        return Diagnostics(False, verdict, acceptance=acceptance)
-
+    if (short := too_short(n_chains, n_draws)) is not None:
+        return replace(short, acceptance=acceptance)
     quantities, still, checked, total = _collect(run, table)
+    count, _, divergences = run.draws.hidden.get("nuts", np.zeros((1, 1, 3))).sum((0, 1))
+    found = judge_mixing(quantities, n_chains, float(divergences / max(count, 1)))
+    return replace(
+        found, acceptance=acceptance, never_moved=still, pairs_checked=checked, pairs_total=total
+    )
+
+
+def too_short(n_chains: int, n_draws: int) -> Diagnostics | None:
+    verdict = (
+        f"Convergence cannot be judged: it takes at least 2 chains of {MIN_DRAWS} draws, "
+        f"and this fit has {n_chains} of {n_draws}."
+    )
+    return Diagnostics(False, verdict) if n_chains < 2 or n_draws < MIN_DRAWS else None
+
+
+def judge_mixing(
+    quantities: list[Quantity], n_chains: int, divergent: float, of: str = "the learned values"
+) -> Diagnostics:
+    """`divergent` is a share of the updates `of` something."""
     frame = pd.DataFrame(columns=_COLUMNS)
     if quantities:
         traces = np.stack([quantity.trace for quantity in quantities], axis=-1)
@@ -88,14 +102,21 @@ def diagnose(run: Run, moves: tuple[str, ...], table: Table) -> Diagnostics:
         columns = {"mean": traces.mean((0, 1)), **statistics, "passed": passed}
         frame = pd.DataFrame(columns, index=[quantity.name for quantity in quantities])
     verdict, converged = _verdict(quantities, frame, n_chains), bool(frame["passed"].all())
-    count, _, divergences = run.draws.hidden.get("nuts", np.zeros((1, 1, 3))).sum((0, 1))
-    if (divergent := float(divergences / max(count, 1))) > MAX_DIVERGENT:
+    if divergent > MAX_DIVERGENT:
         verdict, converged = (
-            f"{_FAILED if converged else verdict} {divergent:.1%} of the updates of the learned "
-            "values diverged. Give them less extreme priors, or write them non-centred.",
+            f"{_FAILED if converged else verdict} {divergent:.1%} of the updates of {of} "
+            "diverged. Use less extreme priors, or write them non-centred.",
             False,
         )
-    return Diagnostics(converged, verdict, frame, acceptance, still, checked, total, divergent)
+    return Diagnostics(converged, verdict, frame, divergent=divergent)
+
+
+def site_quantities(labels: list[str], traces: np.ndarray) -> tuple[list[Quantity], list[str]]:
+    """Of a site's (chain, draw, number) traces, the worst mixed and those that never move."""
+    traces = np.nan_to_num(traces, nan=0, posinf=0, neginf=0)
+    still = [label for label, x in zip(labels, traces.T, strict=True) if not np.ptp(x)]
+    limits = SCALAR_LIMITS if len(labels) <= _FEW_VALUES else PAIR_LIMITS
+    return [Quantity(labels[i], labels[i], traces[..., i], limits) for i in worst_of(traces)], still
 
 
 def with_small_runs(diagnostics: Diagnostics, unmixed: float) -> Diagnostics:
@@ -115,7 +136,7 @@ def _acceptance(run: Run, moves: tuple[str, ...]) -> dict[str, float]:
     return {str(name): a / p for name, a, p in totals.itertuples() if p}
 
 
-def _collect(run: Run, table: Table) -> tuple[list[_Quantity], tuple[str, ...], int, int]:
+def _collect(run: Run, table: Table) -> tuple[list[Quantity], tuple[str, ...], int, int]:
     """The quantities to judge, the names of those that never moved, and the counts of pairs."""
     quantities, still, checked, total = [], [], 0, 0
     for name, trace in scalar_traces(run.draws).items():
@@ -124,14 +145,10 @@ def _collect(run: Run, table: Table) -> tuple[list[_Quantity], tuple[str, ...], 
         if np.ptp(trace) < 1e-7:
             still.append(name)
         else:
-            quantities.append(_Quantity(name, _SCALARS[name], trace, SCALAR_LIMITS))
+            quantities.append(Quantity(name, _SCALARS[name], trace, SCALAR_LIMITS))
     for site, values in run.draws.values.items():
-        labels, own = site_traces(site, values, table)
-        few = len(labels) <= _FEW_VALUES
-        own = np.nan_to_num(own, nan=0, posinf=0, neginf=0)
-        still += [label for label, x in zip(labels, own.T, strict=True) if not np.ptp(x)]
-        limits = SCALAR_LIMITS if few else PAIR_LIMITS
-        quantities += [_Quantity(labels[i], labels[i], own[..., i], limits) for i in worst_of(own)]
+        worst, unmoved = site_quantities(*site_traces(site, values, table))
+        quantities, still = quantities + worst, still + unmoved
     for group, names, traces in (
         ("system", table.features, partial(same_system_traces, run.draws)),
         ("category", table.objects, partial(same_category_traces, run.draws)),
@@ -144,11 +161,11 @@ def _collect(run: Run, table: Table) -> tuple[list[_Quantity], tuple[str, ...], 
         ):
             phrase = f"how often {names[a]!r} and {names[b]!r} share a {group}"
             name = f"same_{group}[{names[a]}, {names[b]}]"
-            quantities.append(_Quantity(name, phrase, trace, PAIR_LIMITS))
+            quantities.append(Quantity(name, phrase, trace, PAIR_LIMITS))
     return quantities, tuple(still), checked, total
 
 
-def _verdict(quantities: list[_Quantity], frame: pd.DataFrame, n_chains: int) -> str:
+def _verdict(quantities: list[Quantity], frame: pd.DataFrame, n_chains: int) -> str:
     if not quantities:
         return f"Converged: all {n_chains} chains reached the same solution and never left it."
     if frame["passed"].all():
@@ -169,7 +186,7 @@ def _verdict(quantities: list[_Quantity], frame: pd.DataFrame, n_chains: int) ->
     return " ".join([_FAILED, *faults])
 
 
-def _fault(quantity: _Quantity, r_hat: float, ess: float) -> str:
+def _fault(quantity: Quantity, r_hat: float, ess: float) -> str:
     most_r_hat, least_ess = quantity.limits
     if r_hat < most_r_hat:
         return (

@@ -6,13 +6,18 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 from scipy.special import logsumexp
 
 from ppl_crosscat.analysis.fitting import fit, fit_prior
+from ppl_crosscat.analysis.generalization.evidence import estimate as estimate_for_trials
+from ppl_crosscat.analysis.generalization.result import TrialsFit
 from ppl_crosscat.analysis.replicates import LEAST_ALLOWANCE, Replicates, pin
 from ppl_crosscat.analysis.result import Fit
+from ppl_crosscat.analysis.table_fit import TableFit
 from ppl_crosscat.data.read import TableLike, read_table
+from ppl_crosscat.data.trials import Trials
 from ppl_crosscat.errors import InputError, whole_number
 from ppl_crosscat.inference.exact import enumerable
 from ppl_crosscat.language.reading import read_program
@@ -35,14 +40,16 @@ class Evidence:
     reliable: bool
     lower_bound: float
     note: str
-    fit: Fit = field(repr=False)
+    fit: TableFit | TrialsFit = field(repr=False)
     replicates: tuple[float, ...] = ()  # each chain's own estimate
     seconds: float = 0.0
+    # Of trials with no pooling, if reliable: each one's log_evidence and error.
+    by_participant: pd.DataFrame | None = field(default=None, repr=False)
 
 
 def evidence(
-    table: TableLike,
-    model: ModelLike = "crosscat",
+    table: "TableLike | Trials",
+    model: ModelLike | None = None,
     arguments: Mapping[str, Any] | None = None,
     *,
     method: Method = "auto",
@@ -63,8 +70,23 @@ def evidence(
             or 60,000 if that is more.
     """
     began = time.perf_counter()
-    table = read_table(table)
     _check_effort(target_error, chains, max_sweeps)
+    if isinstance(table, Trials):
+        if method not in ("auto", "estimate"):
+            raise InputError(f"The evidence of trials is always an estimate, and not {method!r}.")
+        people = fit(
+            table,
+            model,
+            arguments,
+            seed=seed,
+            chains=chains,
+            max_sweeps=max_sweeps,
+            progress=progress,
+        )
+        return replace(
+            _of_trials(people, target_error, progress), seconds=time.perf_counter() - began
+        )
+    table, model = read_table(table), model or "crosscat"
     if model in (subset_attention, subset_attention.__name__):
         model = find_program(model)
     if uses_exact(table, model, arguments or {}, method):
@@ -82,6 +104,46 @@ def evidence(
         normaliser = judge(prior, pin(prior, target_error, progress), target_error)
         result = _conditioned(result, normaliser, own.observed)
     return replace(result, seconds=time.perf_counter() - began)
+
+
+def _of_trials(sampled: TrialsFit, target_error: float, progress: bool | None) -> Evidence:
+    value, error, bound, replicates, problem, each = estimate_for_trials(
+        sampled, target_error, progress
+    )
+    if not error <= MAX_RELIABLE_ERROR:
+        problem = "the importance weights vary too much"
+    problem = _mixing_problem(sampled) or problem
+    note = _note(sampled, problem, f"{len(replicates)} batches", error, target_error)
+    return Evidence(
+        bound if problem else value,
+        error,
+        "importance sampling",
+        not problem,
+        bound,
+        note,
+        sampled,
+        replicates,
+        by_participant=None if problem else each,
+    )
+
+
+def _mixing_problem(sampled: Fit) -> str:
+    if not sampled.diagnostics.modes_agree:
+        return "the chains sit in different modes"
+    return "the updates of the learned values diverge" * bool(sampled.diagnostics.diverging)
+
+
+def _note(sampled: Fit, problem: str, source: str, error: float, target_error: float) -> str:
+    if problem:
+        larger = 3 * max(
+            sampled.settings.max_sweeps or 0, LEAST_ALLOWANCE * isinstance(sampled, TableFit)
+        )
+        return f"Unreliable, so only a lower bound: {problem}. Try max_sweeps of {larger:,}."
+    reached = "reached" if error <= target_error else "not reached within the budget"
+    note = f"From {source}; the target error {target_error:g} was {reached}."
+    if not sampled.diagnostics.converged:
+        note += " The chains mixed enough for this, but not for the fit's own probabilities."
+    return note
 
 
 def _conditioned(joint: Evidence, prior: Evidence, sites: tuple[str, ...]) -> Evidence:
@@ -123,7 +185,7 @@ def _check_effort(target_error: float, chains: int, max_sweeps: int | None) -> N
         whole_number("max_sweeps", max_sweeps, 1)
 
 
-def judge(sampled: Fit, found: Replicates, target_error: float) -> Evidence:
+def judge(sampled: TableFit, found: Replicates, target_error: float) -> Evidence:
     """Check an estimate against the chains' mixing and the lower bounds."""
     (estimate, error), log_shares = found.pooled(), found.log_shares
     replicates = found.log_masses - logsumexp(log_shares, axis=1) + np.log(log_shares.shape[1])
@@ -138,25 +200,18 @@ def judge(sampled: Fit, found: Replicates, target_error: float) -> Evidence:
 
     if np.isnan(log_shares).any():
         problem = "the budget ran out before the posterior was pinned down"
-    elif not sampled.diagnostics.modes_agree:
-        problem = "the chains sit in different modes"
-    elif sampled.diagnostics.diverging:
-        problem = "the updates of the learned values diverge"
+    elif _mixing_problem(sampled):
+        problem = _mixing_problem(sampled)
     elif error > MAX_RELIABLE_ERROR:
         problem = "the chains' estimates disagree"
     elif estimate + 2 * error < max(certain, highest) - _MASS_ERROR:
         problem = "the estimate falls below the mass of a mode that was found"
     else:
         problem = ""
+    note = _note(sampled, problem, f"{len(replicates)} chains", error, target_error)
     if problem:
-        larger = 3 * max(sampled.settings.max_sweeps or 0, LEAST_ALLOWANCE)
-        note = f"Unreliable, so only a lower bound: {problem}. Try max_sweeps of {larger:,}."
         value, error = bound, error if np.isfinite(error) else np.nan
     else:
-        reached = "reached" if error <= target_error else "not reached within the budget"
-        note = f"From {len(replicates)} chains; the target error {target_error:g} was {reached}."
-        if not sampled.diagnostics.converged:
-            note += " They mixed enough for this, but not for the fit's own probabilities."
         value = max(estimate, certain)
         bound = min(bound, value)
     own = tuple(map(float, replicates))

@@ -3,15 +3,18 @@
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, overload
 
 import numpy as np
 
 from ppl_crosscat.analysis.checking.parts import require_consistent_parts
+from ppl_crosscat.analysis.generalization.fitting import WARMUP, fit_trials
+from ppl_crosscat.analysis.generalization.fitting import default_budget as trials_budget
+from ppl_crosscat.analysis.generalization.result import TrialsFit
+from ppl_crosscat.analysis.generalization.setup import Setup
 from ppl_crosscat.analysis.paths import describe_path, needs_finer_nodes
 from ppl_crosscat.analysis.procedures import DEFAULT_EFFORT, fit_procedure
 from ppl_crosscat.analysis.record import Settings, Truncation, plain
-from ppl_crosscat.analysis.result import Fit
 from ppl_crosscat.analysis.running import (
     check_storage,
     default_budget,
@@ -20,7 +23,9 @@ from ppl_crosscat.analysis.running import (
     run_rounds,
     stages,
 )
+from ppl_crosscat.analysis.table_fit import TableFit
 from ppl_crosscat.data.read import TableLike, read_table
+from ppl_crosscat.data.trials import Trials
 from ppl_crosscat.errors import InputError, whole_number
 from ppl_crosscat.inference.best import best_solution
 from ppl_crosscat.inference.chain import Run
@@ -40,12 +45,26 @@ _DRAWS = 1000
 _PRIOR_WARMUP = 1500
 
 
+@overload
+def fit(
+    table: Trials,
+    model: ModelLike | None = ...,
+    arguments: Mapping[str, Any] | None = ...,
+    **options: Any,
+) -> TrialsFit: ...
+@overload
 def fit(
     table: TableLike,
-    model: ModelLike = "crosscat",
+    model: ModelLike | None = ...,
+    arguments: Mapping[str, Any] | None = ...,
+    **options: Any,
+) -> TableFit: ...
+def fit(
+    table: "TableLike | Trials",
+    model: ModelLike | None = None,
     arguments: Mapping[str, Any] | None = None,
     *,
-    method: Literal["mcmc", "exact"] = "mcmc",
+    method: Literal["mcmc", "exact", "map"] = "mcmc",
     seed: int = 0,
     chains: int = 4,
     warmup: int | None = None,
@@ -55,14 +74,16 @@ def fit(
     moves: Sequence[Move | str] | None = None,
     max_systems: int | None = None,
     progress: bool | None = None,
-) -> Fit:
-    """Infer a table's systems of categories.
+    **unknown: Any,
+) -> TableFit | TrialsFit:
+    """Infer a table's systems of categories, or the traits of the people who made some trials.
 
     Args:
-        table: Anything that `read_table` takes.
+        table: Anything that `read_table` takes, or the result of `read_trials`.
         model: A program or procedure, a built-in name, "FILE.py" or "FILE.py:function".
+            By default "crosscat" or, for trials, "mixed_sampling".
         arguments: The program's arguments, such as `{"alpha": 1.0}`.
-        method: "exact" enumerates a small table.
+        method: "exact" enumerates a small table, and "map" finds each participant's mode.
         seed: The same seed and settings give the same result.
         chains: How many chains to run, from dispersed starts.
         warmup: Sweeps spent first on scouting for modes; 5,000 by default, fewer on large tables.
@@ -75,32 +96,48 @@ def fit(
         progress: Whether to show a bar on stderr; by default, only on a terminal.
     """
     began = time.perf_counter()
-    if method not in ("mcmc", "exact"):
-        raise InputError(f"method must be 'mcmc' or 'exact', not {method!r}.")
+    of_trials = isinstance(table, Trials)
+    if unknown:
+        raise InputError(f"fit has no option {next(iter(unknown))!r}. A model's go in arguments.")
+    if method not in (methods := ("mcmc", "map" if of_trials else "exact")):
+        raise InputError(f"method must be {' or '.join(map(repr, methods))} here, not {method!r}.")
+    if of_trials and (moves, max_systems) != (None, None):
+        raise InputError("moves and max_systems do not apply to trials.")
     for_chains = {"warmup": warmup, "thin": thin, "max_sweeps": max_sweeps, "moves": moves}
-    for name, value in (for_chains if method == "exact" else {"max_systems": max_systems}).items():
+    for name, value in ({"max_systems": max_systems} if method == "mcmc" else for_chains).items():
         if value is not None:
             raise InputError(f"{name} does not apply to method {method!r}.")
     if draws is not None and max_sweeps is not None:
         raise InputError(
             "Give draws for a run of fixed length or max_sweeps for a budget, not both."
         )
+    if model is None:
+        model = "mixed_sampling" if of_trials else "crosscat"
     program = find_model(model)
     name = program_name(program)
     settings = Settings(
         model=name if callable(model) else str(model),
         built_in=BUILT_IN_MODELS.get(name) is program,
-        arguments=plain(bind_arguments(program, arguments or {})),
+        arguments=plain(arguments or {})
+        if of_trials
+        else plain(bind_arguments(program, arguments or {})),
         method=method,
         seed=whole_number("seed", seed, 0, 2**32 - 1),
         chains=whole_number("chains", chains, 1, 1000),
         draws=_DRAWS if draws is None else whole_number("draws", draws, 1),
         stopped="requested",
     )
+    given = warmup, thin, max_sweeps
+    if isinstance(table, Trials):
+        setup = Setup.of(table, program, arguments or {})
+        settings = _with_effort(settings, given, (WARMUP, 1, trials_budget(setup)), draws)
+        if method == "map":
+            settings = replace(settings, chains=1, draws=1)
+        return fit_trials(setup, settings, progress, began)
     if is_procedure(program):
         if moves is not None or max_systems is not None:
             raise InputError(f"{name} is a procedure, which takes neither moves nor max_systems.")
-        settings = _for_procedure(settings, warmup, thin, max_sweeps, draws is None)
+        settings = _with_effort(replace(settings, procedure=True), given, DEFAULT_EFFORT, draws)
         return fit_procedure(read_table(table), program, arguments or {}, settings, progress, began)
     read = read_program(program, read_table(table), arguments or {})
     require_consistent_parts(read)
@@ -121,29 +158,21 @@ def fit(
     return _sample(read, chosen, replace(settings, max_sweeps=max_sweeps), progress, began)
 
 
-def _for_procedure(
-    settings: Settings,
-    warmup: int | None,
-    thin: int | None,
-    max_sweeps: int | None,
-    open_ended: bool,
-) -> Settings:
-    """The sweeps are those of each small run."""
-    settings, usual = replace(settings, procedure=True), DEFAULT_EFFORT
-    if settings.method == "exact":
+def _with_effort(settings: Settings, given: tuple, usual: tuple, draws: int | None) -> Settings:
+    """Each tuple has the warm-up, the thinning and the budget."""
+    if settings.method != "mcmc":
         return settings
-    budget = usual.max_sweeps if max_sweeps is None else whole_number("max_sweeps", max_sweeps, 1)
-    return replace(
-        settings,
-        warmup=usual.warmup if warmup is None else whole_number("warmup", warmup, 0),
-        thin=usual.thin if thin is None else whole_number("thin", thin, 1),
-        max_sweeps=budget if open_ended else None,
+    names = zip(("warmup", "thin", "max_sweeps"), given, usual, (0, 1, 1), strict=True)
+    warmup, thin, budget = (
+        default if value is None else whole_number(name, value, least)
+        for name, value, default, least in names
     )
+    return replace(settings, warmup=warmup, thin=thin, max_sweeps=budget if draws is None else None)
 
 
 def fit_prior(
     model: Model, name: str, seed: int, chains: int = 4, progress: bool | None = None
-) -> Fit:
+) -> TableFit:
     """Sample a model with its cells hidden, for a prior that factors have reshaped."""
     blank, moves = replace(model, table=model.table.blank()), find_moves(None, model)
     settings = Settings(
@@ -156,7 +185,7 @@ def fit_prior(
 
 def _sample(
     model: Model, moves: tuple[Move, ...], asked: Settings, progress: bool | None, began: float
-) -> Fit:
+) -> TableFit:
     chains = Chains(model, moves, asked.seed, asked.chains)
     with stages(chains, progress) as stage:
         settings, run = run_rounds(chains, asked, stage)
@@ -165,7 +194,7 @@ def _sample(
             replace(model, refinement=model.refinement + 1), moves, asked, progress, began
         )
     best = best_solution(chains, run.draws)
-    return Fit(
+    return TableFit(
         model.table,
         replace(settings, path=describe_path(model), refinement=model.refinement),
         _truncation(model, chains.slots, chains.slots != chains.first_slots),
@@ -178,7 +207,7 @@ def _sample(
     )
 
 
-def _enumerate(model: Model, settings: Settings, max_systems: int | None, began: float) -> Fit:
+def _enumerate(model: Model, settings: Settings, max_systems: int | None, began: float) -> TableFit:
     if max_systems is not None:
         max_systems = whole_number("max_systems", max_systems, 1)
     enumeration = enumeration_of(model, max_systems)
@@ -187,7 +216,7 @@ def _enumerate(model: Model, settings: Settings, max_systems: int | None, began:
     )
     no_moves = np.zeros((settings.chains, 0), int)
     best, exact = enumeration.best(), enumeration.posterior()
-    return Fit(
+    return TableFit(
         model.table,
         replace(settings, stopped="exact", max_systems=max_systems, path=describe_path(model)),
         _truncation(model, most_slots(model), grown=False),

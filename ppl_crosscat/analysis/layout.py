@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
@@ -21,7 +21,7 @@ from ppl_crosscat.inference.library import Pool, Sets
 from ppl_crosscat.inference.moves.values import Tuning
 
 if TYPE_CHECKING:
-    from ppl_crosscat.analysis.result import Fit
+    from ppl_crosscat.analysis.table_fit import TableFit
 
 _LOO_GROUP = 50
 _DRAW = ("chain", "draw")
@@ -71,7 +71,7 @@ def for_arviz(
     steps = dict(zip(_DRAW, map(np.arange, draws.log_joint.shape), strict=True))
     names = {"object": _text(table.objects), "feature": _text(table.features)}
     posterior = xr.Dataset({name: (_DRAW, x) for name, x in scalar_traces(draws).items()}, steps)
-    for site, variable in _variables(draws).items():
+    for site, variable in variable_names(draws.values, _TAKEN).items():
         values = draws.values[site] + 0  # netCDF has no booleans
         wide = [n == len(table.features) for n in values.shape[2:]]
         axes = [f"{variable}_dim_{i}" for i in range(len(wide))]
@@ -96,12 +96,12 @@ def for_arviz(
     return xr.DataTree.from_dict(groups).copy(deep=True)
 
 
-def _variables(draws: Draws) -> dict[str, str]:
+def variable_names(sites: Iterable[str], taken: Sequence[str]) -> dict[str, str]:
     """A name for each of the program's own sites that netCDF allows and that is not taken."""
     names: dict[str, str] = {}
-    for site in draws.values:
+    for site in sites:
         name = re.sub(r"[^\w.]", ".", site).strip(".")
-        while name in (*_TAKEN, *names.values()):
+        while name in (*taken, *names.values()):
             name = f"site_{name}"
         names[site] = name
     return names
@@ -131,7 +131,7 @@ def pointwise(table: Table, scores: np.ndarray) -> xr.Dataset:
     return xr.Dataset({"cells": ((*_DRAW, "cell"), scores)}, {**steps, "cell": cell_names(table)})
 
 
-def for_saving(fit: "Fit") -> xr.DataTree:
+def for_saving(fit: "TableFit") -> xr.DataTree:
     tree = for_arviz(fit.table, fit.run.draws)
     tree["best"] = _solutions(fit.best_draw, ())
     counts = {"proposed": fit.run.proposed, "accepted": fit.run.accepted}
@@ -147,7 +147,7 @@ def for_saving(fit: "Fit") -> xr.DataTree:
         tuning = fit.tuning._asdict().items()
         tree["tuning"] = xr.Dataset({name: (("value",) * np.ndim(x), x) for name, x in tuning})
     record = {
-        "sites": _variables(fit.run.draws),
+        "sites": variable_names(fit.run.draws.values, _TAKEN),
         "table": {"name": fit.table.name, "note": fit.table.note},
         "settings": asdict(fit.settings),
         "truncation": asdict(fit.truncation),
@@ -158,10 +158,10 @@ def for_saving(fit: "Fit") -> xr.DataTree:
 
 
 def from_saved(tree: Any) -> dict[str, Any]:
-    """The fields of a `Fit`."""
+    """The fields of a `TableFit`."""
     cells = tree["observed_data"]["cells"]
     names = tuple(cells["object"].values), tuple(cells["feature"].values)
-    settings = Settings(**_record(tree, "settings"))
+    settings = Settings(**read_record(tree, "settings"))
     exact = None
     if settings.method == "exact":
         arrays: dict[str, Any] = {name: tree["exact"][name].values for name in _EXACT}
@@ -173,10 +173,10 @@ def from_saved(tree: Any) -> dict[str, Any]:
     values = {site: tree["posterior"][name].values for site, name in sites.items()}
     tuning = [tree["tuning"][name].values for name in Tuning._fields] if "tuning" in tree else None
     return {
-        "table": Table(cells.values, *names, **_record(tree, "table")),
+        "table": Table(cells.values, *names, **read_record(tree, "table")),
         "settings": settings,
-        "truncation": Truncation(**_record(tree, "truncation")),
-        "seconds": _record(tree, "seconds"),
+        "truncation": Truncation(**read_record(tree, "truncation")),
+        "seconds": read_record(tree, "seconds"),
         "run": Run(replace(_draws(tree["assignments"]), values=values), *counts),
         "tuning": tuning and Tuning(*tuning),
         "best_draw": _draws(tree["best"]),
@@ -211,6 +211,6 @@ def _draws(group: Any) -> Draws:
     return Draws(systems, sorts, scores, hidden=hidden)
 
 
-def _record(tree: xr.DataTree, name: str) -> dict[str, Any]:
+def read_record(tree: xr.DataTree, name: str) -> dict[str, Any]:
     fields = json.loads(tree.attrs[name])
     return {key: tuple(v) if isinstance(v, list) else v for key, v in fields.items()}

@@ -1,10 +1,11 @@
 """The values of a program's own sites, one number at a time."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pandas as pd
 
 from ppl_crosscat.data.table import Table
-from ppl_crosscat.inference.draws import Draws
 from ppl_crosscat.language.model import Model
 
 
@@ -19,19 +20,18 @@ def site_traces(site: str, values: np.ndarray, table: Table) -> tuple[list[str],
     return names, values.reshape(*values.shape[:2], -1).astype(float)
 
 
-def summarise(draws: Draws, table: Table) -> pd.DataFrame:
+def summarise(sites: Iterable[tuple[list[str], np.ndarray]]) -> pd.DataFrame:
+    """From each site's names and traces."""
     rows: dict[str, np.ndarray] = {}
-    for site, values in draws.values.items():
-        names, traces = site_traces(site, values, table)
+    for names, traces in sites:
         figures = (
             traces.mean((0, 1)),
             traces.std((0, 1)),
             *np.quantile(traces, [0.05, 0.95], (0, 1)),
         )
         rows |= dict(zip(names, np.transpose(figures), strict=True))
-    return pd.DataFrame.from_dict(rows, "index", columns=["mean", "sd", "5%", "95%"]).rename_axis(
-        "site"
-    )
+    columns = ["mean", "sd", "5%", "95%"]
+    return pd.DataFrame.from_dict(rows, "index", columns=columns).rename_axis("site")
 
 
 def free_names(model: Model) -> list[str]:

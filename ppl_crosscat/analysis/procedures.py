@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from ppl_crosscat.analysis.checking.parts import require_consistent_parts
 from ppl_crosscat.analysis.record import Settings, Truncation
-from ppl_crosscat.analysis.result import Fit
+from ppl_crosscat.analysis.table_fit import TableFit
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.errors import InputError, ProgramError
 from ppl_crosscat.inference.chain import Run
@@ -52,7 +52,7 @@ def fit_procedure(
     settings: Settings,
     progress: bool | None,
     began: float,
-) -> Fit:
+) -> TableFit:
     """Given a budget, try again with more learners and longer runs until the fit converges."""
     if max(table.shape) > MAX_SIDE or table.values.size > MAX_CELLS:
         raise InputError(
@@ -125,7 +125,7 @@ class _Attempt:
             raise ProgramError(f"{name} must return an Outcome with a row of systems a learner.")
         return outcome._replace(systems=np.asarray(outcome.systems).astype(int))
 
-    def fit(self, outcome: Outcome, began: float) -> Fit:
+    def fit(self, outcome: Outcome, began: float) -> TableFit:
         settings, solver = self.settings, self.solver(outcome.sorter, False)
         exact, (draws, best, unmixed) = self._draw(outcome, solver)
         model, shape = self.model(outcome.sorter, False), draws.log_joint.shape
@@ -133,7 +133,7 @@ class _Attempt:
         scores = score_draws(model, whole, self.call)
         no_moves = np.zeros((settings.chains, 0), int)
         ran = {"warmup": self.effort.warmup, "thin": self.effort.thin, "unmixed": unmixed.mean()}
-        return Fit(
+        return TableFit(
             self.table,
             replace(settings, **({"stopped": "exact"} if exact else ran)),
             Truncation((0, 0), 0.0, (int(draws.n_systems.max()), solver.n_slots), False),

@@ -16,7 +16,7 @@ class Settings:
     model: str
     built_in: bool
     arguments: dict[str, Any]
-    method: Literal["mcmc", "exact"]
+    method: Literal["mcmc", "exact", "map"]
     seed: int
     chains: int
     draws: int

@@ -6,8 +6,8 @@ import numpy as np
 from scipy import stats
 from scipy.special import logsumexp
 
-from ppl_crosscat.analysis.result import Fit
 from ppl_crosscat.analysis.running import stages
+from ppl_crosscat.analysis.table_fit import TableFit
 from ppl_crosscat.inference.chain import Chain
 from ppl_crosscat.inference.draws import Draws
 from ppl_crosscat.inference.pinning import Pinning
@@ -47,7 +47,7 @@ class Replicates(NamedTuple):
         return float(-mean), float(max(np.hypot(by_batch, self.mass_error), by_chain))
 
 
-def pin(sampled: Fit, target_error: float, progress: bool | None) -> Replicates:
+def pin(sampled: TableFit, target_error: float, progress: bool | None) -> Replicates:
     """Take batches until the target error or the budget is reached."""
     chains, settings = sampled.resume_chains(), sampled.settings
     # The first round may take twice this, since without it there is no estimate at all.

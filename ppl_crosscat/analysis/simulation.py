@@ -14,12 +14,14 @@ from jax import Array, lax
 
 from ppl_crosscat.analysis.arviz_bridge import from_tree
 from ppl_crosscat.analysis.fitting import fit_prior
+from ppl_crosscat.analysis.generalization.result import TrialsFit
 from ppl_crosscat.analysis.layout import cell_names
 from ppl_crosscat.analysis.predictive_checks import predictive_checks
-from ppl_crosscat.analysis.result import Fit
 from ppl_crosscat.analysis.solution import System, named_solution
+from ppl_crosscat.analysis.table_fit import TableFit
 from ppl_crosscat.data.read import TableLike, read_table
 from ppl_crosscat.data.table import Table
+from ppl_crosscat.data.trials import Trials
 from ppl_crosscat.errors import InputError, whole_number
 from ppl_crosscat.inference.blueprint import Blueprint, blueprint_of
 from ppl_crosscat.inference.compiling import Compiler
@@ -92,7 +94,7 @@ class Simulation:
 
 
 def simulate(
-    source: "TableLike | Fit",
+    source: "TableLike | TableFit",
     model: ModelLike | None = None,
     arguments: Mapping[str, Any] | None = None,
     *,
@@ -101,12 +103,14 @@ def simulate(
 ) -> Simulation:
     """Draw tables: from a model's prior if `source` is a table, or from the posterior of a fit.
 
-    `model` is "crosscat" by default. With a fit it is needed only as in `Fit.with_code`.
+    `model` is "crosscat" by default. With a fit it is needed only as in `TableFit.with_code`.
     """
-    table = source.table if isinstance(source, Fit) else read_table(source)
+    if isinstance(source, Trials | TrialsFit):
+        raise InputError("To simulate trials, use simulate_experiment, or the design vong2013.")
+    table = source.table if isinstance(source, TableFit) else read_table(source)
     count = whole_number("tables", tables, 1, _MAX_CELLS // table.values.size)
     seed = whole_number("seed", seed, 0, 2**32 - 1)
-    if isinstance(source, Fit):
+    if isinstance(source, TableFit):
         given = source if model is None and not arguments else source.with_code(model, arguments)
         return _from_draws(given, table, "posterior", count, seed)
     program = find_program(model or "crosscat")
@@ -135,7 +139,7 @@ def draw_from_prior(model: Model, count: int, seed: int) -> tuple[Draws, np.ndar
     ), cells
 
 
-def _from_draws(source: Fit, table: Table, kind: str, count: int, seed: int) -> Simulation:
+def _from_draws(source: TableFit, table: Table, kind: str, count: int, seed: int) -> Simulation:
     model, flat, call = source.read_model, source.run.draws.flat(), Compiler()
     order = np.random.default_rng(seed).permutation(len(flat.log_joint))
     draws = flat[np.resize(order, count)]

@@ -1,6 +1,5 @@
-"""The one result type."""
+"""The result of a fit to a table."""
 
-import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,13 +8,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from ppl_crosscat.analysis import layout, posterior
 from ppl_crosscat.analysis.arviz_bridge import from_tree
 from ppl_crosscat.analysis.diagnostics import Diagnostics, diagnose, with_small_runs
-from ppl_crosscat.analysis.learned import summarise
+from ppl_crosscat.analysis.learned import site_traces, summarise
 from ppl_crosscat.analysis.paths import check_draws
 from ppl_crosscat.analysis.record import Settings, Truncation
+from ppl_crosscat.analysis.result import Fit
 from ppl_crosscat.analysis.running import (
     check_pointwise,
     check_same_model,
@@ -24,7 +25,6 @@ from ppl_crosscat.analysis.running import (
     stages,
 )
 from ppl_crosscat.analysis.solution import Solution, Sort, named_groups, named_solution
-from ppl_crosscat.data.storage import read_tree, write_tree
 from ppl_crosscat.data.table import Table, position
 from ppl_crosscat.errors import InputError, whole_number
 from ppl_crosscat.inference.best import best_solution
@@ -45,7 +45,7 @@ Pairs = Iterable[tuple[str, str]]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit:
+class TableFit(Fit):
     """A posterior over systems of categories, sampled or exact. Made by `fit` or `load`."""
 
     table: Table
@@ -114,7 +114,7 @@ class Fit:
 
     def learned(self) -> pd.DataFrame:
         """The posterior mean, spread and 90% interval of each value at the program's own sites."""
-        return summarise(self.run.draws, self.table)
+        return summarise(site_traces(*site, self.table) for site in self.run.draws.values.items())
 
     def to_arviz(
         self, feature_pairs: Pairs = (), object_pairs: Pairs = (), log_likelihood: bool = False
@@ -137,7 +137,7 @@ class Fit:
         model: ModelLike | None = None,
         arguments: Mapping[str, Any] | None = None,
         moves: Sequence[Move | str] | None = None,
-    ) -> "Fit":
+    ) -> "TableFit":
         """Give a loaded fit its program and moves again, where they are not built in.
 
         `arguments` are needed only for values that JSON cannot hold.
@@ -163,7 +163,7 @@ class Fit:
             raise InputError("An exact fit has no chains to extend.")
         return resume(*self._code(), self.settings, self.run.draws, self.libraries, self.tuning)
 
-    def extend(self, draws: int | None = None, *, progress: bool | None = None) -> "Fit":
+    def extend(self, draws: int | None = None, *, progress: bool | None = None) -> "TableFit":
         """A new fit with the draws that a longer run would have made; by default as many again."""
         began, settings = time.perf_counter(), self.settings
         draws = settings.draws if draws is None else whole_number("draws", draws, 1)
@@ -186,9 +186,8 @@ class Fit:
             best_draw=max(self.best_draw, found, key=lambda draw: float(draw.log_joint)),
         )
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a netCDF file that `load` and ArviZ open. A failed write changes nothing."""
-        write_tree(layout.for_saving(self), path)
+    def to_tree(self) -> xr.DataTree:
+        return layout.for_saving(self)
 
     @property
     def read_model(self) -> Model:
@@ -207,12 +206,3 @@ class Fit:
             f"<Fit of {self.settings.model} to {self.table!r}: best log joint "
             f"{self.best.log_joint:.2f}. {self.diagnostics.verdict}>"
         )
-
-
-def load(path: str | os.PathLike[str]) -> Fit:
-    """Open a saved fit. No code is run."""
-    tree = read_tree(path)
-    try:
-        return Fit(**layout.from_saved(tree))
-    except (KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{path} is damaged: {type(error).__name__}: {error}") from None

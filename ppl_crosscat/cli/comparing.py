@@ -9,15 +9,19 @@ from ppl_crosscat.cli.options import (
     AsJson,
     Assignments,
     Chains,
+    ExamplesFile,
     MaxSweeps,
     Models,
     Plot,
+    Reading,
     Seed,
+    StimulusRange,
     TableArgument,
 )
 from ppl_crosscat.cli.support import (
     check_plot,
     parse_assignments,
+    read_data,
     running_models,
     save_plot,
     user_errors,
@@ -40,6 +44,9 @@ def compare(
     table: TableArgument,
     models: Models,
     assignments: Assignments = None,
+    examples: ExamplesFile = None,
+    stimulus_range: StimulusRange = None,
+    reading: Reading = None,
     method: MethodOption = Method.auto,
     target_error: TargetError = 0.1,
     folds: Annotated[
@@ -55,14 +62,19 @@ def compare(
     with user_errors():
         import ppl_crosscat as cc
 
-        arguments, cells = parse_assignments(assignments or []), cc.read_table(table)
+        arguments, cells = (
+            parse_assignments(assignments or []),
+            read_data(table, examples, stimulus_range, reading),
+        )
         check_plot(plot)
         options = _sampling(method, seed, chains, max_sweeps)
         with running_models():
-            from ppl_crosscat.analysis.cross_validation import check_folds
+            from ppl_crosscat.analysis.cross_validation import check_folds, refuse_trials
             from ppl_crosscat.report.as_json import comparison_json
 
-            folds = None if folds is None else check_folds(folds, cells)
+            if folds is not None:
+                refuse_trials(cells)
+                folds = check_folds(folds, cells)
             result = cc.compare(cells, models, arguments, target_error=target_error, **options)
             held_out = None
             if folds is not None:
@@ -84,6 +96,9 @@ def sweep(
         ),
     ] = None,
     assignments: Assignments = None,
+    examples: ExamplesFile = None,
+    stimulus_range: StimulusRange = None,
+    reading: Reading = None,
     method: MethodOption = Method.auto,
     target_error: TargetError = 0.1,
     chains: Chains = 4,
@@ -100,7 +115,7 @@ def sweep(
             parse_assignments(over or [], "--over"),
             parse_assignments(assignments or []),
         )
-        cells = cc.read_table(table)
+        cells = read_data(table, examples, stimulus_range, reading)
         check_plot(plot)
         options = _sampling(method, seed, chains, max_sweeps)
         with running_models():

@@ -11,23 +11,34 @@ from ppl_crosscat.cli.options import (
     AsJson,
     Assignments,
     Chains,
+    ExamplesFile,
     MaxSweeps,
+    Reading,
     Seed,
+    StimulusRange,
     TableArgument,
 )
-from ppl_crosscat.cli.support import parse_assignments, running_models, user_errors
+from ppl_crosscat.cli.support import parse_assignments, read_data, running_models, user_errors
 
 
 class Method(StrEnum):
     mcmc = "mcmc"
     exact = "exact"
+    map = "map"
 
 
 def fit(
     table: TableArgument,
-    model: Annotated[str, typer.Option(help=MODEL_HELP)] = "crosscat",
+    model: Annotated[
+        str | None, typer.Option(help=f"{MODEL_HELP} [default: crosscat, or mixed_sampling]")
+    ] = None,
     assignments: Assignments = None,
-    method: Annotated[Method, typer.Option(help="exact enumerates a small table.")] = Method.mcmc,
+    examples: ExamplesFile = None,
+    stimulus_range: StimulusRange = None,
+    reading: Reading = None,
+    method: Annotated[
+        Method, typer.Option(help="exact enumerates a small table; map is for trials.")
+    ] = Method.mcmc,
     chains: Chains = 4,
     warmup: Annotated[
         int | None, typer.Option(help="Sweeps of scouting first. [default: by the table's size]")
@@ -46,12 +57,15 @@ def fit(
     out: Annotated[Path | None, typer.Option(metavar="FIT.nc", help="Save the fit here.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Find a table's systems of categories, with a verdict on convergence."""
+    """Find a table's systems of categories or people's traits, with a verdict on convergence."""
     with user_errors():
         import ppl_crosscat as cc
         from ppl_crosscat.data.storage import check_writable
 
-        arguments, cells = parse_assignments(assignments or []), cc.read_table(table)
+        arguments, cells = (
+            parse_assignments(assignments or []),
+            read_data(table, examples, stimulus_range, reading),
+        )
         if out is not None:
             check_writable(out)
         with running_models():

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from ppl_crosscat.cli import comparing, fitting, people, testing
+from ppl_crosscat.cli import comparing, fitting, generalizing, people, testing
 
 app = typer.Typer(
     add_completion=False,
@@ -18,6 +18,7 @@ app.command()(fitting.diagnose)
 app.command()(comparing.compare)
 app.command()(comparing.sweep)
 app.command()(people.people)
+app.command(cls=generalizing.TakesLists)(generalizing.generalize)
 app.command()(testing.check)
 app.command()(testing.simulate)
 

@@ -9,12 +9,14 @@ TableArgument = Annotated[
     str,
     typer.Argument(
         help="A CSV file of objects by features, or a built-in table: animals "
-        "(model-labelled), or the reconstructed bugs_3_3, bugs_3_2 and bugs_2."
+        "(model-labelled), or the reconstructed bugs_3_3, bugs_3_2 and bugs_2. With --examples, "
+        "a CSV file of trials."
     ),
 ]
 MODEL_HELP = (
     "crosscat, single_system, independent, hierarchical or complete_attention; the procedures "
     "subset_attention, subset_search, recategorization, features_first and relaxed_importance; "
+    "for trials, mixed_sampling, weak_sampling, strong_sampling, conservative or gcm; "
     "FILE.py or FILE.py:function."
 )
 Assignments = Annotated[
@@ -29,3 +31,22 @@ Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Models = Annotated[list[str], typer.Argument(metavar="MODEL...", help=MODEL_HELP)]
 Plot = Annotated[Path | None, typer.Option(help="Save a plot as .png, .pdf or .svg.")]
+ExamplesFile = Annotated[
+    str | None,
+    typer.Option("--examples", help="For trials: a CSV file of their examples, or vong2013."),
+]
+StimulusRange = Annotated[
+    tuple[float, float] | None,
+    typer.Option(
+        "--range", metavar="LOW HIGH", help="The ends of the stimulus scale. [default: 0 1]"
+    ),
+]
+Reading = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--read",
+        metavar="NAME=VALUE",
+        help="For trials: response_range=1,7, target=LABEL, cumulative=true|false, or "
+        "exclude=all|any to drop those who fail that many checks; repeatable.",
+    ),
+]

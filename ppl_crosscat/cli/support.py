@@ -80,3 +80,23 @@ def save_plot(path: Path | None, draw: Callable[[], Any]) -> None:
             draw().savefig(path.expanduser(), dpi=200)
         except OSError as error:
             raise InputError(f"Cannot save to {path}: {error.strerror or error}.") from None
+
+
+def read_data(
+    table: str, examples: str | None, ends: tuple[float, float] | None, reading: list[str] | None
+) -> Any:
+    """A table or, given examples, trials."""
+    import ppl_crosscat as cc
+
+    if examples is None:
+        if ends or reading:
+            raise InputError("--range and --read apply to trials, which need --examples.")
+        return cc.read_table(table)
+    options = parse_assignments(reading or [], "--read")
+    if unknown := sorted(set(options) - {"response_range", "target", "cumulative", "exclude"}):
+        raise InputError(
+            f"--read takes response_range, target, cumulative or exclude, not {unknown[0]!r}."
+        )
+    failing = options.pop("exclude", None)
+    trials = cc.read_trials(table, examples, stimulus_range=ends, **options)
+    return trials if failing is None else cc.exclude(trials, failing=failing).kept

@@ -1,12 +1,13 @@
 """The commands that try a hypothesis out."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from ppl_crosscat.cli.options import MODEL_HELP, AsJson, Assignments, Seed
 from ppl_crosscat.cli.support import parse_assignments, running_models, user_errors
+from ppl_crosscat.errors import InputError
 
 
 def check(
@@ -36,7 +37,8 @@ def simulate(
         str,
         typer.Argument(
             metavar="TABLE|FIT.nc",
-            help="A table, for the prior; or a saved fit, for its posterior.",
+            help="A table, for the prior; a saved fit, for its posterior; or the design vong2013, "
+            "for a learner's trials.",
         ),
     ],
     model: Annotated[
@@ -44,6 +46,7 @@ def simulate(
     ] = None,
     assignments: Assignments = None,
     tables: Annotated[int, typer.Option(help="How many to simulate.")] = 200,
+    participants: Annotated[int, typer.Option(help="For vong2013, how many to simulate.")] = 318,
     seed: Seed = 0,
     out: Annotated[
         Path | None, typer.Option(help="A new file: .nc for ArviZ, or .csv for the first table.")
@@ -56,6 +59,10 @@ def simulate(
         from ppl_crosscat.data.storage import check_new, write_new
 
         arguments = parse_assignments(assignments or [])
+        if source == "vong2013":
+            return _simulate_trials(
+                model or "mixed_sampling", arguments, participants, seed, out, as_json
+            )
         given = cc.load(source) if source.lower().endswith(".nc") else cc.read_table(source)
         if out is not None:
             check_new(out)
@@ -66,3 +73,26 @@ def simulate(
         if out is not None:
             write_new(result.to_tree() if out.suffix.lower() == ".nc" else result[0], out)
         print(simulation_json(result) if as_json else cc.describe_simulation(result))
+
+
+def _simulate_trials(
+    model: str,
+    arguments: dict[str, Any],
+    participants: int,
+    seed: int,
+    out: Path | None,
+    as_json: bool,
+) -> None:
+    import ppl_crosscat as cc
+    from ppl_crosscat.data.storage import check_new, write_new
+
+    if out is not None and check_new(out).suffix.lower() != ".csv":
+        raise InputError(f"Cannot save trials to {out}: end its name in .csv.")
+    with running_models():
+        from ppl_crosscat.report.as_json import experiment_json
+        from ppl_crosscat.report.generalization import describe_experiment
+
+        result = cc.simulate_experiment(model, arguments, participants=participants, seed=seed)
+    if out is not None:
+        write_new(result.trials, out)
+    print(experiment_json(result) if as_json else describe_experiment(result, model))

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from ppl_crosscat.data.cells import holds_words, is_corner, parse_cells
 from ppl_crosscat.data.delimited import read_delimited
 from ppl_crosscat.data.table import Table, check_size
+from ppl_crosscat.data.trials import Trials
 from ppl_crosscat.errors import InputError, suggestion
 
 TableLike: TypeAlias = "Table | str | os.PathLike[str] | pd.DataFrame | ArrayLike"
@@ -33,6 +34,8 @@ def read_table(source: TableLike) -> Table:
     """
     if isinstance(source, Table):
         return source
+    if isinstance(source, Trials):
+        raise InputError("This needs a table of objects by features, and not trials.")
     if isinstance(source, str) and source in BUILT_IN_TABLES:
         if Path(source).is_file():
             raise InputError(f"{source!r} is both a built-in table and a file; write ./{source}.")

@@ -10,6 +10,7 @@ from pathlib import Path
 import xarray as xr
 
 from ppl_crosscat.data.table import Table
+from ppl_crosscat.data.trials import Trials
 from ppl_crosscat.errors import InputError
 
 FORMAT_VERSION = 1
@@ -53,8 +54,8 @@ def check_new(path: str | os.PathLike[str]) -> Path:
     return file
 
 
-def write_new(content: xr.DataTree | Table, path: str | os.PathLike[str]) -> None:
-    writer: Callable = _to_csv if isinstance(content, Table) else _to_netcdf
+def write_new(content: xr.DataTree | Table | Trials, path: str | os.PathLike[str]) -> None:
+    writer: Callable = _to_netcdf if isinstance(content, xr.DataTree) else _to_csv
     _write(check_new(path), partial(writer, content))
 
 
@@ -66,11 +67,15 @@ def _to_netcdf(tree: xr.DataTree, file: Path) -> None:
     tree.to_netcdf(file, engine="h5netcdf", encoding=encoding)
 
 
-def _to_csv(table: Table, file: Path) -> None:
+def _to_csv(table: Table | Trials, file: Path) -> None:
     def as_text(name: str) -> str:
         """A spreadsheet would run such a name as a formula."""
         return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name
 
+    if isinstance(table, Trials):
+        cells = table.to_frame().map(lambda cell: as_text(cell) if isinstance(cell, str) else cell)
+        cells.rename(columns=as_text).to_csv(file, index=False, float_format="%.15g")
+        return
     frame = table.to_frame().rename(index=as_text, columns=as_text)
     frame.to_csv(file, index_label="name", float_format="%.15g")
 

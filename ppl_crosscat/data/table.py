@@ -76,8 +76,10 @@ class Table:
         """The same names with every cell missing, for draws from the prior."""
         return replace(self, values=np.full(self.shape, np.nan), note="")
 
-    def difference(self, other: "Table") -> str:
+    def difference(self, other: object) -> str:
         """In words, the first way in which the cells differ, in whatever order; else nothing."""
+        if not isinstance(other, Table):
+            return "only one is a table"
         for kind in ("objects", "features"):
             odd = sorted(set(getattr(self, kind)) ^ set(getattr(other, kind)))
             if odd:

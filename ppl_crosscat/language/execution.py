@@ -120,7 +120,7 @@ class Execution(Messenger):
             term = msg["fn"].log_prob(msg["value"])
             self.terms[name] = jnp.sum(term if scale is None else scale * term)
         else:
-            _require_proper(name, msg["fn"], scale)
+            require_proper(name, msg["fn"], scale)
             prior = msg["fn"].expand_by(msg["kwargs"]["sample_shape"])
             fill = self._discrete if prior.support.is_discrete else self._continuous
             self.values[name], self.terms[name] = fill(name, prior)
@@ -147,7 +147,7 @@ class Execution(Messenger):
         return value, dist.Normal().log_prob(free).sum()
 
 
-def _require_proper(name: str, prior: Any, scale: Any) -> None:
+def require_proper(name: str, prior: Any, scale: Any) -> None:
     while isinstance(prior, dist.ExpandedDistribution | dist.Independent):
         prior = prior.base_dist
     if scale is not None or isinstance(prior, dist.MaskedDistribution | dist.ImproperUniform):

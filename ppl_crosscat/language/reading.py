@@ -15,7 +15,8 @@ from ppl_crosscat.data.table import Table
 from ppl_crosscat.errors import ProgramError
 from ppl_crosscat.language.arguments import bind_arguments
 from ppl_crosscat.language.attention import Attention
-from ppl_crosscat.language.execution import Execution, Outcome, Parts, Program
+from ppl_crosscat.language.execution import Execution, Outcome, Parts, Program, program_name
+from ppl_crosscat.language.generalization.learner import is_learner
 from ppl_crosscat.language.known import Known
 from ppl_crosscat.language.model import Block, Level, Model
 from ppl_crosscat.language.observing import Observation
@@ -27,6 +28,11 @@ from ppl_crosscat.language.vetting import survey_prior, vet_cells, vet_parts, ve
 
 def read_program(program: Program, table: Table, arguments: Mapping[str, Any]) -> Model:
     """Run `program` abstractly. What the engine cannot run is refused by the name of its site."""
+    if is_learner(program):
+        raise ProgramError(
+            f"{program_name(program)} is a learner, which is fitted to trials and not to a table. "
+            "Read them with read_trials, or give the command --examples."
+        )
     bind_arguments(program, arguments)
     runs: list[Execution] = []
     shapes, discrete = {}, set()

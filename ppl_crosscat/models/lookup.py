@@ -11,10 +11,17 @@ from ppl_crosscat.language.procedures import is_procedure
 from ppl_crosscat.models.complete_attention import complete_attention
 from ppl_crosscat.models.crosscat import crosscat
 from ppl_crosscat.models.features_first import features_first
+from ppl_crosscat.models.gcm import gcm
 from ppl_crosscat.models.hierarchical import hierarchical
 from ppl_crosscat.models.independent import independent
 from ppl_crosscat.models.recategorization import recategorization
 from ppl_crosscat.models.relaxed_importance import relaxed_importance
+from ppl_crosscat.models.sampling_assumptions import (
+    conservative,
+    mixed_sampling,
+    strong_sampling,
+    weak_sampling,
+)
 from ppl_crosscat.models.single_system import single_system
 from ppl_crosscat.models.subset_attention import subset_attention
 from ppl_crosscat.models.subset_search import subset_search
@@ -35,7 +42,8 @@ _PROCEDURES: tuple[Program, ...] = (
     features_first,
     relaxed_importance,
 )
-BUILT_IN_MODELS = {model.__name__: model for model in (*_PROGRAMS, *_PROCEDURES)}
+_LEARNERS: tuple[Program, ...] = (mixed_sampling, weak_sampling, strong_sampling, conservative, gcm)
+BUILT_IN_MODELS = {model.__name__: model for model in (*_PROGRAMS, *_PROCEDURES, *_LEARNERS)}
 _MODULE = "ppl_crosscat_hypothesis"
 
 

@@ -10,15 +10,30 @@ import pandas as pd
 from ppl_crosscat.analysis.checking.check import Check
 from ppl_crosscat.analysis.comparison import Comparison, Sweep
 from ppl_crosscat.analysis.cross_validation import CrossValidation
+from ppl_crosscat.analysis.generalization.experiments import Experiment
+from ppl_crosscat.analysis.generalization.generalizing import Generalization
+from ppl_crosscat.analysis.generalization.result import TrialsFit
 from ppl_crosscat.analysis.people.agreement import Agreement
+from ppl_crosscat.analysis.record import plain
 from ppl_crosscat.analysis.result import Fit
 from ppl_crosscat.analysis.simulation import Simulation
+from ppl_crosscat.analysis.table_fit import TableFit
 from ppl_crosscat.data.table import Table
+from ppl_crosscat.data.trials import Trials
 
 _MAX_SAME_CATEGORY = 500
 
 
-def fit_json(fit: Fit) -> str:
+def fit_json(fit: TableFit | TrialsFit) -> str:
+    common = {
+        "learned": _records(fit.learned().reset_index()),
+        "diagnostics": _diagnostics(fit),
+        "seconds": fit.seconds,
+        **_provenance(fit),
+    }
+    if isinstance(fit, TrialsFit):
+        own = {"participants": _records(fit.traits().reset_index()), "divergences": fit.divergences}
+        return json.dumps({**own, "remarks": fit.table.remarks, **common}, allow_nan=False)
     content = {
         "objects": fit.table.objects,
         "features": fit.table.features,
@@ -27,11 +42,8 @@ def fit_json(fit: Fit) -> str:
         "same_system": fit.same_system().to_numpy().tolist(),
         "top_sorts": [sort._asdict() for sort in fit.top_sorts()],
         "log_evidence": fit.log_evidence,
-        "learned": _records(fit.learned().reset_index()),
         "path": fit.settings.path,
-        "diagnostics": _diagnostics(fit),
-        "seconds": fit.seconds,
-        **_provenance(fit),
+        **common,
     }
     if len(fit.table.objects) <= _MAX_SAME_CATEGORY:
         content["same_category"] = fit.same_category().to_numpy().tolist()
@@ -102,7 +114,18 @@ def simulation_json(simulation: Simulation) -> str:
     return json.dumps(content, allow_nan=False)
 
 
-def _about(table: Table) -> dict[str, str]:
+def generalization_json(result: Generalization) -> str:
+    arrays = {name: getattr(result, name).tolist() for name in ("probability", "at")}
+    return json.dumps({**arrays, "learner": result.learner, "settings": plain(result.settings)})
+
+
+def experiment_json(experiment: Experiment) -> str:
+    trials, truth = experiment
+    content = {"trials": _records(trials.to_frame()), "truth": _records(truth.reset_index())}
+    return json.dumps({**content, "table": _about(trials)}, allow_nan=False)
+
+
+def _about(table: Table | Trials) -> dict[str, str]:
     return {"name": table.name, "note": table.note}
 
 
@@ -111,11 +134,10 @@ def _records(frame: pd.DataFrame) -> list[dict[str, Any]]:
 
 
 def _provenance(fit: Fit) -> dict[str, Any]:
-    return {
-        "table": _about(fit.table),
-        "settings": asdict(fit.settings),
-        "truncation": {"error": fit.truncation.error, **asdict(fit.truncation)},
-    }
+    found: dict[str, Any] = {"table": _about(fit.table), "settings": asdict(fit.settings)}
+    if isinstance(fit, TableFit):
+        found["truncation"] = {"error": fit.truncation.error, **asdict(fit.truncation)}
+    return found
 
 
 def _diagnostics(fit: Fit) -> dict[str, Any]:

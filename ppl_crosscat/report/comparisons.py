@@ -27,7 +27,7 @@ def describe_comparison(comparison: Comparison) -> str:
     notes += [
         f"{name} is compared in its complete generative version, {result.fit.settings.model}."
         for name, result in comparison.evidence.items()
-        if name == "subset_attention" and result.fit.read_model.attends
+        if name == "subset_attention" != result.fit.settings.model
     ]
     return "\n\n".join(
         [

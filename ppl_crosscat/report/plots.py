@@ -5,10 +5,13 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from ppl_crosscat.analysis.comparison import Comparison, Sweep
+from ppl_crosscat.analysis.generalization.generalizing import Generalization
 from ppl_crosscat.analysis.people.agreement import PEOPLE, Agreement
-from ppl_crosscat.analysis.result import Fit
 from ppl_crosscat.analysis.solution import telling_features
+from ppl_crosscat.analysis.table_fit import TableFit
 from ppl_crosscat.data.table import Table
+from ppl_crosscat.data.trials import Trials
+from ppl_crosscat.report.generalization import learner_title
 from ppl_crosscat.report.people import TITLES
 from ppl_crosscat.report.wording import printable
 
@@ -102,7 +105,7 @@ def plot_agreement(result: Agreement) -> Figure:
     return figure
 
 
-def plot_solution(fit: Fit) -> Figure:
+def plot_solution(fit: TableFit) -> Figure:
     """The table sorted into the best solution's systems and categories (the paper's Figure 3)."""
     systems, table = fit.best.systems[:_MOST_SYSTEMS], fit.table
     frame, n_objects = table.to_frame(), len(table.objects)
@@ -139,7 +142,31 @@ def plot_solution(fit: Fit) -> Figure:
     return figure
 
 
-def _title(table: Table) -> str:
+def plot_generalization(*results: Generalization) -> Figure:
+    """Each gradient as a line, with its examples in a row of their own beneath."""
+    figure, axes = plt.subplots(figsize=(7, 4), layout="constrained")
+    for row, result in enumerate(results, 1):
+        order, label = np.argsort(result.at), _literal(learner_title(result))
+        style = "o-" if len(order) < 30 else "-"
+        (line,) = axes.plot(result.at[order], result.probability[order], style, label=label)
+        for points, marker in ((result.examples, "o"), (result.other, "x")):
+            axes.plot(
+                points,
+                np.full(len(points), -0.04 * row),
+                marker,
+                color=line.get_color(),
+                markersize=4,
+            )
+    axes.set(
+        xlabel="stimulus (beneath: examples; x for the other category)",
+        ylabel="probability of the category",
+        xlim=results[0].stimulus_range,
+    )
+    figure.legend(loc="outside upper center", fontsize="small")
+    return figure
+
+
+def _title(table: Table | Trials) -> str:
     return _literal(table.name + (f" ({table.note.partition(':')[0]})" if table.note else ""))
 
 

@@ -3,19 +3,26 @@
 import numpy as np
 
 from ppl_crosscat.analysis.diagnostics import Diagnostics
+from ppl_crosscat.analysis.generalization.result import TrialsFit
 from ppl_crosscat.analysis.result import Fit
 from ppl_crosscat.analysis.solution import Solution, System, telling_features
+from ppl_crosscat.analysis.table_fit import TableFit
 from ppl_crosscat.data.table import Table
+from ppl_crosscat.report.generalization import describe_traits
 from ppl_crosscat.report.wording import about_path, about_table, count, listing, paragraphs, piles
 
 _TELLING = 8
 _MEMBERS = 40
 _CATEGORIES = 30
 _VALUES = 10
+_QUANTITIES = 25
 
 
-def describe(fit: Fit) -> str:
-    """The best solution's systems, their categories and telling features, and the verdict."""
+def describe(fit: TableFit | TrialsFit) -> str:
+    """The best solution with its telling features, or people's traits; and the verdict."""
+    if isinstance(fit, TrialsFit):
+        ends = paragraphs([_heading(fit)]), paragraphs([_conclusion(fit)])
+        return "\n\n".join([ends[0], *describe_traits(fit), ends[1]])
     best = fit.best
     found = "Most probable solution" if fit.exact else "Best solution found"
     found = "Likeliest outcome" if fit.settings.procedure else found
@@ -56,7 +63,7 @@ def _heading(fit: Fit) -> list[str]:
     return about_table(f"{settings.model}({arguments})", fit.table) + about_path(settings.path)
 
 
-def _top_sorts(fit: Fit) -> list[str]:
+def _top_sorts(fit: TableFit) -> list[str]:
     """One outcome says little about a procedure."""
     if not fit.settings.procedure:
         return []
@@ -73,7 +80,7 @@ def _shared(best: Solution) -> list[str]:
     return [f"In several systems: {listing(shared, _MEMBERS)}"] if shared else []
 
 
-def _learned(fit: Fit) -> list[str]:
+def _learned(fit: TableFit) -> list[str]:
     frame = fit.learned()
     # Values shared by all features come first, as there are few of them.
     frame = frame.iloc[np.argsort([name.endswith("]") for name in frame.index], kind="stable")]
@@ -107,7 +114,11 @@ def _quantities(diagnostics: Diagnostics) -> list[str]:
     is_pair = frame.index.str.startswith("same_")
     worst = frame[is_pair].sort_values(["passed", "r_hat"], ascending=[True, False])[:6]
     lines = [f"{'mean':>12} {'MCSE':>7} {'R-hat':>7} {'ESS':>7}"]
-    for row in (*frame[~is_pair].itertuples(), *worst.itertuples()):
+    # Of many participants' traits, too, only the worst are shown.
+    others = frame[~is_pair]
+    if len(others) > _QUANTITIES:
+        others = others.sort_values(["passed", "r_hat"], ascending=[True, False])[:_QUANTITIES]
+    for row in (*others.itertuples(), *worst.itertuples()):
         figures = f"{row.mean:12.2f} {row.mcse:7.3f} {row.r_hat:7.3f} {row.ess:7.0f}"
         lines.append(f"{figures} {'ok  ' if row.passed else 'FAIL'} {row.Index}")
     checked, total = diagnostics.pairs_checked, diagnostics.pairs_total
@@ -118,28 +129,30 @@ def _quantities(diagnostics: Diagnostics) -> list[str]:
 
 
 def _conclusion(fit: Fit) -> list[str]:
-    settings, truncation = fit.settings, fit.truncation
-    verdict = [fit.diagnostics.verdict]
-    if truncation.program_error > 1e-3:
-        verdict.append("The program has too few sticks for its prior. They do not limit this fit.")
-    if fit.exact:
-        return verdict
+    settings, lines = fit.settings, [fit.diagnostics.verdict]
+    truncation = fit.truncation if isinstance(fit, TableFit) else None
+    if truncation is not None and truncation.program_error > 1e-3:
+        lines.append("The program has too few sticks for its prior. They do not limit this fit.")
+    if settings.method != "mcmc":
+        return lines
+    chains = count(settings.chains, "chain")
     if settings.procedure:
         more = " Raise --max-sweeps, the budget of each small run." * (settings.stopped == "budget")
-        size = f"{count(settings.chains, 'chain')} of {settings.draws:,} draws"
-        return [*verdict, f"{size}, seed {settings.seed}.{more}"]
+        return [*lines, f"{chains} of {settings.draws:,} draws, seed {settings.seed}.{more}"]
     reason = {
         "converged": "Stopped on converging.",
         "budget": f"Stopped at the budget of {settings.max_sweeps or 0:,} sweeps a chain; "
         "raise it with --max-sweeps.",
     }.get(settings.stopped, "")
-    systems, categories = truncation.slots
-    room = f"{count(systems, 'system')} of {count(categories, 'category', 'categories')}"
-    grown = ", grown as needed" if truncation.grown else ""
-    return [
-        *verdict,
-        f"{count(settings.chains, 'chain')} of {settings.sweeps:,} sweeps "
-        f"({settings.warmup:,} warm-up, {settings.draws:,} draws kept), seed {settings.seed}. "
-        f"{reason}",
-        f"Truncation error {truncation.error:g}: the chains had room for {room}{grown}.",
-    ]
+    lines.append(
+        f"{chains} of {settings.sweeps:,} sweeps ({settings.warmup:,} warm-up, "
+        f"{settings.draws:,} draws kept), seed {settings.seed}. {reason}"
+    )
+    if truncation is not None:
+        systems, categories = truncation.slots
+        room = f"{count(systems, 'system')} of {count(categories, 'category', 'categories')}"
+        grown = ", grown as needed" if truncation.grown else ""
+        lines.append(
+            f"Truncation error {truncation.error:g}: the chains had room for {room}{grown}."
+        )
+    return lines

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ppl_crosscat.data.table import Table
+from ppl_crosscat.data.trials import Trials
 
 _WIDTH = 100
 
@@ -25,8 +26,14 @@ def piles(categories: Sequence[Sequence[str]]) -> str:
     return " | ".join(shown + [f"and {len(categories) - 8} more"] * (len(categories) > 8))
 
 
-def about_table(subject: str, table: Table) -> list[str]:
+def about_table(subject: str, table: Table | Trials) -> list[str]:
     """A title, and whatever a reader must know about the cells."""
+    if isinstance(table, Trials):
+        who = count(len(table.participants), "simulated " * bool(table.note) + "participant")
+        return [
+            f"{subject} on {table.name}: {count(len(table.frame), 'trial')} by {who}",
+            *table.remarks,
+        ]
     size = f"{count(table.shape[0], 'object')} by {count(table.shape[1], 'feature')}"
     missing = int((~table.observed).sum())
     gaps = f", {count(missing, 'cell')} missing" if missing else ""

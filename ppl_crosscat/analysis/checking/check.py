@@ -9,17 +9,22 @@ import numpy as np
 from ppl_crosscat.analysis.checking.enumeration import check_against_enumeration
 from ppl_crosscat.analysis.checking.finding import Finding
 from ppl_crosscat.analysis.checking.geweke import check_invariance
+from ppl_crosscat.analysis.checking.learners import check_gradients, check_sampler, tiny_trials
 from ppl_crosscat.analysis.checking.parts import check_parts
+from ppl_crosscat.analysis.generalization.setup import Setup
 from ppl_crosscat.analysis.paths import describe_path
 from ppl_crosscat.analysis.simulation import draw_from_prior
 from ppl_crosscat.data.read import TableLike, read_table
 from ppl_crosscat.data.table import Table
+from ppl_crosscat.data.trials import Trials
 from ppl_crosscat.errors import InputError, whole_number
 from ppl_crosscat.inference.exact import enumerable
 from ppl_crosscat.inference.moves.base import Move
 from ppl_crosscat.inference.moves.catalogue import BUILT_IN_MOVES, find_moves
 from ppl_crosscat.language.arguments import bind_arguments
 from ppl_crosscat.language.execution import Program, program_name
+from ppl_crosscat.language.generalization.learner import is_learner
+from ppl_crosscat.language.generalization.reading import read_learner
 from ppl_crosscat.language.reading import read_program
 from ppl_crosscat.models.lookup import ModelLike, find_program
 
@@ -31,7 +36,7 @@ class Check:
     """What `check` found."""
 
     model: str
-    table: Table
+    table: Table | Trials
     path: tuple[str, ...]
     findings: tuple[Finding, ...]
 
@@ -60,6 +65,15 @@ def check(
     """
     program, arguments = find_program(model), arguments or {}
     seed = whole_number("seed", seed, 0, 2**32 - 1)
+    name = program_name(program) if callable(model) else str(model)
+    if is_learner(program):
+        if table is not None or moves is not None:
+            raise InputError("A learner is checked on simulated trials, with no table or moves.")
+        learner = read_learner(program, arguments)
+        setup = Setup.of(tiny_trials(learner, seed), program, arguments)
+        return Check(
+            name, setup.trials, (), (*check_gradients(learner), check_sampler(setup, seed))
+        )
     bind_arguments(program, arguments)
     cells = _tiny_table(program, arguments, seed) if table is None else read_table(table)
     read = read_program(program, cells, arguments)
@@ -76,7 +90,6 @@ def check(
             findings.append(check_against_enumeration(read, chosen, seed))
         else:
             findings.append(check_invariance("The sampler", read, chosen, seed))
-    name = program_name(program) if callable(model) else str(model)
     return Check(name, cells, describe_path(read), tuple(findings))
 
 

@@ -1,6 +1,6 @@
 """The entry point: how well each account agrees with people."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -15,6 +15,7 @@ from ppl_crosscat.analysis.people.matching import match_objects
 from ppl_crosscat.analysis.people.measures import Measure, Prediction, correlation
 from ppl_crosscat.analysis.result import Fit
 from ppl_crosscat.analysis.solution import named_groups
+from ppl_crosscat.analysis.table_fit import TableFit
 from ppl_crosscat.data.read import TableLike, read_table
 from ppl_crosscat.data.records import Source
 from ppl_crosscat.data.sorts import UNPLACED, Similarity, Sorts, in_order, read_sorts
@@ -38,7 +39,7 @@ class Agreement:
 
     table: Table
     people: Sorts | Similarity
-    fits: dict[str, Fit]
+    fits: dict[str, TableFit]
     correlations: pd.DataFrame  # by measure and model: r, low, high, converged
     ceilings: pd.DataFrame  # by measure: split_half, ceiling
     differences: pd.DataFrame  # each model against the first, on the pairs where they differ most
@@ -119,16 +120,16 @@ def _fits(
     seed: int,
     max_systems: int | None,
     options: dict[str, Any],
-) -> dict[str, Fit]:
+) -> dict[str, TableFit]:
     """Every model is checked before any is run."""
     given = named(models, lambda model: model.settings.model if isinstance(model, Fit) else None)
     if PEOPLE in given:
         raise InputError(f"A model cannot be named {PEOPLE!r}.")
     for name, model in given.items():
-        if isinstance(model, Fit) and model.table.objects != table.objects:
+        if isinstance(model, Fit) and getattr(model.table, "objects", ()) != table.objects:
             raise InputError(f"The fit {name!r} does not have the table's objects in their order.")
     found = {name: find_model(m) for name, m in given.items() if not isinstance(m, Fit)}
-    plans = {}
+    plans: dict[str, Callable[[], Any]] = {}
     for name, (program, own) in share_arguments(found, arguments).items():
         limit = {}
         if is_procedure(program):
@@ -189,7 +190,7 @@ def _of_ratings(
 
 
 def _correlations(
-    found: dict[str, Measure], fits: dict[str, Fit], resamples: int, seed: int
+    found: dict[str, Measure], fits: dict[str, TableFit], resamples: int, seed: int
 ) -> pd.DataFrame:
     rows = []
     for kind, measure in found.items():

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ppl_crosscat.analysis.posterior import together
-from ppl_crosscat.analysis.result import Fit
+from ppl_crosscat.analysis.table_fit import TableFit
 from ppl_crosscat.data.sorts import UNPLACED
 
 _TOP = 5
@@ -35,7 +35,7 @@ class Prediction(NamedTuple):
     floor: float  # the least probability that is known well
 
     @classmethod
-    def of(cls, fit: Fit, columns: list[int]) -> "Prediction":
+    def of(cls, fit: TableFit, columns: list[int]) -> "Prediction":
         sorts, probability = fit.sorts()
         sorts, which = np.unique(_renumbered(sorts[:, columns]), axis=0, return_inverse=True)
         floor = 0.0 if fit.exact else _LEAST_VISITS / fit.run.draws.log_joint.size

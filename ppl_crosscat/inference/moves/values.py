@@ -56,11 +56,21 @@ def _nuts(
     def shifted(shift: Array) -> Array:
         return free + moving * tuning.scale * shift[spread]
 
+    shift, _, report = nuts_from_origin(
+        key, lambda x: log_density(shifted(x)), size, tuning.step, max_depth
+    )
+    return shifted(shift), report
+
+
+def nuts_from_origin(
+    key: Array, log_density: Callable[[Array], Array], size: int, step: Array, max_depth: int
+) -> tuple[Array, Array, Array]:
+    """One transition from 0 with a unit mass matrix: the end, its log density, and a report."""
     momentum_key, step_key, tree_key = jax.random.split(key, 3)
-    start, leap = velocity_verlet(lambda x: -log_density(shifted(x)), euclidean_kinetic_energy)
+    start, leap = velocity_verlet(lambda x: -log_density(x), euclidean_kinetic_energy)
     here = start(jnp.zeros(size), jax.random.normal(momentum_key, (size,)))
-    # The curvature changes with the solution, so some steps are always much shorter.
-    step = tuning.step * 4 ** -(jax.random.uniform(step_key) ** 2)
+    # The curvature changes from place to place, so some steps are always much shorter.
+    step *= 4 ** -(jax.random.uniform(step_key) ** 2)
     tree = build_tree(
         leap,
         euclidean_kinetic_energy,
@@ -71,7 +81,7 @@ def _nuts(
         max_tree_depth=max_depth,
     )
     acceptance = tree.sum_accept_probs / tree.num_proposals
-    return shifted(tree.z_proposal), jnp.array([1.0, acceptance, tree.diverging])
+    return tree.z_proposal, -tree.z_proposal_pe, jnp.array([1.0, acceptance, tree.diverging])
 
 
 def _metropolis(

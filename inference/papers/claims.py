@@ -1,9 +1,11 @@
-"""What the parts of the study share."""
+"""What the studies share."""
 
+import argparse
 import os
 from pathlib import Path
 from typing import NamedTuple
 
+import matplotlib
 import matplotlib.pyplot as plt
 import pandas as pd
 
@@ -51,3 +53,22 @@ def save(figure, path):
 
 def doubt(fit):
     return "" if fit.diagnostics.converged else " (not converged)"
+
+
+def run(parts, description):
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("out", type=Path, help="a folder for the figures and claims.md")
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; by default all")
+    options = parser.parse_args()
+    if unknown := set(options.parts) - set(parts):
+        parser.error(f"there is no part {unknown.pop()!r}")
+    matplotlib.use("Agg")
+    options.out.mkdir(parents=True, exist_ok=True)
+    sections = []
+    for name in options.parts or parts:
+        for section in parts[name](options.out):
+            print(section, end="\n\n", flush=True)
+            sections.append(section)
+            (options.out / "claims.md").write_text("\n\n".join(sections) + "\n", "utf-8")

@@ -1,0 +1,182 @@
+"""The result of a fit to people's trials."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ppl_crosscat.analysis.arviz_bridge import from_tree
+from ppl_crosscat.analysis.diagnostics import (
+    SCALAR_LIMITS,
+    Diagnostics,
+    Quantity,
+    judge_mixing,
+    site_quantities,
+    too_short,
+)
+from ppl_crosscat.analysis.generalization import layout
+from ppl_crosscat.analysis.generalization.setup import Setup
+from ppl_crosscat.analysis.learned import summarise
+from ppl_crosscat.analysis.people.measures import correlation
+from ppl_crosscat.analysis.record import Settings
+from ppl_crosscat.analysis.result import Fit
+from ppl_crosscat.analysis.running import check_pointwise
+from ppl_crosscat.data.trials import Trials
+from ppl_crosscat.errors import InputError
+from ppl_crosscat.inference.compiling import Compiler
+from ppl_crosscat.inference.generalization import draws
+from ppl_crosscat.inference.generalization.likelihood import by_trial
+from ppl_crosscat.inference.generalization.moves import Point
+from ppl_crosscat.inference.generalization.population import Population
+from ppl_crosscat.inference.generalization.summit import AGREEING
+from ppl_crosscat.language.generalization.learner import Learner
+from ppl_crosscat.models.lookup import ModelLike, find_model
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TrialsFit(Fit):
+    """A posterior over people's traits. That of method "map" is one chain of one draw."""
+
+    table: Trials
+    settings: Settings
+    seconds: dict[str, float]
+    posterior: xr.Dataset  # of the traits, by participant, and of the population
+    points: Point  # the same on the unconstrained scale
+    log_joint: np.ndarray  # (chain, draw)
+    predicted: np.ndarray  # (trials,): the learner's probability, averaged over the draws
+    # For each participant and then the population: the updates, their acceptance, the divergences
+    # and the jumps. For "map", the one column counts the starts that reached the summit.
+    tally: np.ndarray
+    code: Population | None = None  # never saved
+
+    @cached_property
+    def diagnostics(self) -> Diagnostics:
+        if self.settings.method == "map":
+            return self._judge_summits()
+        if (short := too_short(*self.log_joint.shape)) is not None:
+            return short
+        quantities = [Quantity("log_joint", "the log joint", self.log_joint, SCALAR_LIMITS)]
+        still: list[str] = []
+        for site in self._sites():
+            worst, unmoved = site_quantities(*site)
+            quantities, still = quantities + worst, still + unmoved
+        updates, acceptance, divergences, jumps = self.tally.T
+        shares = divergences / np.maximum(updates, 1)
+        who = [*(f"participant {name!r}" for name in self.table.participants), "the population"]
+        found = judge_mixing(quantities, len(self.log_joint), shares.max(), who[shares.argmax()])
+        counted = f"{divergences.sum():,.0f} of {updates.sum():,.0f} transitions of NUTS diverged."
+        rates = {
+            "nuts": acceptance.sum() / updates.sum(),
+            "jumps": jumps.sum() / updates[:-1].sum(),
+        }
+        return replace(
+            found, verdict=f"{found.verdict} {counted}", acceptance=rates, never_moved=tuple(still)
+        )
+
+    @property
+    def divergences(self) -> int:
+        return 0 if self.settings.method == "map" else int(self.tally[:, 2].sum())
+
+    def learned(self) -> pd.DataFrame:
+        """The population's values come first. For "map" there is only `mean`: the estimate."""
+        frame = summarise(self._sites())
+        return (
+            frame[["mean"]].reindex(columns=frame.columns)
+            if self.settings.method == "map"
+            else frame
+        )
+
+    def traits(self) -> pd.DataFrame:
+        """Each participant's posterior means or MAP, and their correlation `r` with the model."""
+        own = [name for name, x in self.posterior.items() if "participant" in x.dims]
+        frame = self.posterior[own].mean(["chain", "draw"]).to_dataframe()
+        return frame.assign(r=self.correlations())
+
+    def predictions(self) -> pd.DataFrame:
+        """The trials, each with the learner's `predicted` probability."""
+        return self.table.to_frame().assign(predicted=self.predicted)
+
+    def correlations(self, *by: str) -> pd.Series:
+        """Of responses with predictions, for each participant and value of the columns `by`."""
+        frame = self.predictions()
+        if missing := [column for column in by if column not in frame]:
+            raise InputError(f"The trials have no column {missing[0]!r}.")
+        groups = frame.groupby(["participant", *by], sort=False)[["response", "predicted"]]
+        return groups.apply(lambda rows: correlation(*rows.to_numpy().T)).rename("r")
+
+    def to_arviz(self, *, log_likelihood: bool = False) -> Any:
+        """The draws in the installed ArviZ's own type. With `log_likelihood`, `az.loo` leaves out
+        one trial at a time."""
+        scores = None
+        if log_likelihood:
+            if self.settings.method == "map":
+                raise InputError("A MAP estimate has no draws to cross-validate. Use method mcmc.")
+            check_pointwise(self.log_joint.size, len(self.predicted))
+            scores = draws.at_each(Compiler(), draws.pointwise, self.population, self.points)
+            scores = by_trial(self.table, scores)
+        return from_tree(layout.for_arviz(self, scores))
+
+    def to_tree(self) -> xr.DataTree:
+        return layout.for_saving(self)
+
+    def with_code(
+        self, model: ModelLike | None = None, arguments: Mapping[str, Any] | None = None
+    ) -> "TrialsFit":
+        """Give a loaded fit its program again, where that is not built in."""
+        settings = self.settings
+        if model is None and not settings.built_in:
+            raise InputError(f"Pass the program {settings.model!r} again, as with_code(model).")
+        program = find_model(settings.model if model is None else model)
+        setup = Setup.of(self.table, program, {**settings.arguments, **(arguments or {})})
+        code, last = setup.population(settings.refinement), Point(*(x[:, -1] for x in self.points))
+        alike = (len(code.personal), code.size) == tuple(x.shape[-1] for x in last)
+        if not (
+            alike
+            and np.allclose(
+                draws.at_each(Compiler(), draws.summary, code, last)[0],
+                self.log_joint[:, -1],
+                0,
+                1e-5,
+            )
+        ):
+            raise InputError(f"This is not the model that made the fit ({settings.model}).")
+        return replace(self, code=code)
+
+    @property
+    def population(self) -> Population:
+        return self.code or self.with_code().population
+
+    @property
+    def read_model(self) -> Learner:
+        return self.population.learner
+
+    def _sites(self) -> Iterator[tuple[list[str], np.ndarray]]:
+        for name, x in sorted(
+            self.posterior.items(), key=lambda item: "participant" in item[1].dims
+        ):
+            places = itertools.product(*(x[axis].values for axis in x.dims[2:]))
+            labels = [f"{name}[{', '.join(place)}]" if place else str(name) for place in places]
+            yield labels, x.values.reshape(*x.shape[:2], -1)
+
+    def _judge_summits(self) -> Diagnostics:
+        lone = list(itertools.compress(self.table.participants, self.tally[:, 0] < AGREEING))
+        if lone:
+            names = ", ".join(map(repr, lone[:5])) + (
+                f" and {len(lone) - 5} more" if lone[5:] else ""
+            )
+            return Diagnostics(
+                False,
+                f"Not converged: for {names}, fewer than {AGREEING} starts reached the best "
+                "estimate found.",
+            )
+        return Diagnostics(
+            True, f"Converged: at least {AGREEING} starts reached each participant's estimate."
+        )
+
+    def __repr__(self) -> str:
+        return f"<Fit of {self.settings.model} to {self.table!r}. {self.diagnostics.verdict}>"

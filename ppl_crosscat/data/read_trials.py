@@ -1,0 +1,214 @@
+"""Read a tidy table of trials, and match each to its rows in a table of examples."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from ppl_crosscat.data import design
+from ppl_crosscat.data.cells import cell_value
+from ppl_crosscat.data.records import (
+    PARTICIPANT,
+    Source,
+    find_column,
+    labels,
+    name_of,
+    plain_name,
+    records,
+    refuse_rows,
+)
+from ppl_crosscat.data.trials import Examples, Trials
+from ppl_crosscat.errors import InputError
+
+Range = tuple[float, float]
+
+_HEADINGS = {
+    "participant": PARTICIPANT,
+    "x": ("x", "stimulus", "position", "query"),
+    "response": ("response", "rating", "judgment", "judgement", "probability"),
+    "condition": ("condition", "cover_story", "story", "sampling"),
+    "category": ("category", "label"),
+}
+_TARGETS = ("target", "left", "a")
+
+
+def read_trials(
+    trials: Source,
+    examples: Source,
+    *,
+    stimulus_range: Range | None = None,
+    response_range: Range | None = None,
+    target: str | None = None,
+    cumulative: bool | None = None,
+) -> Trials:
+    """Read judgments of the probability that a stimulus `x` belongs to a category.
+
+    Args:
+        trials: Has the columns x and response, and perhaps participant, condition and block.
+        examples: Has x and perhaps category; or "vong2013", for that design. A trial saw the
+            examples that agree with it on all the other columns that both tables have.
+        stimulus_range: The ends of the scale of x; 0 and 1 by default.
+        response_range: The same for responses. By default 0 to 1, or percent if they plainly are.
+        target: The category asked about, if its label is not target, left or A.
+        cumulative: Whether a block's rows add to those of earlier blocks, and do not repeat them.
+    """
+    if isinstance(examples, str) and examples == design.NAME:
+        examples, stimulus_range = design.design_examples(), stimulus_range or design.RANGE
+    ends = checked_range("stimulus_range", (0, 1) if stimulus_range is None else stimulus_range)
+    with records(examples) as shown:
+        shown = _headed(shown, ["x"])
+        shown["x"] = _positions(shown["x"], ends)
+        is_target = _is_target(shown, target)
+    with records(trials) as frame:
+        frame = _headed(frame, ["x", "response"])
+        response, remarks = _responses(frame["response"], response_range)
+        frame = frame.assign(response=response)[response.notna().to_numpy()].copy()
+        if missing := int(response.isna().sum()):
+            remarks.append(f"{missing:,} trials with no response are left out.")
+        frame["x"] = _positions(frame["x"], ends)
+        keys = [c for c in shown if c in frame and c not in ("x", "response", "category")]
+        for column in (c for c in frame if c not in ("x", "response")):
+            frame[column] = _one_spelling(frame[column])
+        if "participant" in frame:
+            refuse_rows(frame["participant"] == "", frame["participant"], "must not be empty")
+        else:
+            frame["participant"] = "1"
+        sets = _sets(shown.assign(is_target=is_target), keys, cumulative)
+        own = pd.Series(_keys(frame, keys), frame.index, object, ", ".join(keys))
+        refuse_rows(
+            ~own.map(sets.__contains__).astype(bool),
+            own.map(", ".join),
+            "matches no examples of the target",
+        )
+    _require_told_apart(shown, keys)
+    places = {each: place for place, each in enumerate(dict.fromkeys(map(sets.__getitem__, own)))}
+    frame = frame.assign(seen=[places[sets[key]] for key in own]).reset_index(drop=True)
+    return Trials(frame, tuple(places), ends, name_of(trials, "trials"), tuple(remarks))
+
+
+def checked_range(name: str, ends: Sequence[float]) -> Range:
+    try:
+        low, high = map(float, ends)
+    except (TypeError, ValueError):
+        low = high = np.nan
+    if not 0 < high - low < np.inf:
+        raise InputError(f"{name} must be two numbers, the lower first, not {ends!r}.")
+    return low, high
+
+
+def _headed(frame: pd.DataFrame, needed: list[str]) -> pd.DataFrame:
+    own = {find_column(frame, names): name for name, names in _HEADINGS.items()}
+    frame = frame.rename(columns=lambda heading: own.get(heading, plain_name(heading)))
+    for name in needed:
+        if name not in frame:
+            raise InputError(f"There is no column {name!r} among {', '.join(frame.columns[:12])}.")
+    return frame.drop(columns=["", "unnamed:_0"], errors="ignore")
+
+
+def _numbers(cells: pd.Series) -> pd.Series:
+    values = {text: cell_value(text.removesuffix("%").strip()) for text in cells.unique()}
+    refuse_rows(cells.isin([t for t, x in values.items() if x is None]), cells, "must have numbers")
+    return cells.map(values).astype(float)
+
+
+def _on_unit_scale(values: pd.Series, cells: pd.Series, ends: Range, option: str) -> pd.Series:
+    low, high = ends
+    problem = f"must be from {low:g} to {high:g}, or else the {option} must be stated"
+    refuse_rows((values < low) | (values > high), cells, problem)
+    return (values - low) / (high - low)
+
+
+def _positions(cells: pd.Series, ends: Range) -> pd.Series:
+    values = _numbers(cells)
+    refuse_rows(values.isna(), cells, "must not be empty")
+    return _on_unit_scale(values, cells, ends, "stimulus range")
+
+
+def _responses(cells: pd.Series, ends: Range | None) -> tuple[pd.Series, list[str]]:
+    values, marked = _numbers(cells), cells.str.endswith("%").astype(bool)
+    # A slip among proportions, or a scale from 1 to 7, must not pass for percent.
+    percent = ends is None and (
+        marked.any() or (values.max() > 50 and (values.dropna() > 1).mean() > 0.2)
+    )
+    if percent and marked.any():
+        refuse_rows(~marked & values.notna(), cells, "has some responses in % and not these")
+    ends = checked_range("response_range", (0, 100 if percent else 1) if ends is None else ends)
+    remarks = ["The responses were read as percent."] * bool(percent)
+    return _on_unit_scale(values, cells, ends, "response range"), remarks
+
+
+def _is_target(shown: pd.DataFrame, target: str | None) -> np.ndarray:
+    if "category" not in shown:
+        if target is not None:
+            raise InputError("A target was named, but there is no column 'category'.")
+        return np.ones(len(shown), bool)
+    names = labels(shown["category"])
+    refuse_rows(names == "", shown["category"], "must not be empty")
+    usual = set(names) if names.nunique() == 1 else _TARGETS
+    wanted = names.isin(usual if target is None else labels(pd.Series([str(target)])))
+    if not wanted.any() or names[~wanted].nunique() > 1:
+        raise InputError(
+            f"The categories are {', '.join(names.unique()[:8])}. There can be two, and the one "
+            "that "
+            "is asked about must be labelled target, left or A, or be named as the target."
+        )
+    return wanted.to_numpy()
+
+
+def _one_spelling(cells: pd.Series) -> pd.Series:
+    """Text that differs only in letter case is one value, spelled as it first was."""
+    plain = labels(cells)
+    first = cells.groupby(plain.to_numpy()).transform("first")
+    return first.where(first.map(cell_value).isna(), plain).where(plain != "", "")
+
+
+def _keys(frame: pd.DataFrame, keys: list[str]) -> list[tuple[str, ...]]:
+    return list(map(tuple, labels(frame[keys]).to_numpy())) if keys else [()] * len(frame)
+
+
+def block_order(blocks: Sequence[str]) -> list[str]:
+    """By number where all are numbers, and otherwise as they first appear."""
+    distinct = list(dict.fromkeys(blocks))
+    numbered = all(cell_value(block) is not None for block in distinct)
+    return sorted(distinct, key=lambda block: cell_value(block) or 0) if numbered else distinct
+
+
+def _sets(shown: pd.DataFrame, keys: list[str], cumulative: bool | None) -> dict[tuple, Examples]:
+    found: dict[tuple, Counter] = {}
+    for key, *example in zip(_keys(shown, keys), shown["x"], shown["is_target"], strict=True):
+        found.setdefault(key, Counter())[tuple(example)] += 1
+    if "block" in keys and cumulative is not False:
+        at = keys.index("block")
+        order, earlier = block_order([key[at] for key in found]), dict[tuple, Counter]()
+        for key in sorted(found, key=lambda key: order.index(key[at])):
+            before = earlier.get(series := key[:at] + key[at + 1 :], Counter())
+            if cumulative:
+                found[key] += before
+            elif found[key].total() < before.total() or (
+                before.total() > 1 and not found[key] & before
+            ):
+                raise InputError(
+                    f"The examples for {', '.join(key)} do not repeat those of the block before. "
+                    "Set "
+                    "cumulative to true if they add to them, or to false if they replace them."
+                )
+            earlier[series] = found[key]
+    elif cumulative:
+        raise InputError("cumulative needs the column 'block' in both tables.")
+    sides = {
+        key: [[x for x, own in each.elements() if own == side] for side in (True, False)]
+        for key, each in found.items()
+    }
+    return {key: Examples.of(*both) for key, both in sides.items() if both[0]}
+
+
+def _require_told_apart(shown: pd.DataFrame, keys: list[str]) -> None:
+    """A heading that differs between the tables would silently give every trial every example."""
+    for column in sorted(set(shown) - {*keys, "x", "category"}):
+        groups = pd.Series(_keys(shown, keys), dtype=object).factorize()[0]
+        if (labels(shown[column]).groupby(groups).nunique() > 1).any():
+            raise InputError(
+                f"The examples differ by {column!r}, but the trials have no such column. Add it to "
+                "them, or remove it if every trial saw those examples together."
+            )

@@ -1,0 +1,1 @@
+"""Generalization gradients, and the posterior of people's traits."""

@@ -1,0 +1,61 @@
+"""Each participant's most probable traits (MAP), from several starts."""
+
+from collections.abc import Callable
+from operator import itemgetter
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+from scipy.optimize import minimize
+
+from ppl_crosscat.inference.compiling import Compiler
+from ppl_crosscat.inference.generalization.likelihood import People, trial_scores
+from ppl_crosscat.inference.generalization.population import Population
+from ppl_crosscat.language.generalization.learner import Learner
+
+_LEAST, _MOST = 10, 60  # starts
+AGREEING = 3
+_SAME = 0.01  # nats
+_REACH = 25.0  # on the unconstrained scale, within which a bounded trait keeps its digits
+
+
+def find_summits(
+    population: Population, seed: int, call: Compiler, tick: Callable[[int], object]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Everyone's traits, their log density on the traits' own scale, and how many starts agree."""
+    found = []
+    for number in range(len(population.conditions)):
+        with jax.enable_x64(True):
+            person = jax.device_put(jax.tree.map(itemgetter(number), population.people))
+        found.append(_climb(population, person, np.random.default_rng([seed, number]), call))
+        tick(1)
+    traits, scores, agreeing = map(np.array, zip(*found, strict=True))
+    return traits, scores, agreeing
+
+
+def _climb(
+    population: Population, person: People, rng: np.random.Generator, call: Compiler
+) -> tuple:
+    def cost(traits: np.ndarray) -> tuple[float, np.ndarray]:
+        value, slope = map(np.asarray, call(_cost, traits, person, learner=population.learner))
+        return (float(value), slope) if np.isfinite([value, *slope]).all() else (1e30, 0 * traits)
+
+    ends: list[Any] = []
+    box = [(centre - _REACH, centre + _REACH) for centre in population.centre]
+    while True:
+        # Wide, since a lapse rate far out in its prior's tail can make a mode of its own.
+        start = population.centre + 1.5 * population.width * rng.normal(size=len(box))
+        ends.append(minimize(cost, start, jac=True, method="L-BFGS-B", bounds=box, tol=1e-11))
+        best = min(ends, key=itemgetter("fun"))
+        agreeing = sum(end.fun < min(best.fun + _SAME, 1e15) for end in ends)
+        if len(ends) >= (_LEAST if agreeing >= AGREEING else _MOST):
+            return best.x, -best.fun, agreeing
+
+
+def _cost(traits: Array, person: People, learner: Learner) -> tuple[Array, Array]:
+    def cost(traits: Array) -> Array:
+        mind = learner.at(traits)
+        return -trial_scores(mind, person).sum() - mind.log_prior.sum()
+
+    return jax.value_and_grad(cost)(traits)

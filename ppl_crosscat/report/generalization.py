@@ -1,0 +1,58 @@
+"""Generalization, and a fit to trials, in plain text."""
+
+import pandas as pd
+
+from ppl_crosscat.analysis.generalization.experiments import Experiment
+from ppl_crosscat.analysis.generalization.generalizing import Generalization
+from ppl_crosscat.analysis.generalization.result import TrialsFit
+from ppl_crosscat.report.wording import about_table, columns, count, paragraphs
+
+_SHOWN = 20
+
+
+def learner_title(result: Generalization) -> str:
+    shown = (
+        f"{k}={v:.4g}" if isinstance(v, float) else f"{k}={v}" for k, v in result.settings.items()
+    )
+    return f"{result.learner}({', '.join(shown)})"
+
+
+def describe_generalization(result: Generalization) -> str:
+    rivals = f", and {len(result.other):,} of another category" * bool(len(result.other))
+    title = f"{learner_title(result)} after {count(len(result.examples), 'example')}{rivals}"
+    rows = [[f"{x:g}", f"{p:.4f}"] for x, p in zip(result.at, result.probability, strict=True)]
+    return f"{paragraphs([[title]])}\n\n{columns(['at', 'probability'], rows)}"
+
+
+def describe_traits(fit: TrialsFit) -> list[str]:
+    """The population, if there is one, and then the participants."""
+    traits, parts = fit.traits(), []
+    own = [str(name) for name, x in fit.posterior.items() if "participant" not in x.dims]
+    learned = fit.learned()
+    rows = [
+        [name, f"{mean:.3g}", f"{low:.3g} to {high:.3g}"]
+        for name, mean, _, low, high in learned.itertuples()
+        if name.partition("[")[0] in own
+    ]
+    if rows:
+        parts.append(columns(["population", "mean", "90% interval"], rows))
+    shown = (
+        traits
+        if len(traits) <= _SHOWN
+        else traits.quantile([0.05, 0.5, 0.95]).set_axis(["5%", "median", "95%"])
+    )
+    rows = [
+        [name, *("none" if pd.isna(x) else f"{x:.3g}" for x in row)]
+        for name, *row in shown.itertuples()
+    ]
+    kind = "MAP estimates" if fit.settings.method == "map" else "Posterior means"
+    first = "participant" if shown is traits else "over participants"
+    title = f"{kind}, and the correlation r of the learner with each participant:"
+    return [*parts, title, columns([first, *traits.columns], rows)]
+
+
+def describe_experiment(experiment: Experiment, learner: str) -> str:
+    means = experiment.trials.frame.pivot_table("response", ["task", "condition"], "block")
+    rows = [[", ".join(key), *(f"{x:.3f}" for x in row)] for key, *row in means.itertuples()]
+    table = columns(["mean response", *(f"block {block}" for block in means.columns)], rows)
+    return f"{paragraphs([about_table(learner, experiment.trials)])}\n\n{table}"
