@@ -197,6 +197,7 @@ def test_a_procedure_of_your_own_may_use_another_family():
     [
         ("subset_search", {"index": "adjusted rand"}, "Did you mean 'adjusted_rand'"),
         ("subset_search", {"choice": "stochastic"}, "stop=size"),
+        ("subset_search", {"max_size": 2}, "stop=size"),
         ("subset_attention", {"weighting": "joint"}, "only with method exact"),
         ("subset_attention", {"max_size": 0}, "max_size"),
         ("recategorization", {"cutoffs": [0.5, 2]}, "from 0 to 1"),

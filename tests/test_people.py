@@ -49,6 +49,10 @@ def result(fits, people):
     "change",
     [
         str,
+        lambda text: (
+            "Study:,bugs\n" + text.replace("participant", "participant.id").replace(",,", ",-,")
+        ),
+        lambda text: text.replace("\n", "\n7,").removesuffix("7,"),
         lambda text: text.replace(",", ";"),
         lambda text: "My sorts, 2026\n\n" + text.replace("\n", "\r\n,,,\r\n"),
         lambda text: (
@@ -71,9 +75,14 @@ def test_both_shapes_give_the_same_sorts(tmp_path, text, change):
         (LONG + "B,1,cow,p\n", "twice in one sort:\n  line 10"),
         ("participant,object,pile\nA,ant,1\nA,ant,2\n", "add the column 'sort'"),
         ("object,pile\nant,1\n", "there must be 'participant'"),
-        (WIDE + ",1,a,b,c\n", "must not be empty:\n  line 5"),
+        (WIDE + ",1,a,b,c\n", "must not be empty or NA:\n  line 5"),
         ("participant,ant,Ant,cow\n1,1,1,1\n", "2 columns are headed 'ant'"),
         ("participant,ant,bee,cow\n", "no rows"),
+        ("participant,object,group,category\nA,ant,1,1\n", "could be the column 'pile'"),
+        (",ant,bee,cow\nant,1,.5,0\nbee,.5,1,0\ncow,0,0,1\n", "similarity matrix"),
+        (WIDE + "C,1,1,2,-99\n", "codes for missing"),
+        (WIDE + "Total,4,1,2,3\n", "summary"),
+        (WIDE + "B,1,1,2,3\n", "sort twice"),
     ],
 )
 def test_bad_sorts_are_reported(tmp_path, text, message):
@@ -166,6 +175,11 @@ def test_names_are_matched_or_reported(fits, people, result):
     pd.testing.assert_frame_equal(
         fewer.items["pairs"], result.items["pairs"].loc[fewer.items["pairs"].index]
     )
+
+
+def test_a_fit_to_another_table_is_refused(fits, people):
+    with pytest.raises(cc.InputError, match="not of this table"):
+        cc.against_people("bugs_3_3", people, fits)
 
 
 def test_a_rare_sort_gets_no_log_probability_from_draws(people):

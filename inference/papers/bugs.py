@@ -17,6 +17,7 @@ from bug_figures import (
     short,
 )
 from claims import ACCOUNTS, Claim, section
+from scipy import stats
 
 import ppl_crosscat as cc
 
@@ -149,10 +150,10 @@ def attention():
     ours, theirs = (each[SPLITS[0]] / each[TWO] for each in (found["3/2"], single["3/2"]))
     cause = (
         "No weighting gives it: the ratio is "
-        f"{by_weighting(lambda x: round(x[SPLITS[0]] / x[TWO], 2))}. "
-        "Only subsets that span both systems favour the splits, and the whole table spans them "
-        "most. "
-        "The paper's bars start at each model's own lowest sort, so may not compare between models."
+        f"{by_weighting(lambda x: round(x[SPLITS[0]] / x[TWO], 2))}. The less weight small "
+        "subsets have, the nearer it comes to the single system's. "
+        "The paper's bars start at each model's own lowest sort, so they may not "
+        "compare between models."
     )
     shown = f"{ours:.2f} of the two categories' probability, against {theirs:.2f}"
     yield Claim(
@@ -233,7 +234,11 @@ def search():
             np.corrcoef([_pairs(fit(c, "subset_search", **v)) for v in variants]).min()
             for c in SETS
         )
-        shown = f"their probabilities for pairs correlate at {least:.2f} or more"
+        tops = {chances("3/2", "subset_search", **variant).index[0] for variant in variants}
+        shown = (
+            f"pairs correlate at {least:.2f} or more; the best sort on 3/2 is "
+            f"{' or '.join(sorted(tops))}"
+        )
         yield Claim(
             f"The {len(variants)} searches of Appendix {appendix}",
             "perform comparably",
@@ -287,11 +292,22 @@ def recategorization():
     )
     each = [chances("3/2", "recategorization", cutoffs=(k / 10,)) for k in range(1, 10)]
     extra, highest = _other_split(found["3/2"]), min(rank(x, _other_split(x)) for x in each)
+    stages = fit("3/2", "recategorization", cutoffs=(0.9,)).run.draws.systems[0, 0]
     cause = (
-        f"No cutoff gives it: the best other two-category sort ranks {highest} "
-        "at best. Late stages rest on one or two features, whose posterior is led by the sort with "
-        "one category and not by their own split. Why the paper's differs is not established; it "
-        "counted a few hundred samples, on the original cells."
+        f"No cutoff gives it: the best other two-category sort ranks {highest} at best. Even at "
+        "the "
+        f"strictest cutoff the last stage has {(stages == stages.max()).sum()} features, from both "
+        "systems, so no stage rests on a single feature's split. The reconstruction is pinned "
+        "down only by Figure 5, which does not fix each feature's goodness."
+    )
+    yield ranks(
+        "Recategorization and CrossCat's two sorts, 3/2",
+        "similar predictions",
+        found["3/2"],
+        [TWO, THREE],
+        HIGH,
+        f"One category leads, with {found['3/2'][LUMPED]:.3f}. The stages mix features of both "
+        "systems, as the next cause says.",
     )
     agrees = found["3/2"][extra] > found["3/2"][[TWO, THREE]].max()
     yield Claim(
@@ -345,7 +361,7 @@ def experiment():
     )
     yield everyone("Two categories, 2", "best for all", "2", PROTOTYPES, ACCOUNTS, lambda n: n == 1)
     for condition, paper in (
-        ("3/3", "all capture the pairs"),
+        ("3/3", "all capture the pairs, recategorization least"),
         ("3/2", "attention and search fail on pairs (r 0.06, 0.11)"),
         ("2", "only CrossCat and the single system capture the pairs"),
     ):
@@ -366,13 +382,47 @@ def experiment():
         )
     yield Claim(
         "Frequency of sorts against people",
-        "CrossCat fits 3/3 and 3/2 best",
+        "CrossCat fits 3/3 and 3/2 best; all fit 2, subset search best",
         "the participants' sorts are not public",
         None,
     )
 
 
 def others():
+    single, joint = fit("3/2", "single_system"), fit("3/2", "crosscat", 2)
+    r, place = (
+        np.corrcoef(_pairs(single), _pairs(joint))[0, 1],
+        rank(chances("3/2", "single_system"), THREE),
+    )
+    shown = f"its pairs correlate with CrossCat's at {r:.2f}, though {THREE} ranks {place}"
+    yield Claim(
+        "Single system's near misses, 3/2",
+        "right on pairs and wrong on sorts",
+        shown,
+        r > 0.8 and place > HIGH,
+    )
+    alike = {}
+    for condition, name in SETS.items():
+        sorts = list(chances(condition, "crosscat").index[:8])
+        bits = cc.simplicity(name, list(map(long, sorts)), best_subset=True)["bits"].round(9)
+        alike[condition] = stats.spearmanr(
+            -bits, chances(condition, "subset_attention")[sorts]
+        ).statistic
+    shown = "rank correlation over CrossCat's top 8: " + ", ".join(
+        f"{r:.2f} on {c}" for c, r in alike.items()
+    )
+    cause = (
+        "Attention ranks the sort with one category high on every set. That sort states no "
+        "constraint, so simplicity ranks it last. The paper compared them on people's five "
+        "commonest sorts, which are not public."
+    )
+    yield Claim(
+        "Simplicity and subset attention",
+        "qualitatively similar",
+        shown,
+        min(alike.values()) > 0,
+        cause,
+    )
     found = {
         c: [rank(chances(c, "features_first"), s) for s in INTENDED[c]] for c in ("3/3", "3/2")
     }

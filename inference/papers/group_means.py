@@ -74,7 +74,7 @@ def _fit(program, arguments, trials, averages, means):
     varying = learner.traits[0].name
 
     @jax.jit
-    def model(free):
+    def model(free, person):
         minds = [learner.at(jnp.append(own, free[2:])) for own in free[:2]]
         modes = [
             m.values["low"] + (m.values["high"] - m.values["low"]) * predict(m, person)
@@ -87,10 +87,12 @@ def _fit(program, arguments, trials, averages, means):
     with jax.enable_x64(True):
         people, size = means["mean_percent"].to_numpy(), len(learner.traits) + 1
         ends = [
-            least_squares(lambda x: model(x)[0] - people, rng.normal(size=size), bounds=(-9, 9))
+            least_squares(
+                lambda x: model(x, person)[0] - people, rng.normal(size=size), bounds=(-9, 9)
+            )
             for _ in range(STARTS)
         ]
-        return jax.tree.map(np.asarray, model(min(ends, key=lambda end: end.cost).x))
+        return jax.tree.map(np.asarray, model(min(ends, key=lambda end: end.cost).x, person))
 
 
 def _figure(means, fitted):

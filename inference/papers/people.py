@@ -70,6 +70,13 @@ def study(out):
             )
         )
     yield section("Against people", NOTE, claims)
+    yield (
+        "These data test less than the paper's did. Its participants were asked for further sorts, "
+        "which is where CrossCat's other systems count; a single sort or a similarity rating asks "
+        "for one view. CrossCat also gives each system the same weight, including those with one "
+        "category, which raise every pair. Similarities are not probabilities, so Figure 12's "
+        "distances mean little for them. These are likely causes, and were not tested."
+    )
     yield markdown(
         ["Correlation", *columns], zip([*MODELS, "noise ceiling"], *columns.values(), strict=True)
     )

@@ -14,6 +14,7 @@ _WORDS = {
     **dict.fromkeys(["false", "f", "no", "n"], 0.0),
     **dict.fromkeys(["", "na", "n/a", "#n/a", "nan", "null", "?"], np.nan),
 }
+SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average")
 _CORNERS = ("", "name", "object", "item", "id", "index", "row", "subject", "participant")
 # A thousand to some, and about one to others.
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")

@@ -4,6 +4,7 @@ from collections import Counter
 from pathlib import Path
 
 from ppl_crosscat.data.cells import (
+    SUMMARIES,
     counts_up,
     holds_words,
     is_binary,
@@ -17,7 +18,6 @@ from ppl_crosscat.data.table import MAX_OBJECTS, Table, check_size
 from ppl_crosscat.errors import InputError
 
 _MANY_DISTINCT = 8  # whole numbers, which then look like identifiers
-_SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average")
 
 
 def read_delimited(path: Path) -> Table:
@@ -126,7 +126,7 @@ def _holds_names(first: list[str], heading: str | None) -> bool:
 
 def _names(rows: list[Row]) -> list[str]:
     line, (name, *cells) = rows[-1]
-    if name.lower().rstrip(":") in _SUMMARIES and any(map(is_quantity, cells)):
+    if name.lower().rstrip(":") in SUMMARIES and any(map(is_quantity, cells)):
         raise InputError(f"Line {line}, {name!r}, looks like a summary. Remove it, or rename it.")
     lines: dict[str, int] = {}
     for line, (name, *_) in rows:

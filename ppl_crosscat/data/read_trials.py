@@ -10,6 +10,7 @@ from ppl_crosscat.data import design
 from ppl_crosscat.data.cells import cell_value
 from ppl_crosscat.data.records import (
     PARTICIPANT,
+    UNNAMED,
     Source,
     find_column,
     labels,
@@ -27,7 +28,7 @@ _HEADINGS = {
     "participant": PARTICIPANT,
     "x": ("x", "stimulus", "position", "query"),
     "response": ("response", "rating", "judgment", "judgement", "probability"),
-    "condition": ("condition", "cover_story", "story", "sampling"),
+    "condition": ("condition", "coverstory", "story", "sampling"),
     "category": ("category", "label"),
 }
 _TARGETS = ("target", "left", "a")
@@ -74,6 +75,7 @@ def read_trials(
             refuse_rows(frame["participant"] == "", frame["participant"], "must not be empty")
         else:
             frame["participant"] = "1"
+            remarks.append("There is no column 'participant', so all trials count as one person's.")
         sets = _sets(shown.assign(is_target=is_target), keys, cumulative)
         own = pd.Series(_keys(frame, keys), frame.index, object, ", ".join(keys))
         refuse_rows(
@@ -103,7 +105,7 @@ def _headed(frame: pd.DataFrame, needed: list[str]) -> pd.DataFrame:
     for name in needed:
         if name not in frame:
             raise InputError(f"There is no column {name!r} among {', '.join(frame.columns[:12])}.")
-    return frame.drop(columns=["", "unnamed:_0"], errors="ignore")
+    return frame.drop(columns=list(UNNAMED), errors="ignore")
 
 
 def _numbers(cells: pd.Series) -> pd.Series:

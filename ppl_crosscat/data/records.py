@@ -17,8 +17,11 @@ from ppl_crosscat.errors import InputError
 Source: TypeAlias = "str | os.PathLike[str] | pd.DataFrame"
 
 MAX_RECORDS = 500_000
-PARTICIPANT = ("participant", "participant_id", "subject", "subject_id", "subj", "person", "id")
+_WHO = ("participant", "subject", "subj", "person", "ppt", "pp")
+PARTICIPANT = (*(who + tag for who in _WHO for tag in ("", "id", "no", "number")), "id", "pid")
+UNNAMED = ("", "unnamed:_0")  # the headings of an index that R or pandas saved
 _SHOWN = 5
+_GAPS = ("-", "--", ".")
 
 
 @contextmanager
@@ -47,9 +50,16 @@ def plain_name(name: object) -> str:
 
 
 def find_column(frame: pd.DataFrame, names: Sequence[str]) -> str | None:
-    """The heading that is the earliest of `names`, if any is."""
-    headings = {plain_name(heading): heading for heading in frame.columns}
-    return next((headings[name] for name in names if name in headings), None)
+    """The heading that is the first of `names` or, failing that, the only one of the others."""
+    bare = {heading: "".join(filter(str.isalnum, heading.casefold())) for heading in frame.columns}
+    found = [heading for heading in bare if bare[heading] == names[0]]
+    found = found or [heading for heading in bare if bare[heading] in names]
+    if len(found) > 1:
+        raise InputError(
+            f"Both {found[0]!r} and {found[1]!r} could be the column {names[0]!r}. Give that "
+            "heading to the right one."
+        )
+    return found[0] if found else None
 
 
 def labels(cells: "pd.Series | pd.DataFrame") -> "pd.Series | pd.DataFrame":
@@ -57,7 +67,7 @@ def labels(cells: "pd.Series | pd.DataFrame") -> "pd.Series | pd.DataFrame":
 
     def label(text: str) -> str:
         value = cell_value(text)
-        if value is not None and np.isnan(value):
+        if text in _GAPS or (value is not None and np.isnan(value)):
             return ""
         return text.casefold().removesuffix(".0") if value is not None else text.casefold()
 
@@ -76,8 +86,11 @@ def _from_file(path: Path) -> pd.DataFrame:
     rows = read_rows(path, MAX_RECORDS, "rows")
     width = Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
     fullest = max(sum(map(bool, row.cells[:width])) for row in rows[:50])
-    # A title fills fewer cells than the header below it.
-    start = next(i for i, row in enumerate(rows) if 2 * sum(map(bool, row.cells)) > fullest)
+    # A title fills fewer cells than the header below it, which leaves at most its corner empty.
+    least = max(fullest - 1, fullest // 2 + 1)
+    start = next(i for i, row in enumerate(rows) if sum(map(bool, row.cells)) >= least)
+    if len(rows[start].cells) == width - 1 and rows[-1].cells[-1]:
+        rows[start].cells.insert(0, "")  # R writes no heading for its row names
     header, *body = rectangle(rows[start:])
     return pd.DataFrame(
         [row.cells for row in body], [f"line {row.line}" for row in body], header.cells, object

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from ppl_crosscat.data.cells import SUMMARIES
 from ppl_crosscat.data.read import TableLike, read_table
 from ppl_crosscat.data.records import (
     PARTICIPANT,
+    UNNAMED,
     Source,
     find_column,
     labels,
@@ -21,7 +23,7 @@ from ppl_crosscat.errors import InputError
 UNPLACED = -1
 MAX_OBJECTS, MAX_SORTS = 300, 20_000
 
-_SORT = ("sort", "sort_id", "sort_number", "trial", "round")
+_SORT = ("sort", "sortid", "sortno", "sortnumber", "trial", "round")
 _OBJECT = ("object", "item", "stimulus", "card", "term", "word")
 _PILE = ("pile", "category", "group", "cluster")
 
@@ -34,6 +36,7 @@ class Sorts:
     objects: tuple[str, ...]
     participants: tuple[str, ...]  # who made each sort
     name: str = "sorts"
+    remarks: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         size = f"{len(self.piles):,} sorts of {len(self.objects)} objects"
@@ -61,24 +64,28 @@ def read_sorts(source: "Source | Sorts") -> Sorts:
     if isinstance(source, Sorts):
         return source
     with records(source) as frame:
-        who, which = find_column(frame, (*PARTICIPANT, "", "unnamed:_0")), find_column(frame, _SORT)
-        item, pile = find_column(frame, _OBJECT), find_column(frame, _PILE)
-        for column in (who, which):
-            if column is not None:
-                refuse_rows(frame[column] == "", frame[column], "must not be empty")
+        who, which, item, pile = (
+            find_column(frame, x) for x in (PARTICIPANT, _SORT, _OBJECT, _PILE)
+        )
+        for column in filter(None, (who, which)):
+            refuse_rows(labels(frame[column]) == "", frame[column], "must not be empty or NA")
+        remarks: tuple[str, ...] = ()
         if item is not None and pile is not None:
             people, piles = _from_placements(frame, who, which, item, pile)
         else:
-            unnamed = [c for c in frame.columns if plain_name(c) in ("", "unnamed:_0")]
-            piles = frame.drop(columns=[who, which, *unnamed], errors="ignore")
-            people = np.arange(len(frame)) if who is None else labels(frame[who])
+            people, piles, remarks = _from_rows(frame, who, which)
+        for column in piles:
+            coded = piles[column].str.fullmatch(r"-\d+(\.0)?").astype(bool)
+            refuse_rows(
+                coded, piles[column], "has piles that look like codes for missing; empty them"
+            )
         _check_size(*piles.shape)
         codes = np.array([in_order(row) for row in labels(piles).to_numpy()])
         kept = (codes != UNPLACED).any(1)
         if not kept.any():
             raise InputError("No object is in any pile.")
     names = tuple(map(str, np.asarray(people)[kept]))
-    return Sorts(codes[kept], tuple(piles.columns), names, name_of(source, "sorts"))
+    return Sorts(codes[kept], tuple(piles.columns), names, name_of(source, "sorts"), remarks)
 
 
 def in_order(piles: np.ndarray) -> np.ndarray:
@@ -89,10 +96,35 @@ def in_order(piles: np.ndarray) -> np.ndarray:
     return codes
 
 
+def _from_rows(
+    frame: pd.DataFrame, who: str | None, which: str | None
+) -> tuple[pd.Series, pd.DataFrame, tuple[str, ...]]:
+    unnamed = [heading for heading in frame if plain_name(heading) in UNNAMED]
+    if {*map(plain_name, frame.iloc[:, 0])} == {*map(plain_name, frame.columns[1:])}:
+        raise InputError(
+            "The rows have the same names as the columns, like a similarity matrix. For that, use "
+            "--similarity or read_similarity."
+        )
+    piles, who = (
+        frame.drop(columns=[who, which, *unnamed], errors="ignore"),
+        who or next(iter(unnamed), None),
+    )
+    if who is None:
+        remark = "There is no column 'participant', so each sort counts as another person's."
+        return pd.Series(range(len(frame))), piles, (remark,)
+    people = labels(frame[who])
+    refuse_rows(people.str.rstrip(":").isin(SUMMARIES), frame[who], "has a summary; remove it")
+    if which is not None:
+        refuse_rows(
+            labels(frame[[who, which]]).duplicated(), frame[which], "has a person's sort twice"
+        )
+    return people, piles, ()
+
+
 def _from_placements(
     frame: pd.DataFrame, who: str | None, which: str | None, item: str, pile: str
 ) -> tuple[pd.Index, pd.DataFrame]:
-    if who is None or plain_name(who) not in PARTICIPANT:
+    if who is None:
         raise InputError(f"Beside the columns {item!r} and {pile!r} there must be 'participant'.")
     refuse_rows(frame[item] == "", frame[item], "must not be empty")
     spelling = frame[item].groupby(frame[item].map(plain_name).to_numpy()).transform("first")

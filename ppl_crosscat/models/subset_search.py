@@ -38,8 +38,10 @@ def subset_search(
     one_of("linkage", linkage, ("average", "maximum"))
     one_of("stop", stop, ("threshold", "size"))
     one_of("choice", choice, ("deterministic", "stochastic"))
-    if (stop, choice) == ("threshold", "stochastic"):
-        raise ProgramError("A stochastic choice belongs to Appendix B; set stop=size as well.")
+    if stop == "threshold" and (choice, max_size) != ("deterministic", 10):
+        raise ProgramError("choice and max_size belong to Appendix B; set stop=size as well.")
+    if stop == "size" and not np.array_equal(thresholds, TENTHS):
+        raise ProgramError("thresholds belong to Appendix A, and do not apply with stop=size.")
     sorter = Sorter(DirichletProcess(alpha), BetaBernoulli(delta))
     limits, n_features = fractions("thresholds", thresholds), len(learners.table.features)
     similarity = np.round(feature_similarity(learners.table, index) / _GRAIN) * _GRAIN

@@ -22,7 +22,7 @@ def describe_agreement(result: Agreement) -> str:
     ]
     ceilings = result.ceilings["ceiling"]
     if ceilings.notna().any():
-        rows.append(["noise ceiling", *(_figure(ceilings[kind], 2) for kind in kinds)])
+        rows.append(["noise ceiling", *(_figure(ceilings.get(kind), 2) for kind in kinds)])
     title = [*about_table("Agreement with people", result.table), repr(result.people)[1:-1]]
     parts = [
         paragraphs([title, ["Correlations, with 95% intervals over participants:"]]),

@@ -99,12 +99,18 @@ def against_people(
     first, *others = fits
     pairs = found["pairs"]
     tests = [resampling.paired_test(pairs, first, name, resamples, seed) for name in others]
-    ceilings = {kind: resampling.noise_ceiling(each, seed) for kind, each in found.items()}
+    # The sorts compared were picked for their total, which sets their halves against each other.
+    ceilings = {k: resampling.noise_ceiling(x, seed) for k, x in found.items() if k != "sorts"}
+    correlations = _correlations(found, fits, resamples, seed)
+    if correlations["r"].isna().any():
+        notes.append("A correlation is not known where people's values or a model's do not vary.")
+    if (correlations.loc["pairs", "r"] < 0).all():
+        notes.append("No model agrees with people at all. If these are distances, reverse them.")
     return Agreement(
         table,
         people,
         fits,
-        _correlations(found, fits, resamples, seed),
+        correlations,
         pd.DataFrame.from_dict(ceilings, "index", columns=["split_half", "ceiling"]),
         pd.DataFrame(tests).set_index("model") if tests else pd.DataFrame(),
         {n: list(items["pairs"].index[resampling.most_different(pairs, first, n)]) for n in others},
@@ -126,8 +132,11 @@ def _fits(
     if PEOPLE in given:
         raise InputError(f"A model cannot be named {PEOPLE!r}.")
     for name, model in given.items():
-        if isinstance(model, Fit) and getattr(model.table, "objects", ()) != table.objects:
-            raise InputError(f"The fit {name!r} does not have the table's objects in their order.")
+        if isinstance(model, Fit):
+            difference = table.difference(model.table)
+            if difference or model.table.objects != table.objects:
+                why = difference or "its objects are in another order"
+                raise InputError(f"The fit {name!r} is not of this table: {why}.")
     found = {name: find_model(m) for name, m in given.items() if not isinstance(m, Fit)}
     plans: dict[str, Callable[[], Any]] = {}
     for name, (program, own) in share_arguments(found, arguments).items():
@@ -149,6 +158,9 @@ def _of_sorts(
 ) -> dict[str, Measure]:
     piles = np.array([in_order(sort) for sort in people.piles[:, columns]])
     who = pd.factorize(np.array(people.participants), sort=True)[0]
+    notes += people.remarks
+    if who.max() + 1 < resampling.LEAST_PEOPLE:
+        notes.append(f"Intervals and ceilings need {resampling.LEAST_PEOPLE} participants.")
     found = {"pairs": measures.pair_measure(piles, who, accounts)}
     if np.isnan(found["pairs"].observed()).all():
         raise InputError("No sort places two of the table's objects.")
@@ -181,7 +193,10 @@ def _of_ratings(
     low, high = values[rated].min(), values[rated].max()
     if low < 0 or high > 1:
         values = (values - low) / (high - low)
-        notes.append(f"The similarities were rescaled from {low:g} to {high:g} onto 0 to 1.")
+        notes.append(
+            f"The similarities were rescaled from their own range, {low:g} to {high:g}, onto 0 to "
+            "1."
+        )
     if len(accounts) > 1:
         notes.append("The paired test reads similarities as probabilities, which they need not be.")
     predicted = {name: account.pairs() for name, account in accounts.items()}

@@ -14,14 +14,14 @@ class Match(NamedTuple):
 
 def match_objects(theirs: tuple[str, ...], ours: tuple[str, ...], drop_unmatched: bool) -> Match:
     """Letter case and spacing do not matter, unless they are all that parts two names."""
-    plain = [plain_name(name) for name in ours]
+    plain = list(map(_plain, ours))
     places: dict[int, int] = {}
     unmatched = []
     for place, name in enumerate(theirs):
         if name in ours:
             own = ours.index(name)
-        elif plain.count(plain_name(name)) == 1:
-            own = plain.index(plain_name(name))
+        elif plain.count(_plain(name)) == 1:
+            own = plain.index(_plain(name))
         else:
             unmatched.append(name)
             continue
@@ -31,7 +31,8 @@ def match_objects(theirs: tuple[str, ...], ours: tuple[str, ...], drop_unmatched
         lines = [f"{name!r}.{suggestion(name, ours)}" for name in unmatched[:20]]
         raise InputError(
             "\n  ".join([f"{len(unmatched)} of people's objects are not in the table:", *lines])
-            + "\nRename them, or leave them out with --drop-unmatched (drop_unmatched=True)."
+            + "\nIf one says who sorted, head it 'participant'. Rename the others, or "
+            "leave them out with --drop-unmatched (drop_unmatched=True)."
         )
     if len(places) < 3:
         raise InputError(f"Only {len(places)} of people's objects are in the table; 3 are needed.")
@@ -43,3 +44,7 @@ def match_objects(theirs: tuple[str, ...], ours: tuple[str, ...], drop_unmatched
         if names
     ]
     return Match([places[own] for own in sorted(places)], sorted(places), notes)
+
+
+def _plain(name: str) -> str:
+    return plain_name(name).removesuffix(".0")

@@ -8,7 +8,7 @@ from scipy import stats
 from ppl_crosscat.analysis.people.measures import Measure, correlation
 
 _DIFFERENT = 25
-_LEAST_PEOPLE = 4
+LEAST_PEOPLE = 4
 _SPLITS = 200
 
 
@@ -21,7 +21,7 @@ def margins(
     every correlation, so that its percentiles can miss the very figure that they go with.
     """
     n, rng = len(measure.counts), np.random.default_rng(seed)
-    if n < _LEAST_PEOPLE:
+    if n < LEAST_PEOPLE:
         return np.full((len(statistic(measure.observed())), 2), np.nan)
     weights = rng.multinomial(n, np.full(n, 1 / n), resamples).astype(measure.counts.dtype)
     values = np.array([statistic(measure.observed(row)) for row in weights]).T
@@ -36,7 +36,7 @@ def noise_ceiling(measure: Measure, seed: int) -> tuple[float, float]:
     The second is the root of the whole group's reliability, by the Spearman-Brown formula.
     """
     n, rng = len(measure.counts), np.random.default_rng(seed)
-    halves = (rng.permutation(n) < n // 2 for _ in range(_SPLITS * (n >= _LEAST_PEOPLE)))
+    halves = (rng.permutation(n) < n // 2 for _ in range(_SPLITS * (n >= LEAST_PEOPLE)))
     found = []
     for half in halves:
         one, other = (measure.observed(side.astype(np.float32)) for side in (half, ~half))
@@ -44,7 +44,7 @@ def noise_ceiling(measure: Measure, seed: int) -> tuple[float, float]:
     if np.isfinite(found).sum() < 0.9 * _SPLITS:
         return np.nan, np.nan
     r = float(np.nanmean(found))
-    return r, float(np.sqrt(2 * max(r, 0) / (1 + max(r, 0))))
+    return r, float(np.sqrt(2 * r / (1 + r))) if r > 0 else np.nan
 
 
 def most_different(measure: Measure, first: str, other: str) -> np.ndarray:
