@@ -233,6 +233,29 @@ def test_a_hierarchy_matches_quadrature():
     assert np.abs(oracle.z_scores(traces, expected)).max() < 4.5
 
 
+def bump(height):
+    return 0.5 + 0.1 * jnp.tanh(-height) + 0.45 * jnp.exp(-(((height - 4) / 0.5) ** 2))
+
+
+def far_mode(examples):
+    height = numpyro.sample("height", dist.Normal())
+    cc.exemplars("category", examples, dist.Laplace())
+    return lambda probability: dist.Normal(bump(height) + 0 * probability, 0.1)
+
+
+@pytest.mark.slow
+def test_a_mode_far_out_in_the_prior_is_found():
+    trials, grid = level_trials(np.full((1, 8), 0.87)), np.linspace(-8, 8, 16_001)
+    joint = stats.norm.logpdf(grid) + 8 * stats.norm.logpdf(0.87, np.asarray(bump(grid)), 0.1)
+    found = cc.evidence(trials, far_mode, target_error=0.02)
+    assert found.log_evidence == pytest.approx(
+        logsumexp(joint) + np.log(0.001), abs=4 * found.error
+    )
+    assert abs(oracle.z_scores(found.fit.posterior["height"].values, softmax(joint) @ grid)) < 4.5
+    best = cc.fit(trials, far_mode, method="map").traits()["height"].item()
+    assert best == pytest.approx(grid[joint.argmax()], abs=0.001)
+
+
 def largest_drift(move):
     """Geweke's test: a draw from the hierarchy is a posterior draw for its own responses."""
     population = Setup.of(

@@ -91,6 +91,20 @@ def from_moments(
     )
 
 
+def from_curvature(
+    traits: np.ndarray, slopes: np.ndarray, curvature: np.ndarray, spreads: np.ndarray
+) -> Approximation:
+    """From the likelihood's first and second derivatives at points, with any leading axes."""
+    symmetric = (curvature + curvature.swapaxes(-1, -2)) / 2
+    precision = symmetric * np.outer(spreads, spreads) + np.eye(len(spreads))
+    curvature = _in_own_terms(precision, spreads, 0.25)
+    return Approximation(curvature, slopes + np.einsum("...ij,...j->...i", curvature, traits))
+
+
+def joined(*approximations: Approximation) -> Approximation:
+    return Approximation(*map(np.concatenate, zip(*approximations, strict=True)))
+
+
 def _in_own_terms(precision: np.ndarray, spreads: np.ndarray, floor: float) -> np.ndarray:
     """The likelihood's part of a precision in units of the prior's, which is at least `floor`."""
     return (_power(precision, 1, floor) - np.eye(len(spreads))) / np.outer(spreads, spreads)
@@ -103,7 +117,7 @@ def _covariance(x: np.ndarray) -> np.ndarray:
 
 def _power(matrices: np.ndarray, power: float, floor: float = 1e-30) -> np.ndarray:
     values, vectors = np.linalg.eigh(matrices)
-    return vectors * np.maximum(values, floor)[:, None] ** power @ vectors.swapaxes(1, 2)
+    return vectors * np.maximum(values, floor)[..., None, :] ** power @ vectors.swapaxes(-1, -2)
 
 
 # Written out, since LAPACK takes longer over hundreds of tiny matrices than the likelihood does.

@@ -15,9 +15,11 @@ from ppl_crosscat.inference.generalization.approximation import (
     Approximation,
     from_moments,
     from_slopes,
+    joined,
 )
 from ppl_crosscat.inference.generalization.moves import BLOCK, Point, Tuning, run_block
 from ppl_crosscat.inference.generalization.population import Population
+from ppl_crosscat.inference.generalization.scouting import scout
 
 _CANDIDATES = 12
 _WINDOWS = np.array([0.06, 0.12, 0.22, 0.4, 0.85])  # shares of warm-up, after which it is retuned
@@ -40,7 +42,8 @@ class TraitChains:
         own = Approximation(
             np.tile(np.diag(10 / width**2), (n_people, 1, 1)), 10 * traits[0] / width**2
         )
-        proposals = Approximation(*(np.stack([x] * (count + 1)) for x in own))
+        self.modes = known_modes(self.population, np.random.default_rng([seed, 0, 2]), call)
+        proposals = joined(Approximation(*(np.stack([x] * (count + 1)) for x in own)), *self.modes)
         scale, steps = np.eye(population.size) / np.sqrt(n_people + 10), np.full(n_people + 1, 0.1)
         self.tunings = [
             Tuning(own._replace(pull=10 * x / width**2), proposals, scale, steps) for x in traits
@@ -57,7 +60,8 @@ class TraitChains:
             self.run(sweeps - done, rate=0.25)
 
     def retune(self, points: Point) -> None:
-        proposals, scale = approximate(self.call, self.population, points), np.zeros((0, 0))
+        proposals = joined(approximate(self.call, self.population, points), *self.modes)
+        scale = np.zeros((0, 0))
         if size := self.population.size:
             centred = (points.values - points.values.mean(1, keepdims=True)).reshape(-1, size)
             covariance, shrink = centred.T @ centred / len(centred), size / len(centred)
@@ -85,6 +89,12 @@ class TraitChains:
                 blocks.append(jax.tree.map(lambda *x: np.stack(x), *found))
         kept, tallies = zip(*blocks, strict=True)
         return jax.tree.map(lambda *x: np.concatenate(x, 1), *kept), np.sum(tallies, (0, 1))
+
+
+def known_modes(
+    population: Population, rng: np.random.Generator, call: Compiler
+) -> list[Approximation]:
+    return [] if population.pooled else [scout(population, rng, call).approximations]
 
 
 def approximate(call: Compiler, population: Population, points: Point) -> Approximation:

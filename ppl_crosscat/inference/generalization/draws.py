@@ -13,17 +13,17 @@ from ppl_crosscat.inference.generalization.likelihood import predict, trial_scor
 from ppl_crosscat.inference.generalization.moves import Point, log_joint
 from ppl_crosscat.inference.generalization.population import Population
 
-_CHUNK = 50
+Work = Callable[[Population, Point], Any]
+
+CHUNK = 50
 
 
-def at_each(
-    call: Compiler, work: Callable[[Population, Point], Any], population: Population, points: Point
-) -> Any:
+def at_each(call: Compiler, work: Work, population: Population, points: Point) -> Any:
     """`points` may have any leading axes, and the results have the same."""
     shape = points.values.shape[:-1]
     count = int(np.prod(shape))
     flat = Point(*(x.reshape(count, *x.shape[len(shape) :]) for x in points))
-    rows = (np.arange(start, start + _CHUNK) % count for start in range(0, count, _CHUNK))
+    rows = (np.arange(start, start + CHUNK) % count for start in range(0, count, CHUNK))
     parts = [call(_mapped, population, Point(*(x[i] for x in flat)), work=work) for i in rows]
     return jax.tree.map(
         lambda *x: np.concatenate(x)[:count].reshape(*shape, *x[0].shape[1:]), *parts

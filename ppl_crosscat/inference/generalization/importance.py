@@ -14,10 +14,16 @@ from scipy import stats
 from scipy.special import logsumexp
 
 from ppl_crosscat.inference.compiling import Compiler
-from ppl_crosscat.inference.generalization.approximation import Approximation, Guess, from_moments
+from ppl_crosscat.inference.generalization.approximation import (
+    Approximation,
+    Guess,
+    from_moments,
+    joined,
+)
 from ppl_crosscat.inference.generalization.chains import approximate
 from ppl_crosscat.inference.generalization.moves import Point
 from ppl_crosscat.inference.generalization.population import Population
+from ppl_crosscat.inference.generalization.scouting import scout
 
 _ABREAST = 64  # participants times draws
 _ALONE = 4000  # draws in a batch, for each participant
@@ -49,7 +55,10 @@ class Importance:
             # The work is least when the inner estimates add a variance of about 1 to a log weight.
             self.inner = int(np.clip(np.expm1(pilot.square - 2 * pilot.mean).sum(), 16, 2000))
         else:
-            self.proposals = _widened(self.proposals, population, np.concatenate(points.traits))
+            # Scouted afresh, so that a mode which the chains missed gets a second chance.
+            modes = scout(self.population, self.rng, self.call).approximations
+            tails = _tails(population, np.concatenate(points.traits))
+            self.proposals = joined(self.proposals, tails, modes)
 
     def batch(self, seed: int) -> Sums:
         rng, population = np.random.default_rng(seed), self.population
@@ -72,16 +81,15 @@ class Importance:
         return Sums(*np.asarray(sums))
 
 
-def _widened(proposals: Approximation, population: Population, traits: np.ndarray) -> Approximation:
-    """Add parts for each tail of each trait, so that no ridge or minor mode is undersampled."""
+def _tails(population: Population, traits: np.ndarray) -> Approximation:
+    """A part for each tail of each trait, so that no ridge is undersampled."""
     parts, count = [], max(len(traits) // 8, 2)
     for order in np.moveaxis(np.argsort(traits, 0), -1, 0):
         for tail in (order[:count], order[-count:]):
             own = np.take_along_axis(traits, tail[..., None], 0)
             spread = own.mean(0) + 1.3 * (own - own.mean(0))
             parts.append(from_moments(spread, population.centre, population.width, 0.05))
-    stacked = map(np.stack, zip(*parts, strict=True))
-    return Approximation(*map(np.concatenate, zip(proposals, stacked, strict=True)))
+    return Approximation(*map(np.stack, zip(*parts, strict=True)))
 
 
 def _weigh(

@@ -12,9 +12,10 @@ from scipy.optimize import minimize
 from ppl_crosscat.inference.compiling import Compiler
 from ppl_crosscat.inference.generalization.likelihood import People, trial_scores
 from ppl_crosscat.inference.generalization.population import Population
+from ppl_crosscat.inference.generalization.scouting import scout
 from ppl_crosscat.language.generalization.learner import Learner
 
-_LEAST, _MOST = 10, 60  # starts
+_LEAST, _MOST = 14, 60  # starts
 AGREEING = 3
 _SAME = 0.01  # nats
 _REACH = 25.0  # on the unconstrained scale, within which a bounded trait keeps its digits
@@ -24,18 +25,24 @@ def find_summits(
     population: Population, seed: int, call: Compiler, tick: Callable[[int], object]
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Everyone's traits, their log density on the traits' own scale, and how many starts agree."""
-    found = []
+    found, modes = [], scout(population, np.random.default_rng([seed, 0, 2]), call)
+    leads = np.concatenate([modes.ends[:AGREEING], modes.centres[1:]])
     for number in range(len(population.conditions)):
         with jax.enable_x64(True):
             person = jax.device_put(jax.tree.map(itemgetter(number), population.people))
-        found.append(_climb(population, person, np.random.default_rng([seed, number]), call))
+        rng = np.random.default_rng([seed, number])
+        found.append(_climb(population, person, leads[:, number], rng, call))
         tick(1)
     traits, scores, agreeing = map(np.array, zip(*found, strict=True))
     return traits, scores, agreeing
 
 
 def _climb(
-    population: Population, person: People, rng: np.random.Generator, call: Compiler
+    population: Population,
+    person: People,
+    leads: np.ndarray,
+    rng: np.random.Generator,
+    call: Compiler,
 ) -> tuple:
     def cost(traits: np.ndarray) -> tuple[float, np.ndarray]:
         value, slope = map(np.asarray, call(_cost, traits, person, learner=population.learner))
@@ -44,8 +51,10 @@ def _climb(
     ends: list[Any] = []
     box = [(centre - _REACH, centre + _REACH) for centre in population.centre]
     while True:
-        # Wide, since a lapse rate far out in its prior's tail can make a mode of its own.
+        # The density on the traits' own scale can peak elsewhere than at the scouts' modes.
         start = population.centre + 1.5 * population.width * rng.normal(size=len(box))
+        if len(ends) < len(leads):
+            start = leads[len(ends)]
         ends.append(minimize(cost, start, jac=True, method="L-BFGS-B", bounds=box, tol=1e-11))
         best = min(ends, key=itemgetter("fun"))
         agreeing = sum(end.fun < min(best.fun + _SAME, 1e15) for end in ends)

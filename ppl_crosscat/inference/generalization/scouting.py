@@ -1,0 +1,65 @@
+"""Look for each participant's modes from many starts, where participants are fitted alone.
+
+A learner that fits someone badly can still do well by calling some responses lapses and fitting
+the rest tightly. Each choice of those is a mode, and chains do not cross between them unaided.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ppl_crosscat.inference.compiling import Compiler
+from ppl_crosscat.inference.generalization import draws
+from ppl_crosscat.inference.generalization.approximation import Approximation, from_curvature
+from ppl_crosscat.inference.generalization.moves import Point
+from ppl_crosscat.inference.generalization.population import Population
+
+KEPT = 5
+_WORK = 100_000  # starts times trials
+_STARTS = 50, 400
+_STEPS = np.geomspace(0.5, 0.01, 150)
+_NUDGE = 1e-4
+_APART = 4.0  # standard deviations, beyond which two ends are different modes
+
+
+class Modes(NamedTuple):
+    ends: np.ndarray  # (starts, participants, traits), each participant's heaviest first
+    centres: np.ndarray  # (KEPT, participants, traits): distinct, or else the first again
+    approximations: Approximation
+
+
+def scout(population: Population, rng: np.random.Generator, call: Compiler) -> Modes:
+    centre, width = np.asarray(population.centre), np.asarray(population.width)
+    count = (
+        int(np.clip(_WORK // population.people.real.size, *_STARTS)) // draws.CHUNK * draws.CHUNK
+    )
+    people = np.arange(len(population.conditions))
+
+    def at(work: draws.Work, traits: np.ndarray) -> np.ndarray:
+        found = draws.at_each(call, work, population, Point(traits, np.zeros((len(traits), 0))))
+        return np.nan_to_num(found, neginf=-1e30, posinf=1e30)
+
+    # Up to three times as wide as the prior, since such modes lie far out in it.
+    traits = centre + width * rng.uniform(1, 3, (count, 1, 1)) * rng.normal(
+        size=(count, len(people), len(width))
+    )
+    mean, square = np.zeros((2, *traits.shape))
+    for step in _STEPS:  # Adam
+        slope = np.clip(at(draws.slopes, traits) - (traits - centre) / width**2, -1e6, 1e6)
+        mean, square = 0.7 * mean + 0.3 * slope, 0.9 * square + 0.1 * slope**2
+        traits = traits + step * mean / np.sqrt(square + 1e-12)
+
+    slopes = at(draws.slopes, traits)
+    nudged = [slopes - at(draws.slopes, traits + _NUDGE * axis) for axis in np.eye(len(width))]
+    found = from_curvature(traits, slopes, np.stack(nudged, -1) / _NUDGE, width)
+    precision = found.curvature + np.diag(width**-2)
+    masses = at(draws.log_densities, traits) - np.linalg.slogdet(precision)[1] / 2
+    left, picks = masses, []
+    for _ in range(KEPT):
+        picks.append(np.where(left.max(0) > -np.inf, left.argmax(0), masses.argmax(0)))
+        gaps = traits - traits[picks[-1], people]
+        distances = np.einsum("sni,nij,snj->sn", gaps, precision[picks[-1], people], gaps)
+        left = np.where(distances > _APART**2, left, -np.inf)
+    kept = np.array(picks), people
+    ends = traits[np.argsort(-masses, 0), people]
+    return Modes(ends, traits[kept], Approximation(*(x[kept] for x in found)))
