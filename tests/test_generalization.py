@@ -208,7 +208,7 @@ def test_the_priors_of_the_ratings_are_the_papers(x64):
         return float(jnp.exp(numpyro.infer.util.log_density(cc.ratings, (), {}, values)[0]))
 
     expected = 0.8 * (1 - 0.3) * 24 / 5 * 13**-1.5 * 0.01**-3
-    expected /= integrate.quad(lambda tau: (tau + 3) ** -1.5, 0, 1e4)[0] * (1e8 - 1) / 2
+    expected /= integrate.quad(lambda tau: (tau + 3) ** -1.5, 0, 1e4)[0] * (1e8 - 100) / 2
     assert density(high=0.8, low=0.3, tau=10.0, epsilon=0.01) == pytest.approx(expected)
     learner = read_learner(cc.gcm, {})
     drawn = jax.jit(jax.vmap(lambda key: learner.draw(key).values))(
@@ -221,8 +221,21 @@ def test_the_priors_of_the_ratings_are_the_papers(x64):
     )
 
 
+def test_a_size_prior_that_is_steep_near_1():
+    def steep(examples):
+        cc.region("region", examples, dist.Beta(2.0, 1.3), dist.Uniform)
+
+    expected = gradients.by_double_integral(LEFT, 0.6, lambda w: w**-2 * (1 - w) ** -0.7)
+    assert g(LEFT, [0.6], steep) == pytest.approx([expected], abs=1e-6)
+
+
 def leaning(examples):
-    cc.region("region", examples, dist.Beta(1, 2), lambda a, b: dist.Beta(2.0, 1.0))
+    tilt = numpyro.sample("tilt", dist.Normal())
+    cc.region("region", examples, dist.Beta(1, 2), lambda a, b: dist.Beta(jnp.exp(tilt), 1.0))
+
+
+def narrow(examples):
+    cc.region("region", examples, dist.Uniform(0, 0.1), dist.Uniform)
 
 
 def jumping(examples):
@@ -242,6 +255,8 @@ def peeking(examples):
     [
         (leaning, {}, "size alone"),
         (jumping, {}, "smooth"),
+        (narrow, {}, "hold these examples"),
+        ("gcm", {"low": 0.9, "high": 0.1}, "low must"),
         (tilted, {}, "Site 'extra'"),
         (peeking, {}, "unread"),
         ("crosscat", {}, "not a learner"),

@@ -1,5 +1,7 @@
 """Reading trials, and the analyses that need no sampler. Every participant here is simulated."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -62,7 +64,7 @@ def test_files_as_people_save_them(tmp_path, trials, examples, options):
         [0.8, 0.25, 1],
     ]
     assert found.examples == (((0.4, 0.6), ()), ((0.4, 0.45, 0.6), (0.85,)))
-    assert found.participants == ("ann", "bob") and "1 trials with no response" in found.remarks[-1]
+    assert found.participants == ("ann", "bob") and "left out: 1" in found.remarks[-1]
 
 
 @pytest.mark.parametrize(
@@ -83,7 +85,10 @@ def test_files_as_people_save_them(tmp_path, trials, examples, options):
         (TRIALS.replace("0.75", "most"), EXAMPLES, "must have numbers:\n  line 5"),
         (TRIALS.replace("bob,2", "bob,3"), EXAMPLES, "matches no examples.*\n  line 6"),
         (TRIALS.replace("block", "phase"), EXAMPLES, "differ by 'block'"),
-        (TRIALS, "block,x\n1,40\n1,60\n2,45\n", "cumulative"),
+        (TRIALS, "block,x\n1,40\n2,45\n2,60\n", "cumulative"),
+        (TRIALS, EXAMPLES.replace("1,target,60", ",target,60"), "not be empty in the table of"),
+        (TRIALS, "block,x\nearly,40\nlate,40\n", "order of the blocks"),
+        (TRIALS.replace("50,1", "50,90"), EXAMPLES, "0 to 1 among others in percent"),
         (TRIALS, EXAMPLES.replace("target", "blue"), "named as the target"),
         (TRIALS.replace("response", "answer"), EXAMPLES, "no column 'response'"),
     ],
@@ -150,6 +155,9 @@ def test_first_against_last(experiment):
     assert found.loc[
         ("one_category", "strong"), ["t", "df", "p_tighter"]
     ].tolist() == pytest.approx([test.statistic, 17, test.pvalue])
+    mixed = experiment.trials.frame.sample(frac=1, random_state=1)
+    mixed = replace(experiment.trials, frame=mixed.assign(block="block " + mixed["block"]))
+    pd.testing.assert_frame_equal(cc.first_against_last(mixed), found)
     assert test.statistic > 10 and found.xs("weak", level="condition")["p"].min() > 1e-3
 
 

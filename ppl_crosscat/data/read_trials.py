@@ -1,5 +1,6 @@
 """Read a tidy table of trials, and match each to its rows in a table of examples."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 
@@ -7,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ppl_crosscat.data import design
-from ppl_crosscat.data.cells import cell_value
+from ppl_crosscat.data.cells import SUMMARIES, cell_value
 from ppl_crosscat.data.records import (
     PARTICIPANT,
     UNNAMED,
@@ -31,6 +32,7 @@ _HEADINGS = {
     "condition": ("condition", "coverstory", "story", "sampling"),
     "category": ("category", "label"),
 }
+_ROUNDING = 0.003  # of the scale
 _TARGETS = ("target", "left", "a")
 
 
@@ -63,19 +65,29 @@ def read_trials(
         is_target = _is_target(shown, target)
     with records(trials) as frame:
         frame = _headed(frame, ["x", "response"])
-        response, remarks = _responses(frame["response"], response_range)
+        response, remarks = _responses(frame, response_range)
+        if "category" in frame and labels(frame["category"]).nunique() > 1:
+            raise InputError(
+                "The trials have a column 'category' that varies, but every response is read as "
+                "the probability of the target. Convert the responses, and remove that column."
+            )
         frame = frame.assign(response=response)[response.notna().to_numpy()].copy()
         if missing := int(response.isna().sum()):
-            remarks.append(f"{missing:,} trials with no response are left out.")
+            remarks.append(f"Trials with no response, which are left out: {missing:,}.")
         frame["x"] = _positions(frame["x"], ends)
         keys = [c for c in shown if c in frame and c not in ("x", "response", "category")]
         for column in (c for c in frame if c not in ("x", "response")):
             frame[column] = _one_spelling(frame[column])
         if "participant" in frame:
             refuse_rows(frame["participant"] == "", frame["participant"], "must not be empty")
+            summary = labels(frame["participant"]).isin(SUMMARIES)
+            refuse_rows(summary, frame["participant"], "has a summary; remove it")
         else:
             frame["participant"] = "1"
             remarks.append("There is no column 'participant', so all trials count as one person's.")
+        for key in keys:
+            blank = labels(shown[key]) == ""
+            refuse_rows(blank, shown[key], "must not be empty in the table of examples")
         sets = _sets(shown.assign(is_target=is_target), keys, cumulative)
         own = pd.Series(_keys(frame, keys), frame.index, object, ", ".join(keys))
         refuse_rows(
@@ -84,6 +96,11 @@ def read_trials(
             "matches no examples of the target",
         )
     _require_told_apart(shown, keys)
+    if keys:
+        unseen = sorted(set(_keys(shown, keys)) - set(own))
+        first = "".join(f" No trial saw those of {', '.join(key)}." for key in unseen[:3])
+        first += f" Nor those of {len(unseen) - 3:,} more groups." * (len(unseen) > 3)
+        remarks.insert(0, f"Examples are matched to trials by {', '.join(keys)}.{first}")
     places = {each: place for place, each in enumerate(dict.fromkeys(map(sets.__getitem__, own)))}
     frame = frame.assign(seen=[places[sets[key]] for key in own]).reset_index(drop=True)
     return Trials(frame, tuple(places), ends, name_of(trials, "trials"), tuple(remarks))
@@ -127,13 +144,20 @@ def _positions(cells: pd.Series, ends: Range) -> pd.Series:
     return _on_unit_scale(values, cells, ends, "stimulus range")
 
 
-def _responses(cells: pd.Series, ends: Range | None) -> tuple[pd.Series, list[str]]:
+def _responses(frame: pd.DataFrame, ends: Range | None) -> tuple[pd.Series, list[str]]:
+    cells = frame["response"].where(labels(frame["response"]) != "", "")
     values, marked = _numbers(cells), cells.str.endswith("%").astype(bool)
     # A slip among proportions, or a scale from 1 to 7, must not pass for percent.
     percent = ends is None and (
         marked.any() or (values.max() > 50 and (values.dropna() > 1).mean() > 0.2)
     )
-    if percent and marked.any():
+    if marked.any() and ends is not None:
+        raise InputError("The responses are marked %, so give no response range.")
+    if percent and not marked.any() and "participant" in frame:
+        each = values.groupby(frame["participant"].to_numpy())
+        shares = (each.transform("max") <= 1) & (values % 1 > 0)
+        refuse_rows(shares, cells, "has someone on 0 to 1 among others in percent")
+    if marked.any():
         refuse_rows(~marked & values.notna(), cells, "has some responses in % and not these")
     ends = checked_range("response_range", (0, 100 if percent else 1) if ends is None else ends)
     remarks = ["The responses were read as percent."] * bool(percent)
@@ -170,10 +194,13 @@ def _keys(frame: pd.DataFrame, keys: list[str]) -> list[tuple[str, ...]]:
 
 
 def block_order(blocks: Sequence[str]) -> list[str]:
-    """By number where all are numbers, and otherwise as they first appear."""
-    distinct = list(dict.fromkeys(blocks))
-    numbered = all(cell_value(block) is not None for block in distinct)
-    return sorted(distinct, key=lambda block: cell_value(block) or 0) if numbered else distinct
+    """By the number in each label. The order of the rows says nothing."""
+    numbers = {block: re.findall(r"\d+", block) for block in blocks}
+    keys = {block: tuple(map(int, found)) for block, found in numbers.items()}
+    if len(keys) > 1 and (not all(keys.values()) or len(set(keys.values())) < len(keys)):
+        shown = ", ".join(map(repr, list(keys)[:6]))
+        raise InputError(f"The order of the blocks {shown} is not known. Give each its own number.")
+    return sorted(keys, key=keys.__getitem__)
 
 
 def _sets(shown: pd.DataFrame, keys: list[str], cumulative: bool | None) -> dict[tuple, Examples]:
@@ -187,9 +214,7 @@ def _sets(shown: pd.DataFrame, keys: list[str], cumulative: bool | None) -> dict
             before = earlier.get(series := key[:at] + key[at + 1 :], Counter())
             if cumulative:
                 found[key] += before
-            elif found[key].total() < before.total() or (
-                before.total() > 1 and not found[key] & before
-            ):
+            elif not _repeats(found[key], before):
                 raise InputError(
                     f"The examples for {', '.join(key)} do not repeat those of the block before. "
                     "Set "
@@ -203,6 +228,12 @@ def _sets(shown: pd.DataFrame, keys: list[str], cumulative: bool | None) -> dict
         for key, each in found.items()
     }
     return {key: Examples.of(*both) for key, both in sides.items() if both[0]}
+
+
+def _repeats(later: Counter, earlier: Counter) -> bool:
+    """Allowing for positions that were rounded differently."""
+    kept = (any(own == side and abs(x - y) < _ROUNDING for y, own in later) for x, side in earlier)
+    return later.total() >= earlier.total() and all(kept)
 
 
 def _require_told_apart(shown: pd.DataFrame, keys: list[str]) -> None:

@@ -1,6 +1,7 @@
 """Records under named columns, from a file or a DataFrame."""
 
 import os
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -46,7 +47,7 @@ def name_of(source: Source, otherwise: str) -> str:
 
 def plain_name(name: object) -> str:
     """What is left of a name without its letter case and spacing."""
-    return "_".join(str(name).casefold().replace("_", " ").split())
+    return "_".join(_folded(str(name)).replace("_", " ").split())
 
 
 def find_column(frame: pd.DataFrame, names: Sequence[str]) -> str | None:
@@ -69,7 +70,7 @@ def labels(cells: "pd.Series | pd.DataFrame") -> "pd.Series | pd.DataFrame":
         value = cell_value(text)
         if text in _GAPS or (value is not None and np.isnan(value)):
             return ""
-        return text.casefold().removesuffix(".0") if value is not None else text.casefold()
+        return _folded(text if value is None else text.removesuffix(".0"))
 
     return cells.map({text: label(text) for text in pd.unique(cells.to_numpy().ravel())}.get)
 
@@ -80,6 +81,10 @@ def refuse_rows(wrong: pd.Series, cells: pd.Series, problem: str) -> None:
         shown = [f"{where}: {text[:40]!r}" for where, text in cells[wrong][:_SHOWN].items()]
         more = [f"and {wrong.sum() - _SHOWN:,} more"] * bool(wrong.sum() > _SHOWN)
         raise InputError("\n  ".join([f"Column {cells.name!r} {problem}:", *shown, *more]))
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold()
 
 
 def _from_file(path: Path) -> pd.DataFrame:

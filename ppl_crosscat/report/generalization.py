@@ -5,9 +5,10 @@ import pandas as pd
 from ppl_crosscat.analysis.generalization.experiments import Experiment
 from ppl_crosscat.analysis.generalization.generalizing import Generalization
 from ppl_crosscat.analysis.generalization.result import TrialsFit
-from ppl_crosscat.report.wording import about_table, columns, count, paragraphs
+from ppl_crosscat.report.wording import about_table, columns, count, listing, paragraphs
 
 _SHOWN = 20
+_POOR, _FLAT = 0.3, 0.05
 
 
 def learner_title(result: Generalization) -> str:
@@ -21,7 +22,9 @@ def describe_generalization(result: Generalization) -> str:
     rivals = f", and {len(result.other):,} of another category" * bool(len(result.other))
     title = f"{learner_title(result)} after {count(len(result.examples), 'example')}{rivals}"
     rows = [[f"{x:g}", f"{p:.4f}"] for x, p in zip(result.at, result.probability, strict=True)]
-    return f"{paragraphs([[title]])}\n\n{columns(['at', 'probability'], rows)}"
+    repeated = len(result.examples) > 1 and len(set(result.examples)) == 1
+    note = ["The examples coincide, which can shrink a category to that one point."] * repeated
+    return f"{paragraphs([[title, *note]])}\n\n{columns(['at', 'probability'], rows)}"
 
 
 def describe_traits(fit: TrialsFit) -> list[str]:
@@ -48,7 +51,12 @@ def describe_traits(fit: TrialsFit) -> list[str]:
     kind = "MAP estimates" if fit.settings.method == "map" else "Posterior means"
     first = "participant" if shown is traits else "over participants"
     title = f"{kind}, and the correlation r of the learner with each participant:"
-    return [*parts, title, columns([first, *traits.columns], rows)]
+    # Ratings with no range ignore the learner, however well it correlates.
+    flat = traits.get("high", 1) - traits.get("low", 0) < _FLAT
+    poor = list(traits.index[~(traits["r"] > _POOR) | flat])
+    warning = f"The learner hardly follows {listing(poor, 6)}, whose traits therefore say little."
+    table = columns([first, *traits.columns], rows)
+    return [*parts, title, table, *[paragraphs([[warning]])] * bool(poor)]
 
 
 def describe_experiment(experiment: Experiment, learner: str) -> str:

@@ -11,6 +11,7 @@ from scipy.special import digamma, expit, logit, polygamma
 from ppl_crosscat.data.read_trials import block_order
 from ppl_crosscat.data.trials import Trials
 from ppl_crosscat.errors import InputError
+from ppl_crosscat.language.generalization.distributions import CLIP
 
 
 class Exclusion(NamedTuple):
@@ -86,18 +87,16 @@ def _among_examples(trials: Trials) -> tuple[np.ndarray, np.ndarray]:
 def beta_regression(values: ArrayLike, conditions: ArrayLike) -> pd.DataFrame:
     """Regress proportions on a condition, with a logit link and one precision.
 
-    Two Series are matched by their index. If any value is within 1e-6 of 0 or 1, all are drawn in
-    by (y (n - 1) + 1/2) / n (Smithson and Verkuilen 2006).
+    Two Series are matched by their index. Values are clipped to 0.001 and 0.999, as ratings are.
     """
     if isinstance(values, pd.Series) and isinstance(conditions, pd.Series):
         conditions = conditions.reindex(values.index)
     y, (codes, levels) = np.array(values, float), pd.factorize(np.array(conditions), sort=True)
     if y.shape != codes.shape or (codes < 0).any() or not ((y >= 0) & (y <= 1)).all():
         raise InputError("Every value must be from 0 to 1, and have a condition.")
+    y = y.clip(CLIP, 1 - CLIP)
     if len(levels) < 2 or pd.Series(y).groupby(codes).std(ddof=0).max() < 1e-9:
         raise InputError("A regression needs two conditions, and values that vary within one.")
-    if (np.minimum(y, 1 - y) < 1e-6).any():
-        y = (y * (len(y) - 1) + 0.5) / len(y)
     design = np.column_stack([np.ones(len(y)), codes[:, None] == np.arange(1, len(levels))])
 
     def shapes(parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
@@ -68,6 +69,11 @@ def simulate_experiment(
         raise InputError("With these traits the learner gives responses outside 0 to 1, or NaN.")
     index = pd.Index(trials.participants, name="participant")
     traits = pd.DataFrame({name: np.asarray(truth[name]) for name in priors}, index)
+    if outside := list(traits.columns[traits.isna().any()]):
+        raise InputError(
+            f"For some simulated participants, {outside[0]} is outside the range that their other "
+            "traits allow. Set those too, as with high beside low."
+        )
     return Experiment(replace(trials, frame=trials.frame.assign(response=responses)), traits)
 
 
@@ -108,7 +114,10 @@ def _respond(key: Array, people: People, fixed: dict, learner: Learner) -> tuple
     def one(key: Array, person: People, own: dict) -> tuple[Array, dict]:
         traits_key, responses_key = jax.random.split(key)
         mind = learner.draw(traits_key, own)
-        values = {name: site["value"] for name, site in mind.sites.items()}
+        values = {
+            name: jnp.where(site["fn"].support(site["value"]), site["value"], jnp.nan)
+            for name, site in mind.sites.items()
+        }
         return mind.respond(predict(mind, person)).sample(responses_key), values
 
     return jax.vmap(one)(

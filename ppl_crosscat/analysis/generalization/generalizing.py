@@ -72,7 +72,10 @@ def generalize(
         layouts = lay_out([task], read.two, refinement)
         found, coarser = np.asarray(Compiler()(_gradient, layouts, traits, learner=code)), found
         if not np.isfinite(found).all():
-            raise ProgramError(f"The learner's gradient is not defined with {settings}.")
+            raise ProgramError(
+                f"The learner's gradient is not defined with {settings}. Can its size prior hold "
+                "these examples?"
+            )
         if read.two is None or np.abs(found - coarser).max() < _TOLERANCE:
             name = program_name(program) if callable(learner) else str(learner)
             return Generalization(found, given[0], given[1], given[2], ends, name, settings)

@@ -171,8 +171,8 @@ class TrialsFit(Fit):
             )
             return Diagnostics(
                 False,
-                f"Not converged: for {names}, fewer than {AGREEING} starts reached the best "
-                "estimate found.",
+                f"Not converged: for {names}, the starts do not agree on one estimate. Their "
+                "responses may not determine the traits; method mcmc would show that.",
             )
         return Diagnostics(
             True, f"Converged: at least {AGREEING} starts reached each participant's estimate."

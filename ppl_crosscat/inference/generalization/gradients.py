@@ -44,8 +44,10 @@ def lay_out(tasks: Sequence[Task], two: str | None, refinement: int = 0, copies:
     else:
         sides = 1 + (two != "bounded" and any(examples.other for examples, _ in tasks))
         panels = max(panels_needed(examples, two) for examples, _ in tasks) * 2**refinement
-        _require_room(copies * len(tasks) * n_points * sides * panels * ORDER)
-        each = [build_grid(*task, two, sides, panels) for task in padded]
+        # A size prior such as Beta(2, 1.5) is steep near 1, where it needs ever smaller panels.
+        graded = int(np.clip(4 * (refinement - 1), 0, 14))
+        _require_room(copies * len(tasks) * n_points * sides * (panels + graded) * ORDER)
+        each = [build_grid(*task, two, sides, (panels, graded)) for task in padded]
         if not any(grid.point.any() for grid in each):
             each = [grid._replace(point=None) for grid in each]
     return jax.tree.map(lambda *arrays: np.stack(arrays), *each)
@@ -82,7 +84,9 @@ def gradient(belief: Region | Exemplars, layout: Any) -> Array:
 
 def _log_densities(belief: Region, grid: Grid) -> Array:
     likelihood = belief.log_likelihood(0.0, grid.sizes, grid.sizes / 2)
-    return belief.log_prior(grid.sizes) + grid.counts[:, None, None] * likelihood
+    logs = belief.log_prior(grid.sizes) + grid.counts[:, None, None] * likelihood
+    # Examples that no interval can hold leave nothing to infer.
+    return logs + jnp.where(logs.max((1, 2), keepdims=True) > RULED_OUT / 1e6, 0, jnp.nan)
 
 
 def _chance(logs: Array, grid: Grid) -> Array:

@@ -51,10 +51,12 @@ def panels_needed(examples: Examples, two: str) -> int:
     return max(1, int(np.ceil(max(spans) / _SPAN)))
 
 
-def build_grid(examples: Examples, at: np.ndarray, two: str, sides: int, panels: int) -> Grid:
+def build_grid(
+    examples: Examples, at: np.ndarray, two: str, sides: int, panels: tuple[int, int]
+) -> Grid:
     target, other = examples
     if other and two == "boundary":
-        return _boundary(examples, at, panels)
+        return _boundary(examples, at, sum(panels))
     low, high = 0.0, 1.0
     if other and two == "bounded":
         _require_apart(examples, "bounded", any(target[0] <= x <= target[-1] for x in other))
@@ -67,7 +69,9 @@ def build_grid(examples: Examples, at: np.ndarray, two: str, sides: int, panels:
     return Grid(*map(np.stack, zip(*(own, second)[:sides], strict=True)))
 
 
-def _interval(examples: tuple, at: np.ndarray, low: float, high: float, panels: int) -> Grid:
+def _interval(
+    examples: tuple, at: np.ndarray, low: float, high: float, panels: tuple[int, int]
+) -> Grid:
     margin = min(_EDGE, (high - low) / 4)
     first, last = np.clip([examples[0], examples[-1]], low + margin, high - margin)
     points = np.clip(at, low + margin / 1e6, high - margin / 1e6)
@@ -77,11 +81,14 @@ def _interval(examples: tuple, at: np.ndarray, low: float, high: float, panels: 
     starts = (right - left)[:, None] + np.column_stack([0 * near, near, far])
     lengths = np.column_stack([near, far - near, near])
     levels = np.column_stack([0 * near, near, near])
-    edges = np.linspace(np.log(max(last - first, SMALLEST)), np.log(high - low), panels + 1)
+    edges = np.linspace(np.log(max(last - first, SMALLEST)), np.log(high - low), panels[0] + 1)
+    last_panel = edges[-1] - (edges[-1] - edges[-2]) * 0.25 ** np.arange(1, panels[1] + 1)
+    edges = np.concatenate([edges[:-1], last_panel, edges[-1:]])
     pieces = starts, starts + lengths, levels, np.broadcast_to([1.0, 0.0, -1.0], starts.shape)
     weights = _integrate(pieces, edges, np.log, np.exp, lambda size: size)
     inside = (examples[0] <= at) & (at <= examples[-1])
-    return Grid(np.exp(_nodes(edges)), len(examples), weights, last - first < SMALLEST, inside)
+    sizes = np.minimum(np.exp(_nodes(edges)), np.nextafter(1, 0))
+    return Grid(sizes, len(examples), weights, last - first < SMALLEST, inside)
 
 
 def _gap(examples: Examples) -> np.ndarray:
@@ -118,7 +125,7 @@ def _integrate(
     pieces: tuple, edges: np.ndarray, warp: Callable, unwarp: Callable, stretch: Callable
 ) -> np.ndarray:
     """Each basis function times a sum of linear pieces: (start, end, level at start, slope)."""
-    rows, width = max(1, _CHUNK // len(edges)), max(edges[1] - edges[0], 1e-300)
+    rows, width = max(1, _CHUNK // len(edges)), np.maximum(np.diff(edges), 1e-300)[:, None]
 
     def some(start: Any, end: Any, level: Any, slope: Any) -> np.ndarray:
         lowest = unwarp(edges[0])

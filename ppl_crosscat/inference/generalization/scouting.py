@@ -4,6 +4,8 @@ A learner that fits someone badly can still do well by calling some responses la
 the rest tightly. Each choice of those is a mode, and chains do not cross between them unaided.
 """
 
+import copy
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +20,8 @@ KEPT = 5
 _WORK = 100_000  # starts times trials
 _STARTS = 50, 400
 _STEPS = np.geomspace(0.5, 0.01, 150)
+_LED = 8  # scouts, for each kind of tie
+_LEAST_TIED = 5
 _NUDGE = 1e-4
 _APART = 4.0  # standard deviations, beyond which two ends are different modes
 
@@ -35,20 +39,28 @@ def scout(population: Population, rng: np.random.Generator, call: Compiler) -> M
     )
     people = np.arange(len(population.conditions))
 
-    def at(work: draws.Work, traits: np.ndarray) -> np.ndarray:
-        found = draws.at_each(call, work, population, Point(traits, np.zeros((len(traits), 0))))
+    def at(work: draws.Work, traits: np.ndarray, given: Population = population) -> np.ndarray:
+        found = draws.at_each(call, work, given, Point(traits, np.zeros((len(traits), 0))))
         return np.nan_to_num(found, neginf=-1e30, posinf=1e30)
 
-    # Up to three times as wide as the prior, since such modes lie far out in it.
-    traits = centre + width * rng.uniform(1, 3, (count, 1, 1)) * rng.normal(
-        size=(count, len(people), len(width))
-    )
-    mean, square = np.zeros((2, *traits.shape))
-    for step in _STEPS:  # Adam
-        slope = np.clip(at(draws.slopes, traits) - (traits - centre) / width**2, -1e6, 1e6)
-        mean, square = 0.7 * mean + 0.3 * slope, 0.9 * square + 0.1 * slope**2
-        traits = traits + step * mean / np.sqrt(square + 1e-12)
+    def climb(traits: np.ndarray, given: Population) -> np.ndarray:
+        """By Adam."""
+        mean, square = np.zeros((2, *traits.shape))
+        for step in _STEPS:
+            slope = np.clip(
+                at(draws.slopes, traits, given) - (traits - centre) / width**2, -1e6, 1e6
+            )
+            mean, square = 0.7 * mean + 0.3 * slope, 0.9 * square + 0.1 * slope**2
+            traits = traits + step * mean / np.sqrt(square + 1e-12)
+        return traits
 
+    def starts(count: int) -> np.ndarray:
+        """Up to three times as wide as the prior, since such modes lie far out in it."""
+        spread = width * rng.uniform(1, 3, (count, 1, 1))
+        return centre + spread * rng.normal(size=(count, len(people), len(width)))
+
+    narrowed = [climb(starts(draws.CHUNK), each)[:_LED] for each in _tied(population)]
+    traits = climb(np.concatenate([*narrowed, starts(count)])[:count], population)
     slopes = at(draws.slopes, traits)
     nudged = [slopes - at(draws.slopes, traits + _NUDGE * axis) for axis in np.eye(len(width))]
     found = from_curvature(traits, slopes, np.stack(nudged, -1) / _NUDGE, width)
@@ -63,3 +75,25 @@ def scout(population: Population, rng: np.random.Generator, call: Compiler) -> M
     kept = np.array(picks), people
     ends = traits[np.argsort(-masses, 0), people]
     return Modes(ends, traits[kept], Approximation(*(x[kept] for x in found)))
+
+
+def _tied(population: Population) -> Iterator[Population]:
+    """With only each person's commonest response, then their next, then both.
+
+    A response that is repeated exactly makes a mode too narrow to be found from afar.
+    """
+    responses, real = np.asarray(population.people.responses), np.asarray(population.people.real)
+    masks, counts = [], []
+    for row, kept in zip(responses, real, strict=True):
+        values, seen = np.unique(row[kept], return_counts=True)
+        top = np.argsort(-seen, kind="stable")[[0, min(1, len(seen) - 1)]]
+        masks.append(kept & (row == values[top, None]))
+        counts.append(seen[top])
+    first, second = np.moveaxis(np.array(masks), 1, 0)
+    for mask, count in zip(
+        (first, second, first | second), np.max(counts, 0)[[0, 1, 1]], strict=True
+    ):
+        if count >= _LEAST_TIED:
+            narrowed = copy.copy(population)
+            narrowed.people = population.people._replace(real=mask)
+            yield narrowed

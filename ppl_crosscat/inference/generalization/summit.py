@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jax import Array
 from scipy.optimize import minimize
+from scipy.stats import norm
 
 from ppl_crosscat.inference.compiling import Compiler
 from ppl_crosscat.inference.generalization.likelihood import People, trial_scores
@@ -18,6 +19,7 @@ from ppl_crosscat.language.generalization.learner import Learner
 _LEAST, _MOST = 14, 60  # starts
 AGREEING = 3
 _SAME = 0.01  # nats
+_SAME_RANK = 0.2
 _REACH = 25.0  # on the unconstrained scale, within which a bounded trait keeps its digits
 
 
@@ -59,7 +61,10 @@ def _climb(
         best = min(ends, key=itemgetter("fun"))
         agreeing = sum(end.fun < min(best.fun + _SAME, 1e15) for end in ends)
         if len(ends) >= (_LEAST if agreeing >= AGREEING else _MOST):
-            return best.x, -best.fun, agreeing
+            level = np.array([end.x for end in ends if end.fun < best.fun + _SAME / 10])
+            # On a plateau, starts reach one density with other traits, and none is the estimate.
+            ranks = norm.cdf(level, population.centre, population.width)
+            return best.x, -best.fun, agreeing * (np.ptp(ranks, axis=0).max() < _SAME_RANK)
 
 
 def _cost(traits: Array, person: People, learner: Learner) -> tuple[Array, Array]:

@@ -17,6 +17,7 @@ Respond = Callable[[Array], dist.Distribution]
 
 CLIP = 0.001  # a rating of exactly 0 or 1 has no Beta density
 MOST_PRECISE = 10_000.0  # with no limit, a person who never varies has no proper posterior
+MOST_LAPSES = 0.1  # with no limit, a few repeated ratings make all the others lapses
 
 
 class _OnUnitScale(dist.Distribution):
@@ -113,7 +114,7 @@ def ratings() -> Respond:
     shift = dist.transforms.AffineTransform(-3.0, 1.0, constraints.interval(3.0, MOST_PRECISE + 3))
     precisions = dist.DoublyTruncatedPowerLaw(-1.5, 3.0, MOST_PRECISE + 3)
     tau = numpyro.sample("tau", dist.TransformedDistribution(precisions, shift))
-    lapses = dist.DoublyTruncatedPowerLaw(-3.0, 1e-4, 1.0)
+    lapses = dist.DoublyTruncatedPowerLaw(-3.0, 1e-4, MOST_LAPSES)
     epsilon = numpyro.sample("epsilon", lapses, infer={"shared": True})
     return partial(_rating, low, high, tau, epsilon)
 

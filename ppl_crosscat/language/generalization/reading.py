@@ -52,6 +52,10 @@ def read_learner(program: Program, given: Mapping[str, Any]) -> Learner:
     for key, value in fixed.items():
         require_allowed(key, value, priors[key])
     learner = Learner(identity, program, arguments, fixed)
+    # One trait's range may end at another that is fixed.
+    for key, prior in trait_priors(learner).items():
+        if key in fixed:
+            require_allowed(key, fixed[key], prior)
     mind = _trial_run(learner)
     traits = tuple(
         Trait(key, *(bool(site["infer"].get(flag)) for flag in Trait._fields[1:]))
@@ -62,7 +66,8 @@ def read_learner(program: Program, given: Mapping[str, Any]) -> Learner:
         try:
             response = mind.respond(jnp.full(2, 0.5))
             if isinstance(mind.belief, Region):
-                _require_size_alone(mind.belief)
+                for free in (-0.8, 0.6):
+                    _require_size_alone(learner.at(jnp.full(len(traits), free)).belief)
         except InputError:
             raise
         except Exception as error:
@@ -100,7 +105,7 @@ def _bounded(support: Any) -> bool:
     return hasattr(support, "lower_bound") and hasattr(support, "upper_bound")
 
 
-def _require_size_alone(belief: Region) -> None:
+def _require_size_alone(belief: Any) -> None:
     left, share = np.array([0.0, 0.05, 0.3, 0.55]), np.array([0.5, 0.1, 0.35, 0.95])
     scores = belief.log_likelihood(left, jnp.asarray(left + 0.4), jnp.asarray(left + 0.4 * share))
     if not np.ptp(np.asarray(scores)) < 1e-13:
