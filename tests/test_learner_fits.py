@@ -258,7 +258,9 @@ def test_a_mode_far_out_in_the_prior_is_found():
 
 @pytest.mark.slow
 def test_someone_who_repeats_a_few_responses_is_fitted_at_the_narrow_mode(trials):
-    frame = trials.frame.assign(response=np.resize([0.5, 0.5, 0.5, 0.1, 0.9], len(trials.frame)))
+    frame = trials.frame.assign(
+        response=trials.frame["response"].mask(trials.frame.index % 5 < 3, 0.5)
+    )
     fit = cc.fit(replace(trials, frame=frame), "weak_sampling", method="map")
     assert fit.traits()["tau"].min() > 9000 and "hardly follows" in cc.describe(fit)
 

@@ -19,8 +19,9 @@ from ppl_crosscat.inference.generalization.population import Population
 KEPT = 5
 _WORK = 100_000  # starts times trials
 _STARTS = 50, 400
-_STEPS = np.geomspace(0.5, 0.01, 150)
-_LED = 8  # scouts, for each kind of tie
+_STEPS = np.geomspace(0.6, 0.003, 170)
+_SCANNED = np.array([0, -6, -4, -2, -1, 1, 2, 3, 4, 5, 6, 8])  # in widths of the prior
+_LED = 16  # scouts, for each kind of tie
 _LEAST_TIED = 5
 _NUDGE = 1e-4
 _APART = 4.0  # standard deviations, beyond which two ends are different modes
@@ -32,35 +33,52 @@ class Modes(NamedTuple):
     approximations: Approximation
 
 
+class _Terrain(NamedTuple):
+    """Traits are (starts, participants, traits)."""
+
+    population: Population
+    call: Compiler
+
+    def at(self, work: draws.Work, traits: np.ndarray) -> np.ndarray:
+        points = Point(traits, np.zeros((len(traits), 0)))
+        found = draws.at_each(self.call, work, self.population, points)
+        return np.nan_to_num(found, neginf=-1e30, posinf=1e30)
+
+    def climb(self, traits: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """By Adam."""
+        centre, width = np.asarray(self.population.centre), np.asarray(self.population.width)
+        mean, square = np.zeros((2, *traits.shape))
+        for step in steps:
+            slope = np.clip(self.at(draws.slopes, traits) - (traits - centre) / width**2, -1e6, 1e6)
+            mean, square = 0.7 * mean + 0.3 * slope, 0.9 * square + 0.1 * slope**2
+            traits = traits + step * mean / np.sqrt(square + 1e-12)
+        return traits
+
+    def scan(self, traits: np.ndarray) -> np.ndarray:
+        """The best move of any one trait, since long steps in all would leave a narrow mode."""
+        moves = np.concatenate(_SCANNED[:, None, None] * np.diag(np.asarray(self.population.width)))
+        scores = [self.at(draws.log_densities, traits + move) for move in moves]
+        return traits + moves[np.argmax(scores, 0)]
+
+
 def scout(population: Population, rng: np.random.Generator, call: Compiler) -> Modes:
     centre, width = np.asarray(population.centre), np.asarray(population.width)
     count = (
         int(np.clip(_WORK // population.people.real.size, *_STARTS)) // draws.CHUNK * draws.CHUNK
     )
-    people = np.arange(len(population.conditions))
-
-    def at(work: draws.Work, traits: np.ndarray, given: Population = population) -> np.ndarray:
-        found = draws.at_each(call, work, given, Point(traits, np.zeros((len(traits), 0))))
-        return np.nan_to_num(found, neginf=-1e30, posinf=1e30)
-
-    def climb(traits: np.ndarray, given: Population) -> np.ndarray:
-        """By Adam."""
-        mean, square = np.zeros((2, *traits.shape))
-        for step in _STEPS:
-            slope = np.clip(
-                at(draws.slopes, traits, given) - (traits - centre) / width**2, -1e6, 1e6
-            )
-            mean, square = 0.7 * mean + 0.3 * slope, 0.9 * square + 0.1 * slope**2
-            traits = traits + step * mean / np.sqrt(square + 1e-12)
-        return traits
+    people, whole = np.arange(len(population.conditions)), _Terrain(population, call)
+    at = whole.at
 
     def starts(count: int) -> np.ndarray:
         """Up to three times as wide as the prior, since such modes lie far out in it."""
         spread = width * rng.uniform(1, 3, (count, 1, 1))
         return centre + spread * rng.normal(size=(count, len(people), len(width)))
 
-    narrowed = [climb(starts(draws.CHUNK), each)[:_LED] for each in _tied(population)]
-    traits = climb(np.concatenate([*narrowed, starts(count)])[:count], population)
+    traits = whole.climb(starts(count), _STEPS)
+    if led := [_Terrain(each, call).climb(starts(_LED), _STEPS) for each in _tied(population)]:
+        traits = np.concatenate(
+            [traits, whole.climb(whole.scan(np.concatenate(led)), _STEPS[-60:])]
+        )
     slopes = at(draws.slopes, traits)
     nudged = [slopes - at(draws.slopes, traits + _NUDGE * axis) for axis in np.eye(len(width))]
     found = from_curvature(traits, slopes, np.stack(nudged, -1) / _NUDGE, width)
