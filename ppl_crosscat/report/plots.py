@@ -76,13 +76,15 @@ def plot_sweep(sweep: Sweep) -> Figure:
 
 def plot_agreement(result: Agreement) -> Figure:
     """A row a measure and a column a model, like the paper's Figures 7, 11 and 13."""
-    shape = len(result.items), len(result.fits)
+    known = result.correlations["r"].notna().groupby("measure").any()
+    shown = {kind: frame for kind, frame in result.items.items() if known[kind] or kind == "pairs"}
+    shape = len(shown), len(result.fits)
     size = max(2.7 * shape[1], 5), 0.4 + 2.6 * shape[0]
     figure, panels = plt.subplots(
         *shape, figsize=size, layout="constrained", squeeze=False, sharey="row"
     )
     found = result.correlations.to_dict("index")
-    for row, (kind, frame) in zip(panels, result.items.items(), strict=True):
+    for row, (kind, frame) in zip(panels, shown.items(), strict=True):
         for axes, name in zip(row, result.fits, strict=True):
             if kind == "categories":
                 axes.bar(frame.index, frame[PEOPLE], color="lightgrey", label="people")

@@ -12,6 +12,7 @@ from ppl_crosscat.inference.generalization.population import Population
 from ppl_crosscat.inference.moves.values import nuts_from_origin
 
 BLOCK = 25  # most draws in one call
+_JUMPS = 4  # in a sweep, as each costs far less than a trajectory
 _DEPTH_ALONE, _DEPTH_POOLED = 5, 3
 
 
@@ -65,14 +66,19 @@ def jump_people(
     Leaves p(traits | values, responses) invariant. With q the proposal's density, the acceptance
     ratio is p(new) q(old) / (p(old) q(new)). `scores` are the present log densities.
     """
-    (means, spreads, _), (key, accept_key) = population.norms(point.values), jax.random.split(key)
+    means, spreads, _ = population.norms(point.values)
     guess = Guess.of(tuning.proposals, means[population.conditions], spreads)
-    new = guess.propose(key)
-    ratio = (
-        population.log_densities(new, point.values) - scores + _hastings(guess, point.traits, new)
-    )
-    accept = jnp.log(jax.random.uniform(accept_key, ratio.shape)) < ratio
-    return Point(jnp.where(accept[:, None], new, point.traits), point.values), accept
+
+    def attempt(carry: tuple[Array, Array], keys: Array) -> tuple[tuple[Array, Array], Array]:
+        (old, scores), new = carry, guess.propose(keys[0])
+        proposed = population.log_densities(new, point.values)
+        ratio = proposed - scores + _hastings(guess, old, new)
+        accept = jnp.log(jax.random.uniform(keys[1], ratio.shape)) < ratio
+        return (jnp.where(accept[:, None], new, old), jnp.where(accept, proposed, scores)), accept
+
+    keys = jax.random.split(key, (_JUMPS, 2))
+    (traits, _), accepted = lax.scan(attempt, (point.traits, scores), keys)
+    return Point(traits, point.values), accepted.mean(0)
 
 
 def _hastings(guess: Guess, old: Array, new: Array) -> Array:
