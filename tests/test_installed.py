@@ -111,3 +111,29 @@ def test_the_benchmark_of_accounts_runs():
         )
         == 7
     )
+
+
+def test_the_study_of_sampling_assumptions_runs(public_data, tmp_path):
+    study = ROOT / "inference/papers/sampling_assumptions.py"
+    found = run(sys.executable, study, tmp_path, "predictions", "means")
+    assert (
+        "**no**" not in found
+        and found.split("\n\n## ")[0] in (ROOT / "docs/sampling_study.md").read_text()
+    )
+    errors = dict(re.findall(r"\| (mixed, \w+|gcm) \| (\S+) ", found))
+    assert min(errors, key=lambda name: float(errors[name])) == "mixed, bounded"
+
+
+def test_a_simulated_effect_is_recovered():
+    output = run(
+        sys.executable,
+        ROOT / "inference/experiments.py",
+        "hierarchy",
+        "--participants",
+        "24",
+        "--draws",
+        "300",
+    )
+    low, high, true = map(float, re.search(r"\((\S+) to (\S+)\), truly (\S+)", output).groups())
+    # Twice the 90% interval is about 3.3 standard deviations.
+    assert abs((low + high) / 2 - true) < high - low < 0.6

@@ -70,8 +70,6 @@ def on_a_grid(trials, name):
     return np.log(0.001 + 0.999 * stats.beta.pdf(y, 1 + 15 * p, 1 + 15 * (1 - p)))
 
 
-# With the ratings' range fixed, a trial among the examples has one likelihood, and no Pareto k.
-@pytest.mark.filterwarnings("ignore::UserWarning:arviz", "ignore::RuntimeWarning")
 def test_posterior_evidence_and_loo_match_quadrature(trials, evidence):
     scores = [on_a_grid(trials, name) for name in trials.participants]
     expected = sum(logsumexp(each.sum(-1)) - 2 * np.log(len(GRID)) for each in scores)

@@ -66,6 +66,8 @@ def for_arviz(fit: "TrialsFit", scores: np.ndarray | None = None) -> xr.DataTree
         ),
     }
     if scores is not None:
+        # ArviZ fails on a trial that no free trait bears on, unless its ties are parted.
+        scores = scores + np.random.default_rng(0).uniform(-1e-6, 1e-6, (*scores.shape[:2], 1))
         groups["log_likelihood"] = xr.Dataset(
             {"response": ((*_DRAW, "trial"), scores)}, steps | trial
         )
