@@ -52,7 +52,7 @@ def result(fits, people):
         lambda text: (
             "Study:,bugs\n" + text.replace("participant", "participant.id").replace(",,", ",-,")
         ),
-        lambda text: text.replace("\n", "\n7,").removesuffix("7,"),
+        lambda text: "\n".join(f"{i}," * bool(i) + x for i, x in enumerate(text.splitlines())),
         lambda text: text.replace(",", ";"),
         lambda text: "My sorts, 2026\n\n" + text.replace("\n", "\r\n,,,\r\n"),
         lambda text: (

@@ -204,7 +204,6 @@ def instruments(out):
     note = (
         "The paper's own source (De Deyne et al. 2008), true at 2 or more of 4 judges. Its 13 "
         "instruments and its feature set are not recorded, so these substitutes have the 12 that "
-        "its "
-        "text names, with each of the source's two feature sets."
+        "its text names, with each of the source's two feature sets."
     )
     yield section("Instruments", note, claims)

@@ -47,8 +47,8 @@ def attention():
     )
     cause = (
         "The same choice of weighting. Their rank is "
-        f"{by_weighting(lambda each: rank(each, SPLITS[0]))}. "
-        "The text has lost the names of the two sorts; these are the single system's."
+        f"{by_weighting(lambda each: rank(each, SPLITS[0]))}. The text has lost the names of the "
+        "two sorts; these are the single system's."
     )
     yield ranks(
         "Subset attention, splits of the two categories",
@@ -61,10 +61,9 @@ def attention():
     ours, theirs = (each[SPLITS[0]] / each[TWO] for each in (found["3/2"], single["3/2"]))
     cause = (
         "No weighting gives it: the ratio is "
-        f"{by_weighting(lambda x: round(x[SPLITS[0]] / x[TWO], 2))}. The less weight small "
-        "subsets have, the nearer it comes to the single system's. "
-        "The paper's bars start at each model's own lowest sort, so they may not "
-        "compare between models."
+        f"{by_weighting(lambda x: round(x[SPLITS[0]] / x[TWO], 2))}. The less weight small subsets "
+        "have, the nearer it comes to the single system's. The paper's bars start at each model's "
+        "own lowest sort, so they may not compare between models."
     )
     shown = f"{ours:.2f} of the two categories' probability, against {theirs:.2f}"
     yield Claim(
@@ -185,10 +184,8 @@ def recategorization():
     )
     cause = (
         "The stand-in has exactly one exception for each feature, so all are equally well "
-        "explained. "
-        f"It stops at one system with probability {stages[1]:.0f}, whatever the cutoff. The "
-        "paper's "
-        "features must have differed in goodness."
+        f"explained. It stops at one system with probability {stages[1]:.0f}, whatever the cutoff. "
+        "The paper's features must have differed in goodness."
     )
     yield Claim(
         "Recategorization's other sorts, 2",
@@ -202,10 +199,9 @@ def recategorization():
     stages = fit("3/2", "recategorization", cutoffs=(0.9,)).run.draws.systems[0, 0]
     cause = (
         f"No cutoff gives it: the best other two-category sort ranks {highest} at best. Even at "
-        "the "
-        f"strictest cutoff the last stage has {(stages == stages.max()).sum()} features, from both "
-        "systems, so no stage rests on a single feature's split. The reconstruction is pinned "
-        "down only by Figure 5, which does not fix each feature's goodness."
+        f"the strictest cutoff the last stage has {(stages == stages.max()).sum()} features, from "
+        "both systems, so no stage rests on a single feature's split. The reconstruction is "
+        "pinned down only by Figure 5, which does not fix each feature's goodness."
     )
     yield ranks(
         "Recategorization and CrossCat's two sorts, 3/2",

@@ -119,9 +119,8 @@ def tightening(out):
     ]
     yield (
         f"## Tightening (Figure 5, one category)\n\n{READ} {GUESS} The table has the change in "
-        "mean "
-        "generalization from the first block to the last, in percentage points, at the MAP fit.\n\n"
-        + markdown(["", *trials.participants], rows)
+        "mean generalization from the first block to the last, in percentage points, at the MAP "
+        "fit.\n\n" + markdown(["", *trials.participants], rows)
     )
 
 
@@ -150,14 +149,10 @@ def contest(out):
     ]
     yield (
         "## Two categories\n\nVong et al. found that generalization tightens with more examples, "
-        "and "
-        f"Hendrickson, Perfors, Navarro and Ransom (2019) that it widens. {READ} {GUESS} Each cell "
-        "has "
-        f"the log evidence against the row's best, with errors of at most {error:.2f}. In brackets "
-        "is "
-        "the fitted change between the categories, in percentage points. Each set of group means "
-        "is "
-        "fitted as if one person had given it, with independent errors, so the Bayes factors "
-        "overstate what is known about people.\n\n"
+        f"and Hendrickson, Perfors, Navarro and Ransom (2019) that it widens. {READ} {GUESS} Each "
+        f"cell has the log evidence against the row's best, with errors of at most {error:.2f}. In "
+        "brackets is the fitted change between the categories, in percentage points. Each set of "
+        "group means is fitted as if one person had given it, with independent errors, so the "
+        "Bayes factors overstate what is known about people.\n\n"
         + markdown(["Group means", "People's change", *found], rows)
     )

@@ -113,14 +113,12 @@ def fit(
         )
     if model is None:
         model = "mixed_sampling" if of_trials else "crosscat"
-    program = find_model(model)
+    program, arguments = find_model(model), arguments or {}
     name = program_name(program)
     settings = Settings(
         model=name if callable(model) else str(model),
         built_in=BUILT_IN_MODELS.get(name) is program,
-        arguments=plain(arguments or {})
-        if of_trials
-        else plain(bind_arguments(program, arguments or {})),
+        arguments=plain(arguments if of_trials else bind_arguments(program, arguments)),
         method=method,
         seed=whole_number("seed", seed, 0, 2**32 - 1),
         chains=whole_number("chains", chains, 1, 1000),
@@ -129,8 +127,10 @@ def fit(
     )
     given = warmup, thin, max_sweeps
     if isinstance(table, Trials):
-        setup = Setup.of(table, program, arguments or {})
+        setup = Setup.of(table, program, arguments)
         settings = _with_effort(settings, given, (WARMUP, 1, trials_budget(setup)), draws)
+        if max_sweeps is not None:
+            whole_number("max_sweeps", max_sweeps, settings.sweeps)
         if method == "map":
             settings = replace(settings, chains=1, draws=1)
         return fit_trials(setup, settings, progress, began)
@@ -138,8 +138,8 @@ def fit(
         if moves is not None or max_systems is not None:
             raise InputError(f"{name} is a procedure, which takes neither moves nor max_systems.")
         settings = _with_effort(replace(settings, procedure=True), given, DEFAULT_EFFORT, draws)
-        return fit_procedure(read_table(table), program, arguments or {}, settings, progress, began)
-    read = read_program(program, read_table(table), arguments or {})
+        return fit_procedure(read_table(table), program, arguments, settings, progress, began)
+    read = read_program(program, read_table(table), arguments)
     require_consistent_parts(read)
     check_storage(read, settings.chains, settings.draws)
     if method == "exact":

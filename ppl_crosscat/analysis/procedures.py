@@ -148,9 +148,8 @@ class _Attempt:
         if self.settings.method == "exact":
             return list_sorts(solver, Stages.of(outcome, learners.weights)[0], shape, self.rng)
         weights = learners.weights.reshape(shape[0], -1) + np.finfo(float).tiny
-        kept = (
-            thin_out(self.rng, weights, shape[1]) + weights.shape[1] * np.arange(shape[0])[:, None]
-        )
+        kept = thin_out(self.rng, weights, shape[1])
+        kept += weights.shape[1] * np.arange(shape[0])[:, None]
         outcome = outcome._replace(systems=outcome.systems[kept.ravel()])
         stages, which = Stages.of(outcome, np.full(kept.size, 1 / kept.size))
         drawn = sample_sorts(solver, stages, which.reshape(shape), outcome.power, self.rng)

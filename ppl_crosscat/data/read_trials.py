@@ -56,6 +56,8 @@ def read_trials(
         target: The category asked about, if its label is not target, left or A.
         cumulative: Whether a block's rows add to those of earlier blocks, and do not repeat them.
     """
+    if cumulative not in (None, True, False):
+        raise InputError(f"cumulative must be true or false, not {cumulative!r}.")
     if isinstance(examples, str) and examples == design.NAME:
         examples, stimulus_range = design.design_examples(), stimulus_range or design.RANGE
     ends = checked_range("stimulus_range", (0, 1) if stimulus_range is None else stimulus_range)
@@ -176,8 +178,7 @@ def _is_target(shown: pd.DataFrame, target: str | None) -> np.ndarray:
     if not wanted.any() or names[~wanted].nunique() > 1:
         raise InputError(
             f"The categories are {', '.join(names.unique()[:8])}. There can be two, and the one "
-            "that "
-            "is asked about must be labelled target, left or A, or be named as the target."
+            "that is asked about must be labelled target, left or A, or be named as the target."
         )
     return wanted.to_numpy()
 
@@ -217,8 +218,7 @@ def _sets(shown: pd.DataFrame, keys: list[str], cumulative: bool | None) -> dict
             elif not _repeats(found[key], before):
                 raise InputError(
                     f"The examples for {', '.join(key)} do not repeat those of the block before. "
-                    "Set "
-                    "cumulative to true if they add to them, or to false if they replace them."
+                    "Set cumulative to true if they add to them, or to false if they replace them."
                 )
             earlier[series] = found[key]
     elif cumulative:

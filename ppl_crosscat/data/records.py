@@ -11,7 +11,7 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
-from ppl_crosscat.data.cells import cell_value
+from ppl_crosscat.data.cells import cell_value, counts_up
 from ppl_crosscat.data.lines import read_rows, rectangle
 from ppl_crosscat.errors import InputError
 
@@ -94,8 +94,9 @@ def _from_file(path: Path) -> pd.DataFrame:
     # A title fills fewer cells than the header below it, which leaves at most its corner empty.
     least = max(fullest - 1, fullest // 2 + 1)
     start = next(i for i, row in enumerate(rows) if sum(map(bool, row.cells)) >= least)
-    if len(rows[start].cells) == width - 1 and rows[-1].cells[-1]:
-        rows[start].cells.insert(0, "")  # R writes no heading for its row names
+    numbered = counts_up([row.cells[0] for row in rows[start + 1 :]])
+    if len(rows[start].cells) == width - 1 and numbered and rows[-1].cells[-1]:
+        rows[start].cells.insert(0, "")  # R writes no heading for its row numbers
     header, *body = rectangle(rows[start:])
     return pd.DataFrame(
         [row.cells for row in body], [f"line {row.line}" for row in body], header.cells, object

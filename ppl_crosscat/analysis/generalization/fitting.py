@@ -95,7 +95,7 @@ def _climb(
     population: Population, settings: Settings, call: Compiler, bar: tqdm
 ) -> Iterator[Round]:
     bar.reset(total=len(population.conditions))
-    traits, _, agreeing = find_summits(population, settings.seed, call, bar.update)
+    traits, agreeing = find_summits(population, settings.seed, call, bar.update)
     yield settings, Point(traits[None, None], np.zeros((1, 1, 0))), agreeing[:, None]
 
 

@@ -25,8 +25,8 @@ _REACH = 25.0  # on the unconstrained scale, within which a bounded trait keeps 
 
 def find_summits(
     population: Population, seed: int, call: Compiler, tick: Callable[[int], object]
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Everyone's traits, their log density on the traits' own scale, and how many starts agree."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """Everyone's traits where the density on their own scale peaks, and how many starts agree."""
     found, modes = [], scout(population, np.random.default_rng([seed, 0, 2]), call)
     leads = np.concatenate([modes.ends[:AGREEING], modes.centres[1:]])
     for number in range(len(population.conditions)):
@@ -35,8 +35,8 @@ def find_summits(
         rng = np.random.default_rng([seed, number])
         found.append(_climb(population, person, leads[:, number], rng, call))
         tick(1)
-    traits, scores, agreeing = map(np.array, zip(*found, strict=True))
-    return traits, scores, agreeing
+    traits, agreeing = map(np.array, zip(*found, strict=True))
+    return traits, agreeing
 
 
 def _climb(
@@ -64,7 +64,7 @@ def _climb(
             level = np.array([end.x for end in ends if end.fun < best.fun + _SAME / 10])
             # On a plateau, starts reach one density with other traits, and none is the estimate.
             ranks = norm.cdf(level, population.centre, population.width)
-            return best.x, -best.fun, agreeing * (np.ptp(ranks, axis=0).max() < _SAME_RANK)
+            return best.x, agreeing * (np.ptp(ranks, axis=0).max() < _SAME_RANK)
 
 
 def _cost(traits: Array, person: People, learner: Learner) -> tuple[Array, Array]:
