@@ -1,7 +1,7 @@
 """The rival accounts against brute force."""
 
 import itertools
-from functools import cache
+from functools import cache, partial
 
 import accounts
 import jax
@@ -214,6 +214,8 @@ def test_bad_arguments_are_named(name, arguments, message):
 def test_compare_sends_a_procedure_to_people(name):
     with pytest.raises(cc.InputError, match=r"no marginal likelihood.*`people`"):
         cc.compare(BUGS, ["crosscat", name])
+    with pytest.raises(cc.InputError, match="no marginal likelihood"):
+        cc.evidence(BUGS, partial(getattr(cc, name), alpha=1))
 
 
 def test_compare_uses_complete_attention():

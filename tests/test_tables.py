@@ -157,6 +157,10 @@ def test_what_a_csv_writer_saves_is_read_back(read, objects, features, separator
     assert_array_equal(table.values, [[float(cell or "nan") for cell in row] for row in cells])
 
 
+def test_empty_cells_settle_a_tie_between_separators(read):
+    assert read("name\tx;x\nx;x\t\n").features == ("x;x",)
+
+
 @pytest.mark.parametrize("indexed", [True, False])
 def test_a_data_frame_is_read_and_left_unchanged(indexed):
     frame = pd.DataFrame(

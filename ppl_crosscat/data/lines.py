@@ -62,12 +62,13 @@ def _reader(text: str, separator: str) -> Any:
     return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
-def _score(text: str, separator: str) -> tuple[int, int]:
-    """Prefer the separator that yields equal rows, then the one that yields values."""
+def _score(text: str, separator: str) -> tuple[int, int, int]:
+    """Prefer the separator that yields equal rows, then values, and then empty cells."""
     rows = list(islice(filter(any, _reader(text[:100_000], separator)), 50))
     cells = [cell.strip() for row in rows if len(row) > 1 for cell in row]
     widths = Counter(len(row) for row in rows if len(row) > 1)
-    return max(widths.values(), default=0), sum(bool(cell) and not is_word(cell) for cell in cells)
+    values = sum(bool(cell) and not is_word(cell) for cell in cells)
+    return max(widths.values(), default=0), values, cells.count("")
 
 
 def _split(text: str, separator: str, most: int, limit: str) -> list[Row]:

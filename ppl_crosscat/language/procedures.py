@@ -6,6 +6,7 @@ branches the population by its probabilities; otherwise each learner makes the c
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -28,7 +29,9 @@ def procedure(function: Function) -> Function:
 
 
 def is_procedure(function: object) -> bool:
-    return getattr(function, "is_procedure", False)
+    return getattr(
+        function.func if isinstance(function, partial) else function, "is_procedure", False
+    )
 
 
 @dataclass(frozen=True, eq=False)
