@@ -115,7 +115,10 @@ def test_a_sampler_that_ignores_a_factor_is_caught(monkeypatch):
         numpyro.factor("bonus", 1.0 * (sort[0] != sort[1]))
         cc.observe("cells", table, cc.BetaBernoulli(0.25), systems, categories)
 
-    monkeypatch.setattr(objects, "_screen", lambda tilt, key, tilted, index, new: (new, tilted))
+    def accept_all(tilt, key, tilted, categories):
+        return tilted[0].replace(categories=categories), tilted[1]
+
+    monkeypatch.setattr(objects, "screen", accept_all)
     assert "drifts" in cc.check(program, moves=[cc.gibbs_objects]).findings[-1].detail
 
 
