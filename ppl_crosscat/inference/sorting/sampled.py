@@ -78,9 +78,7 @@ class SampledSolver:
         """Search in rounds. A summit is agreed once a round has not beaten it, if a run from a
         scattered start has reached it, and otherwise once a second round has not."""
         waiting, quiet = np.arange(len(subsets)), np.zeros(len(subsets))
-        # A second round has fewer subsets, and so more restarts for each at the same length.
-        scales = itertools.chain([1], itertools.count(1))
-        for scale in itertools.takewhile(self.effort.allows, scales):
+        for scale in itertools.takewhile(self.effort.allows, itertools.count(1)):
             for rows in _batches(waiting, subsets, np.zeros(len(subsets))):
                 before = self.archive.scores(subsets[rows]).max(1)
                 scattered = self._search(subsets[rows], scale)
