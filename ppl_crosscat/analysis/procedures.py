@@ -8,10 +8,10 @@ from typing import Any
 
 import jax
 import numpy as np
-from tqdm import tqdm
 
 from ppl_crosscat.analysis.checking.parts import require_consistent_parts
 from ppl_crosscat.analysis.record import Settings, Truncation
+from ppl_crosscat.analysis.running import progress_bar
 from ppl_crosscat.analysis.table_fit import TableFit
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.errors import InputError, ProgramError
@@ -63,9 +63,7 @@ def fit_procedure(
         most = _MAX_HELD // sum(table.shape)
         raise InputError(f"For this table, chains times draws can be at most {most:,}.")
     call, scale = Compiler(), 1
-    with tqdm(
-        disable=None if progress is None else not progress, unit=" sweeps", leave=False
-    ) as bar:
+    with progress_bar(progress, " sweeps") as bar:
         while True:
             attempt = _Attempt(table, settings, scale, call, bar.update)
             found = attempt.fit(attempt.follow(procedure, arguments), began)

@@ -58,10 +58,15 @@ def check_pointwise(n_draws: int, n_cells: int) -> None:
         )
 
 
+def progress_bar(show: bool | None, unit: str = "it") -> tqdm:
+    """On stderr; by default, only if that is a terminal."""
+    return tqdm(disable=None if show is None else not show, unit=unit, leave=False)
+
+
 @contextmanager
 def stages(chains: Chains, show: bool | None) -> Iterator[Stage]:
     """Gives a function that announces a stage and its sweeps a chain, on a bar on stderr."""
-    with tqdm(disable=None if show is None else not show, unit=" sweeps", leave=False) as bar:
+    with progress_bar(show, " sweeps") as bar:
 
         def stage(name: str, sweeps: int) -> None:
             bar.reset(total=sweeps * len(chains.members))

@@ -1,15 +1,13 @@
 """Independent chains, run side by side."""
 
-import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import numpy as np
 
 from ppl_crosscat.inference.chain import Chain, Run
-from ppl_crosscat.inference.compiling import Compiler
+from ppl_crosscat.inference.compiling import Compiler, one_to_a_core
 from ppl_crosscat.inference.draws import Draws
 from ppl_crosscat.inference.moves.base import Move
 from ppl_crosscat.inference.moves.values import Tuning
@@ -75,7 +73,7 @@ class Chains:
                 raise
 
         self._stop.clear()
-        with ThreadPoolExecutor(min(len(self.members), os.cpu_count() or 1)) as pool:
+        with one_to_a_core(len(self.members)) as pool:
             try:
                 return list(pool.map(guarded, self.members))  # type: ignore[arg-type]
             finally:

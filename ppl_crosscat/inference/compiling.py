@@ -1,8 +1,10 @@
 """Compile functions ahead of their calls, so that compiling can be timed and shared."""
 
+import os
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
 from typing import Any
 
@@ -31,6 +33,11 @@ class Compiler:
     def split(self, elapsed: float) -> dict[str, float]:
         """Divide elapsed seconds into compiling and all the rest."""
         return {"compile": self.seconds, "sampling": elapsed - self.seconds}
+
+
+def one_to_a_core(n_jobs: int) -> ThreadPoolExecutor:
+    """Threads are enough, as compiled code runs outside Python's lock."""
+    return ThreadPoolExecutor(min(n_jobs, os.cpu_count() or 1))
 
 
 # Compiled code holds up to thousands of memory mappings, and Linux kills a process at 65,530.

@@ -1,16 +1,15 @@
 """The marginal likelihood of people's responses, and whether it can be trusted."""
 
-import os
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 from scipy.special import logsumexp
-from tqdm import tqdm
 
 from ppl_crosscat.analysis.generalization.result import TrialsFit
+from ppl_crosscat.analysis.running import progress_bar
+from ppl_crosscat.inference.compiling import one_to_a_core
 from ppl_crosscat.inference.generalization.importance import Importance
 
 _FIRST, _MOST = 8, 64  # batches
@@ -31,8 +30,8 @@ def estimate(fit: TrialsFit, target_error: float, progress: bool | None) -> Esti
     """Take batches until the error is reached and no draw dominates, or there are too many."""
     sampler = Importance(fit.population, fit.points, fit.settings.seed)
     batches: list = []
-    bar = tqdm(disable=None if progress is None else not progress, unit=" batches", leave=False)
-    with bar, ThreadPoolExecutor(min(_FIRST, os.cpu_count() or 1)) as pool:
+    bar = progress_bar(progress, " batches")
+    with bar, one_to_a_core(_FIRST) as pool:
         while True:
             for batch in pool.map(sampler.batch, sampler.rng.integers(2**63, size=_FIRST)):
                 batches.append(batch)

@@ -11,6 +11,7 @@ from ppl_crosscat.analysis.generalization.layout import named_posterior
 from ppl_crosscat.analysis.generalization.result import TrialsFit
 from ppl_crosscat.analysis.generalization.setup import MOST_REFINED, NOT_SMOOTH, Setup
 from ppl_crosscat.analysis.record import Settings
+from ppl_crosscat.analysis.running import progress_bar
 from ppl_crosscat.errors import InputError, ProgramError
 from ppl_crosscat.inference.compiling import Compiler
 from ppl_crosscat.inference.generalization import draws
@@ -42,14 +43,14 @@ def fit_trials(setup: Setup, settings: Settings, progress: bool | None, began: f
             f"For these trials, chains times draws can be at most {_MAX_STORED // size:,}."
         )
     call, population = Compiler(), setup.population(settings.refinement)
-    with tqdm(disable=None if progress is None else not progress, leave=False) as bar:
+    with progress_bar(progress) as bar:
         run = _climb if settings.method == "map" else _sample
         for ended, points, tally in run(population, settings, call, bar):
             log_joint, *sites = draws.at_each(call, draws.summary, population, points)
-            predicted = draws.at_each(call, draws.predictions, population, _some(points))
-            if (
-                finer := _refinement(setup, settings.refinement, _some(points), predicted, call)
-            ) > settings.refinement:
+            some = _some(points)
+            predicted = draws.at_each(call, draws.predictions, population, some)
+            finer = _refinement(setup, settings.refinement, some, predicted, call)
+            if finer > settings.refinement:
                 return fit_trials(setup, replace(settings, refinement=finer), progress, began)
             found = TrialsFit(
                 setup.trials,

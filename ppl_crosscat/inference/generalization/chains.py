@@ -1,15 +1,13 @@
 """Chains over people's traits: their starts, their warm-up, and their draws."""
 
-import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
 import numpy as np
 
 from ppl_crosscat.errors import InputError
-from ppl_crosscat.inference.compiling import Compiler
+from ppl_crosscat.inference.compiling import Compiler, one_to_a_core
 from ppl_crosscat.inference.generalization import draws
 from ppl_crosscat.inference.generalization.approximation import (
     Approximation,
@@ -83,7 +81,7 @@ class TraitChains:
             return Point(*(np.asarray(x)[:length] for x in kept)), np.asarray(tally)
 
         chains, blocks = range(len(self.points)), []
-        with ThreadPoolExecutor(min(len(chains), os.cpu_count() or 1)) as pool:
+        with one_to_a_core(len(chains)) as pool:
             for done in range(0, count, BLOCK):
                 found = list(pool.map(block, chains, [min(BLOCK, count - done)] * len(chains)))
                 blocks.append(jax.tree.map(lambda *x: np.stack(x), *found))

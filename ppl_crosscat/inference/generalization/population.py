@@ -74,11 +74,9 @@ class Population(Part):
         )
 
     def vector(self, means: np.ndarray, spreads: np.ndarray, shared: np.ndarray) -> np.ndarray:
-        owners = np.nonzero(
-            self.mean_places[:, None] == np.arange(self.mean_places.max() + 1)[:, None]
-        )
-        which = owners[2][np.unique(owners[1], return_index=True)[1]]
-        return np.concatenate([means[which], np.log(spreads), shared])
+        placed = np.empty(self.mean_places.max() + 1)
+        placed[self.mean_places] = means
+        return np.concatenate([placed, np.log(spreads), shared])
 
     def log_prior(self, values: Array) -> Array:
         """A mean has the centre and width of the trait's prior, and a spread is half-Normal."""

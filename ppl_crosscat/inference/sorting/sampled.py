@@ -1,16 +1,14 @@
 """Sorts for many subsets by MCMC. A subset on which the chains disagree is run again for longer."""
 
 import itertools
-import os
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
 
 from ppl_crosscat.errors import InputError
 from ppl_crosscat.inference.blueprint import Blueprint, blueprint_of
-from ppl_crosscat.inference.compiling import Compiler
+from ppl_crosscat.inference.compiling import Compiler, one_to_a_core
 from ppl_crosscat.inference.sorting.archive import Archive
 from ppl_crosscat.inference.sorting.runs import ABREAST, BATCH, SEGMENT, WIDTHS, Schedule, Segment
 from ppl_crosscat.inference.sorting.searcher import Searcher, restarts
@@ -135,7 +133,7 @@ class SampledSolver:
 
     def _each(self, work: Callable[..., list[Segment]], *tasks: Iterable) -> list[Segment]:
         """Each subset's runs, with the axes (chain, segment, draw)."""
-        with ThreadPoolExecutor(min(len(self.searchers), os.cpu_count() or 1)) as pool:
+        with one_to_a_core(len(self.searchers)) as pool:
             chains = list(pool.map(work, self.searchers, *tasks))
         by_subset = zip(*chains, strict=True)
         return [Segment(*map(np.stack, zip(*own, strict=True))) for own in by_subset]

@@ -52,11 +52,11 @@ def read_learner(program: Program, given: Mapping[str, Any]) -> Learner:
     for key, value in fixed.items():
         require_allowed(key, value, priors[key])
     learner = Learner(identity, program, arguments, fixed)
-    # One trait's range may end at another that is fixed.
-    for key, prior in trait_priors(learner).items():
-        if key in fixed:
-            require_allowed(key, fixed[key], prior)
     mind = _trial_run(learner)
+    # One trait's range may end at another that is fixed.
+    for key, site in mind.sites.items():
+        if key in fixed:
+            require_allowed(key, fixed[key], site["fn"])
     traits = tuple(
         Trait(key, *(bool(site["infer"].get(flag)) for flag in Trait._fields[1:]))
         for key, site in mind.sites.items()
