@@ -18,6 +18,7 @@ from .analysis.generalization.experiments import simulate_experiment as simulate
 from .analysis.generalization.generalizing import Generalization as Generalization
 from .analysis.generalization.generalizing import generalize as generalize
 from .analysis.generalization.result import TrialsFit as TrialsFit
+from .analysis.grids import run_grid as run_grid
 from .analysis.loading import load as load
 from .analysis.people.agreement import Agreement as Agreement
 from .analysis.people.agreement import against_people as against_people
@@ -40,8 +41,10 @@ from .data.table import Table as Table
 from .data.trials import Examples as Examples
 from .data.trials import Trials as Trials
 from .errors import InputError as InputError
+from .errors import Interrupted as Interrupted
 from .errors import ProgramError as ProgramError
 from .errors import TruncationWarning as TruncationWarning
+from .inference.blocked.chain import BLOCKED_MOVES as BLOCKED_MOVES
 from .inference.kernel import CollapsedKernel as CollapsedKernel
 from .inference.moves.base import MoveInfo as MoveInfo
 from .inference.moves.catalogue import DEFAULT_MOVES as DEFAULT_MOVES

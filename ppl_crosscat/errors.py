@@ -5,6 +5,7 @@ import traceback
 from collections.abc import Iterable
 from numbers import Integral
 from pathlib import Path
+from typing import Any
 
 # JAX's own messages for these speak of its internals.
 _ADVICE = {
@@ -33,6 +34,14 @@ class ProgramError(InputError):
         where = f" at {Path(theirs[0].filename).name}, line {theirs[0].lineno}" if theirs else ""
         kind = type(error).__name__
         return cls(f"{program} failed{where}: {kind}: {_ADVICE.get(kind, error)}")
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C stopped a run. Its `fit` has the draws so far."""
+
+    def __init__(self, fit: Any) -> None:
+        super().__init__("The draws so far are in this error's .fit (sys.last_value.fit).")
+        self.fit = fit
 
 
 class TruncationWarning(UserWarning):

@@ -7,8 +7,8 @@ import pytest
 
 import ppl_crosscat as cc
 from ppl_crosscat.analysis.diagnostics import diagnose
-from ppl_crosscat.inference.chain import Run
 from ppl_crosscat.inference.draws import Draws
+from ppl_crosscat.inference.walker import Run
 
 CHAINS, DRAWS = 4, 1000
 

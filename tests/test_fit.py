@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import ppl_crosscat as cc
 from ppl_crosscat.inference.chains import Chains
 from ppl_crosscat.inference.state import Slots
+from ppl_crosscat.inference.warming import warm_up
 from ppl_crosscat.language.reading import read_program
 
 
@@ -62,7 +63,7 @@ def test_slots_that_run_out_are_grown_without_a_trace(short_of):
     tight = Chains(model, cc.DEFAULT_MOVES, 0, 2, slots=Slots(8, 8))
     roomy = Chains(model, cc.DEFAULT_MOVES, 0, 2, slots=Slots(14, 24))
     for chains in (tight, roomy):
-        chains.warm_up(600)
+        warm_up(chains, 600)
     draws = tight.run(300).draws
     assert getattr(draws, short_of).max() > 8
     assert_same_draws(draws, roomy.run(300).draws)
@@ -133,7 +134,7 @@ def test_telling_features_are_ranked_by_mutual_information():
         ({"chains": 0}, "chains must be"),
         ({"draws": 2.5}, "draws must be"),
         ({"seed": -1}, "seed must be"),
-        ({"draws": 10**8}, "too many to store"),
+        ({"draws": 10**8}, "needs about .* GB of memory"),
         ({"method": "nuts"}, "method must be"),
         ({"max_systems": 2}, "max_systems does not apply"),
         ({"method": "exact", "warmup": 5}, "warmup does not apply"),

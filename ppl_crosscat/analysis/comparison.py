@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -10,12 +11,13 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from ppl_crosscat.analysis.contest import Models, line_up, require_same_units
+from ppl_crosscat.analysis.contest import Models, line_up, read_data, require_same_units
 from ppl_crosscat.analysis.evidence import Evidence, evidence
-from ppl_crosscat.data.read import TableLike, read_table
+from ppl_crosscat.data.read import TableLike
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.data.trials import Trials
 from ppl_crosscat.errors import InputError
+from ppl_crosscat.inference.remote import Executor, run_all
 from ppl_crosscat.language.arguments import parameters_of
 
 DEFAULT_GRID = {"alpha": (0.1, 0.5, 2.0), "delta": (0.1, 0.25, 1.0)}
@@ -108,18 +110,19 @@ def compare(
     table: "TableLike | Trials",
     models: Models,
     arguments: Mapping[str, Any] | None = None,
+    *,
+    executor: Executor | None = None,
     **options: Any,
 ) -> Comparison:
     """Rank hypotheses by their evidence on one table.
 
     `models` is a list, or a dict from names to models. Each of `arguments` reaches every model
-    that takes it. The `options` are those of `evidence`.
+    that takes it. An `executor` gets a job for each model. The `options` are those of `evidence`.
     """
-    table = _data(table)
+    table = read_data(table)
     entrants = line_up(table, models, arguments)
-    return Comparison(
-        {name: evidence(table, *entrant, **options) for name, entrant in entrants.items()}
-    )
+    jobs = (partial(evidence, table, *entrant, **options) for entrant in entrants.values())
+    return Comparison(dict(zip(entrants, run_all(jobs, executor), strict=True)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,13 +140,15 @@ def sweep(
     models: Models,
     grid: Mapping[str, Sequence[float]] | None = None,
     arguments: Mapping[str, Any] | None = None,
+    *,
+    executor: Executor | None = None,
     **options: Any,
 ) -> Sweep:
     """Show how Bayes factors against the last of `models` depend on the models' arguments.
 
     `grid` gives the values of one or two arguments; by default, three each of alpha and delta.
     """
-    table, fixed = _data(table), dict(arguments or {})
+    table, fixed = read_data(table), dict(arguments or {})
     if not grid:
         programs = [entrant.program for entrant in line_up(table, models, fixed).values()]
         free = {name for program in programs for name in parameters_of(program)[0]} - set(fixed)
@@ -155,15 +160,14 @@ def sweep(
     if not others:
         raise InputError("A sweep needs at least two models.")
 
-    done: dict[tuple, tuple[float, float, bool, str]] = {}
-    rows = []
+    # A model that ignores an argument is not run again for each of its values.
+    jobs, all_keys = dict[tuple, Any](), []
     for point, entrants in zip(points, contests, strict=True):
-        # A model that ignores an argument is not run again for each of its values.
         keys = {n: (n, *(point[k] for k in point if k in e.arguments)) for n, e in entrants.items()}
-        for name, key in keys.items():
-            if key not in done:
-                result = evidence(table, *entrants[name], **options)
-                done[key] = result.log_evidence, result.error, result.reliable, result.note
+        jobs |= {key: partial(_figures, table, *entrants[n], **options) for n, key in keys.items()}
+        all_keys.append(keys)
+    done, rows = dict(zip(jobs, run_all(jobs.values(), executor), strict=True)), []
+    for point, keys in zip(points, all_keys, strict=True):
         base, base_error, base_reliable, _ = done[keys[baseline]]
         for name, key in keys.items():
             value, error, reliable, note = done[key]
@@ -173,8 +177,9 @@ def sweep(
     return Sweep(table, tuple(grid), baseline, pd.DataFrame(rows, columns=[*grid, *_COLUMNS]))
 
 
-def _data(source: "TableLike | Trials") -> Table | Trials:
-    return source if isinstance(source, Trials) else read_table(source)
+def _figures(*arguments: Any, **options: Any) -> tuple[float, float, bool, str]:
+    result = evidence(*arguments, **options)
+    return result.log_evidence, result.error, result.reliable, result.note
 
 
 def _checked(grid: Mapping[str, Any], fixed: Mapping[str, Any]) -> dict[str, list[float]]:

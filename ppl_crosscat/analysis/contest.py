@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ppl_crosscat.analysis.generalization.setup import POOLING, Setup
+from ppl_crosscat.data.read import TableLike, read_table
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.data.trials import Trials
 from ppl_crosscat.errors import InputError, suggestion
@@ -21,6 +22,10 @@ Models = Sequence[ModelLike] | Mapping[str, ModelLike]
 class Entrant(NamedTuple):
     program: Program
     arguments: dict[str, Any]
+
+
+def read_data(source: "TableLike | Trials") -> Table | Trials:
+    return source if isinstance(source, Trials) else read_table(source)
 
 
 def line_up(

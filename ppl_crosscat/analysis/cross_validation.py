@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -11,11 +13,13 @@ from scipy.special import logsumexp
 from ppl_crosscat.analysis.contest import Entrant, Models, line_up
 from ppl_crosscat.analysis.evidence import Method, uses_exact
 from ppl_crosscat.analysis.fitting import fit
+from ppl_crosscat.analysis.paths import require_collapsible
 from ppl_crosscat.data.read import TableLike, read_table
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.data.trials import Trials
 from ppl_crosscat.errors import InputError, whole_number
 from ppl_crosscat.inference.cell_scores import cell_log_probabilities
+from ppl_crosscat.inference.remote import Executor, run_all
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +55,7 @@ def cross_validate(
     chains: int = 4,
     max_sweeps: int | None = None,
     progress: bool | None = None,
+    executor: Executor | None = None,
 ) -> CrossValidation:
     """Deal the observed cells into folds, and predict each fold from a fit to the others.
 
@@ -58,36 +63,40 @@ def cross_validate(
     """
     refuse_trials(table)
     table = read_table(table)
+    require_collapsible(table, "Cross-validation")
     entrants = line_up(table, models, arguments)
     cells = np.argwhere(table.observed)
     rng = np.random.default_rng(whole_number("seed", seed, 0, 2**32 - 1))
     fold_of = rng.permutation(len(cells)) % check_folds(folds, table)
 
-    def predict(entrant: Entrant) -> tuple[np.ndarray, bool]:
-        sampling = {"chains": chains, "max_sweeps": max_sweeps, "progress": progress}
+    sampling, jobs = {"chains": chains, "max_sweeps": max_sweeps, "progress": progress}, []
+    for entrant in entrants.values():
         options: dict = {"method": "exact"} if uses_exact(table, *entrant, method) else sampling
-        scores, converged = np.empty(len(cells)), True
         for fold in range(folds):
-            hidden = np.zeros(table.shape, bool)
-            hidden[*cells[fold_of == fold].T] = True
-            shown = replace(table, values=np.where(hidden, np.nan, table.values))
-            result = fit(shown, *entrant, seed=(seed + fold) % 2**32, **options)
-            draws = cell_log_probabilities(
-                result.read_model, result.run.draws.flat(), table, hidden
-            )
-            scores[fold_of == fold] = logsumexp(draws, axis=0) - np.log(len(draws))
-            converged &= result.diagnostics.converged
-        return scores, converged
-
-    results = {name: predict(entrant) for name, entrant in entrants.items()}
+            own = {**options, "seed": (seed + fold) % 2**32}
+            jobs.append(partial(_predict, table, entrant, cells[fold_of == fold], own))
+    found, order = iter(run_all(jobs, executor)), np.argsort(np.argsort(fold_of, kind="stable"))
+    results = {name: list(zip(*islice(found, folds), strict=True)) for name in entrants}
     names = [(table.objects[i], table.features[j]) for i, j in cells]
     index = pd.MultiIndex.from_tuples(names, names=["object", "feature"])
     return CrossValidation(
         table,
         pd.Series(fold_of, index, name="fold"),
-        pd.DataFrame({name: scores for name, (scores, _) in results.items()}, index),
-        {name: converged for name, (_, converged) in results.items()},
+        pd.DataFrame(
+            {name: np.concatenate(scores)[order] for name, (scores, _) in results.items()}, index
+        ),
+        {name: all(converged) for name, (_, converged) in results.items()},
     )
+
+
+def _predict(
+    table: Table, entrant: Entrant, cells: np.ndarray, options: dict[str, Any]
+) -> tuple[np.ndarray, bool]:
+    hidden = np.zeros(table.shape, bool)
+    hidden[*cells.T] = True
+    result = fit(replace(table, values=np.where(hidden, np.nan, table.values)), *entrant, **options)
+    draws = cell_log_probabilities(result.read_model, result.run.draws.flat(), table, hidden)
+    return logsumexp(draws, axis=0) - np.log(len(draws)), result.diagnostics.converged
 
 
 def check_folds(folds: int, table: Table) -> int:

@@ -11,7 +11,7 @@ from ppl_crosscat.analysis.learned import site_traces
 from ppl_crosscat.analysis.pairs import screen_pairs, worst_of
 from ppl_crosscat.analysis.posterior import same_category_traces, same_system_traces, scalar_traces
 from ppl_crosscat.data.table import Table
-from ppl_crosscat.inference.chain import Run
+from ppl_crosscat.inference.walker import Run
 
 # (R-hat must be below, ESS at least). The worst of thousands of pairs gets more leeway.
 SCALAR_LIMITS = (1.01, 400)

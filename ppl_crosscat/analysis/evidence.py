@@ -13,13 +13,17 @@ from scipy.special import logsumexp
 from ppl_crosscat.analysis.fitting import fit, fit_prior
 from ppl_crosscat.analysis.generalization.evidence import estimate as estimate_for_trials
 from ppl_crosscat.analysis.generalization.result import TrialsFit
+from ppl_crosscat.analysis.paths import require_collapsible
 from ppl_crosscat.analysis.replicates import LEAST_ALLOWANCE, Replicates, pin
 from ppl_crosscat.analysis.result import Fit
 from ppl_crosscat.analysis.table_fit import TableFit
 from ppl_crosscat.data.read import TableLike, read_table
 from ppl_crosscat.data.trials import Trials
 from ppl_crosscat.errors import InputError, whole_number
+from ppl_crosscat.inference.blocked.reach import is_large
 from ppl_crosscat.inference.exact import enumerable
+from ppl_crosscat.inference.moves.catalogue import find_moves
+from ppl_crosscat.inference.remote import Executor
 from ppl_crosscat.language.reading import read_program
 from ppl_crosscat.models.lookup import ModelLike, find_program
 from ppl_crosscat.models.subset_attention import subset_attention
@@ -58,11 +62,12 @@ def evidence(
     chains: int = 4,
     max_sweeps: int | None = None,
     progress: bool | None = None,
+    executor: Executor | None = None,
 ) -> Evidence:
     """Compute a table's marginal likelihood: exactly where that is quick, or else by estimate.
 
     Args:
-        table, model, arguments, seed, progress: As in `fit`.
+        table, model, arguments, seed, progress, executor: As in `fit`.
         method: "auto", or "exact" or "estimate" to force one.
         target_error: The standard error, in nats, at which an estimate stops.
         chains: The independent replicates of an estimate; at least 3.
@@ -82,6 +87,7 @@ def evidence(
             chains=chains,
             max_sweeps=max_sweeps,
             progress=progress,
+            executor=executor,
         )
         return replace(
             _of_trials(people, target_error, progress), seconds=time.perf_counter() - began
@@ -89,15 +95,27 @@ def evidence(
     table, model = read_table(table), model or "crosscat"
     if model in (subset_attention, subset_attention.__name__):
         model = find_program(model)
+    require_collapsible(table, "The evidence")
     if uses_exact(table, model, arguments or {}, method):
         exact = fit(table, model, arguments, method="exact", seed=seed)
         assert exact.log_evidence is not None
         value, seconds = exact.log_evidence, time.perf_counter() - began
         return Evidence(value, 0.0, "exact", True, value, "Exact.", exact, seconds=seconds)
+    moves = None
+    if is_large(table):  # pinning is built on the collapsed moves
+        moves = find_moves(None, read_program(find_program(model), table, arguments or {}))
     sampled = fit(
-        table, model, arguments, seed=seed, chains=chains, max_sweeps=max_sweeps, progress=progress
+        table,
+        model,
+        arguments,
+        seed=seed,
+        chains=chains,
+        max_sweeps=max_sweeps,
+        moves=moves,
+        progress=progress,
+        executor=executor,
     )
-    result = judge(sampled, pin(sampled, target_error, progress), target_error)
+    result = judge(sampled, pin(sampled, target_error, progress, executor), target_error)
     own = sampled.read_model.own
     if own is not None and own.observed:
         prior = fit_prior(sampled.read_model, sampled.settings.model, seed, chains, progress)

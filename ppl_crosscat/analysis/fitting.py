@@ -1,39 +1,32 @@
 """The entry point: fit a hypothesis to a table."""
 
+import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal, overload
 
 import numpy as np
 
 from ppl_crosscat.analysis.checking.parts import require_consistent_parts
+from ppl_crosscat.analysis.effort import DRAWS, check_storage, default_draws, default_effort
 from ppl_crosscat.analysis.generalization.fitting import WARMUP, fit_trials
 from ppl_crosscat.analysis.generalization.fitting import default_budget as trials_budget
 from ppl_crosscat.analysis.generalization.result import TrialsFit
 from ppl_crosscat.analysis.generalization.setup import Setup
-from ppl_crosscat.analysis.paths import describe_path, needs_finer_nodes
+from ppl_crosscat.analysis.paths import choose_moves, describe_path, require_collapsible
 from ppl_crosscat.analysis.procedures import DEFAULT_EFFORT, fit_procedure
 from ppl_crosscat.analysis.record import Settings, Truncation, plain
-from ppl_crosscat.analysis.running import (
-    check_storage,
-    default_budget,
-    default_thin,
-    default_warmup,
-    run_rounds,
-    stages,
-)
+from ppl_crosscat.analysis.sampling import Venue, sample
 from ppl_crosscat.analysis.table_fit import TableFit
 from ppl_crosscat.data.read import TableLike, read_table
 from ppl_crosscat.data.trials import Trials
 from ppl_crosscat.errors import InputError, whole_number
-from ppl_crosscat.inference.best import best_solution
-from ppl_crosscat.inference.chain import Run
-from ppl_crosscat.inference.chains import Chains
 from ppl_crosscat.inference.exact_attention import enumeration_of
-from ppl_crosscat.inference.moves.base import Move
-from ppl_crosscat.inference.moves.catalogue import find_moves
-from ppl_crosscat.inference.state import Slots, most_slots
+from ppl_crosscat.inference.moves.catalogue import find_moves, is_blocked
+from ppl_crosscat.inference.remote import Executor
+from ppl_crosscat.inference.state import most_slots
+from ppl_crosscat.inference.walker import Run
 from ppl_crosscat.language.arguments import bind_arguments
 from ppl_crosscat.language.execution import program_name
 from ppl_crosscat.language.model import Model
@@ -41,7 +34,6 @@ from ppl_crosscat.language.procedures import is_procedure
 from ppl_crosscat.language.reading import read_program
 from ppl_crosscat.models.lookup import BUILT_IN_MODELS, ModelLike, find_model
 
-_DRAWS = 1000
 _PRIOR_WARMUP = 1500
 
 
@@ -71,9 +63,11 @@ def fit(
     draws: int | None = None,
     thin: int | None = None,
     max_sweeps: int | None = None,
-    moves: Sequence[Move | str] | None = None,
+    moves: Sequence[Callable | str] | None = None,
     max_systems: int | None = None,
     progress: bool | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    executor: Executor | None = None,
     **unknown: Any,
 ) -> TableFit | TrialsFit:
     """Infer a table's systems of categories, or the traits of the people who made some trials.
@@ -91,9 +85,15 @@ def fit(
             until one converges or `max_sweeps` is reached.
         thin: Sweeps between draws (in the first round); 2 by default, 1 on large tables.
         max_sweeps: The budget for each chain when `draws` is not given.
-        moves: The moves of one sweep, in order; `DEFAULT_MOVES` by default.
+        moves: The moves of one sweep, in order; by default `DEFAULT_MOVES` or, on a
+            large table, `BLOCKED_MOVES`.
         max_systems: With method "exact", allow no more systems than this.
         progress: Whether to show a bar on stderr; by default, only on a terminal.
+        checkpoint: A file in which to keep the run. The same call goes on from it.
+        executor: A `concurrent.futures.Executor` or a Dask client, to run the chains.
+
+    Raises:
+        Interrupted: On Ctrl-C, with the draws so far.
     """
     began = time.perf_counter()
     of_trials = isinstance(table, Trials)
@@ -115,6 +115,10 @@ def fit(
         model = "mixed_sampling" if of_trials else "crosscat"
     program, arguments = find_model(model), arguments or {}
     name = program_name(program)
+    if (checkpoint, executor) != (None, None) and (
+        of_trials or is_procedure(program) or method != "mcmc"
+    ):
+        raise InputError("checkpoint and executor apply only to sampling a program on a table.")
     settings = Settings(
         model=name if callable(model) else str(model),
         built_in=BUILT_IN_MODELS.get(name) is program,
@@ -122,7 +126,7 @@ def fit(
         method=method,
         seed=whole_number("seed", seed, 0, 2**32 - 1),
         chains=whole_number("chains", chains, 1, 1000),
-        draws=_DRAWS if draws is None else whole_number("draws", draws, 1),
+        draws=DRAWS if draws is None else whole_number("draws", draws, 1),
         stopped="requested",
     )
     given = warmup, thin, max_sweeps
@@ -141,21 +145,22 @@ def fit(
         return fit_procedure(read_table(table), program, arguments, settings, progress, began)
     read = read_program(program, read_table(table), arguments)
     require_consistent_parts(read)
-    check_storage(read, settings.chains, settings.draws)
     if method == "exact":
         return _enumerate(read, settings, max_systems, began)
-    chosen = find_moves(moves, read)
+    chosen = choose_moves(moves, read)
     settings = replace(
         settings,
-        warmup=default_warmup(read) if warmup is None else whole_number("warmup", warmup, 0),
-        thin=default_thin(read) if thin is None else whole_number("thin", thin, 1),
+        draws=settings.draws if draws else default_draws(read),
         moves=tuple(map(program_name, chosen)),
     )
-    if max_sweeps is not None:
-        max_sweeps = whole_number("max_sweeps", max_sweeps, settings.sweeps)
-    elif draws is None:
-        max_sweeps = max(default_budget(read), settings.sweeps)
-    return _sample(read, chosen, replace(settings, max_sweeps=max_sweeps), progress, began)
+    settings = _with_effort(settings, given, default_effort(read, is_blocked(chosen)), draws)
+    if draws is None:
+        budget = (
+            max(settings.max_sweeps or 0, settings.sweeps) if max_sweeps is None else max_sweeps
+        )
+        settings = replace(settings, max_sweeps=whole_number("max_sweeps", budget, settings.sweeps))
+    check_storage(read, settings.chains, settings.draws, is_blocked(chosen))
+    return sample(read, chosen, settings, Venue(began, progress, checkpoint, executor))
 
 
 def _with_effort(settings: Settings, given: tuple, usual: tuple, draws: int | None) -> Settings:
@@ -174,42 +179,19 @@ def fit_prior(
     model: Model, name: str, seed: int, chains: int = 4, progress: bool | None = None
 ) -> TableFit:
     """Sample a model with its cells hidden, for a prior that factors have reshaped."""
+    require_collapsible(model.table, "A prior that factors have reshaped")
     blank, moves = replace(model, table=model.table.blank()), find_moves(None, model)
-    settings = Settings(
-        name, False, {}, "mcmc", seed, chains, _DRAWS, "requested", _PRIOR_WARMUP, 2
-    )
-    budget = max(default_budget(blank), settings.sweeps)
+    settings = Settings(name, False, {}, "mcmc", seed, chains, DRAWS, "requested", _PRIOR_WARMUP, 2)
+    budget = max(default_effort(blank, False).budget, settings.sweeps)
     settings = replace(settings, moves=tuple(map(program_name, moves)), max_sweeps=budget)
-    return _sample(blank, moves, settings, progress, time.perf_counter())
-
-
-def _sample(
-    model: Model, moves: tuple[Move, ...], asked: Settings, progress: bool | None, began: float
-) -> TableFit:
-    chains = Chains(model, moves, asked.seed, asked.chains)
-    with stages(chains, progress) as stage:
-        settings, run = run_rounds(chains, asked, stage)
-    if needs_finer_nodes(chains, run.draws):
-        return _sample(
-            replace(model, refinement=model.refinement + 1), moves, asked, progress, began
-        )
-    best = best_solution(chains, run.draws)
-    return TableFit(
-        model.table,
-        replace(settings, path=describe_path(model), refinement=model.refinement),
-        _truncation(model, chains.slots, chains.slots != chains.first_slots),
-        chains.call.split(time.perf_counter() - began),
-        run,
-        best,
-        libraries=tuple((chain.pool, chain.sets) for chain in chains.members if chain.jumps),
-        tuning=chains.tuning,
-        code=(model, moves),
-    )
+    return sample(blank, moves, settings, Venue(time.perf_counter(), progress))
 
 
 def _enumerate(model: Model, settings: Settings, max_systems: int | None, began: float) -> TableFit:
     if max_systems is not None:
         max_systems = whole_number("max_systems", max_systems, 1)
+    require_collapsible(model.table, "Enumeration")
+    check_storage(model, settings.chains, settings.draws, blocked=False)
     enumeration = enumeration_of(model, max_systems)
     draws = enumeration.sample(
         np.random.default_rng(settings.seed), settings.chains, settings.draws
@@ -219,16 +201,10 @@ def _enumerate(model: Model, settings: Settings, max_systems: int | None, began:
     return TableFit(
         model.table,
         replace(settings, stopped="exact", max_systems=max_systems, path=describe_path(model)),
-        _truncation(model, most_slots(model), grown=False),
+        Truncation.of(model, most_slots(model), grown=False),
         enumeration.call.split(time.perf_counter() - began),
         Run(draws, no_moves, no_moves),
         best,
         exact,
         code=(model, ()),
     )
-
-
-def _truncation(model: Model, slots: Slots, grown: bool) -> Truncation:
-    error = min(1.0, model.systems.truncation_error + model.categories.truncation_error)
-    sticks = model.systems.n_sticks, model.categories.n_sticks
-    return Truncation(sticks, error, (slots.systems, slots.categories), grown)

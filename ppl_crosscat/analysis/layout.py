@@ -14,11 +14,11 @@ from ppl_crosscat.analysis.posterior import same_category_traces, same_system_tr
 from ppl_crosscat.analysis.record import Settings, Truncation
 from ppl_crosscat.data.table import Table, position
 from ppl_crosscat.errors import InputError
-from ppl_crosscat.inference.chain import Run
 from ppl_crosscat.inference.draws import Draws
 from ppl_crosscat.inference.exact import Exact
 from ppl_crosscat.inference.library import Pool, Sets
 from ppl_crosscat.inference.moves.values import Tuning
+from ppl_crosscat.inference.walker import Run
 
 if TYPE_CHECKING:
     from ppl_crosscat.analysis.table_fit import TableFit

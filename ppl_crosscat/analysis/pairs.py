@@ -46,13 +46,14 @@ def _worst(spreads: np.ndarray) -> np.ndarray:
 
 
 def _pairs_to_check(n_items: int) -> np.ndarray:
-    """All pairs or, past the limit, an equal number for each item."""
+    """All pairs or, past the limit, an equal number for each item as far as they go."""
     if n_items * (n_items - 1) // 2 <= _MAX_PAIRS:
         return np.column_stack(np.triu_indices(n_items, 1))
     # A fixed shuffle, so that the order of the table cannot hide a pattern.
     order = np.random.default_rng(0).permutation(n_items)
     steps = range(1, max(1, _MAX_PAIRS // n_items) + 1)
-    return np.sort(np.vstack([np.column_stack([order, np.roll(order, s)]) for s in steps]), axis=1)
+    pairs = np.vstack([np.column_stack([order, np.roll(order, step)]) for step in steps])
+    return np.sort(pairs[:_MAX_PAIRS], axis=1)
 
 
 def _spreads(traces: np.ndarray) -> np.ndarray:

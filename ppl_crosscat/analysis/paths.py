@@ -1,24 +1,53 @@
 """Which of the engine's paths a model takes, and whether a finished run stayed within them."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from ppl_crosscat.analysis.checking.parts import without_posterior
+from ppl_crosscat.data.table import Table
 from ppl_crosscat.errors import InputError, ProgramError
-from ppl_crosscat.inference.blueprint import blueprint_of
+from ppl_crosscat.inference.blocked.chain import BLOCKED_MOVES
+from ppl_crosscat.inference.blocked.reach import is_large, obstacle
 from ppl_crosscat.inference.chains import Chains, score_draws
 from ppl_crosscat.inference.draws import Draws
+from ppl_crosscat.inference.moves.catalogue import blocked_moves, find_moves, is_blocked
+from ppl_crosscat.inference.scoring.plan import plans_of
 from ppl_crosscat.language.model import Model
 from ppl_crosscat.language.own_sites import RULED_OUT
 
 _QUADRATURE_ERROR = 0.05  # nats, in a draw's log joint
 _RESCORED = 100
+_COLLAPSED_OBJECTS, _COLLAPSED_CELLS = 10_000, 1_000_000
 
 
-def describe_path(model: Model) -> tuple[str, ...]:
+def choose_moves(moves: Sequence[Callable | str] | None, model: Model) -> tuple[Callable, ...]:
+    """Those given; or else the blocked ones, if the table is large and the program allows them."""
+    asked = isinstance(moves, list | tuple) and is_blocked(moves)
+    if asked or (moves is None and is_large(model.table)):
+        if not (reason := obstacle(model) or without_posterior(model)):
+            return blocked_moves(moves or BLOCKED_MOVES)
+        if asked:
+            raise ProgramError(f"The moves for large tables cannot run this program: {reason}.")
+        require_collapsible(model.table, f"This program, as {reason},")
+    require_collapsible(model.table, "A sweep of these moves")
+    return find_moves(moves, model)
+
+
+def require_collapsible(table: Table, what: str) -> None:
+    if table.shape[0] > _COLLAPSED_OBJECTS or table.values.size > _COLLAPSED_CELLS:
+        raise InputError(
+            f"{what} is limited to {_COLLAPSED_OBJECTS:,} objects "
+            f"and {_COLLAPSED_CELLS:,} cells. The table is {table.shape[0]:,} by "
+            f"{table.shape[1]:,}; use a random part of its objects."
+        )
+
+
+def describe_path(model: Model, blocked: bool = False) -> tuple[str, ...]:
     """How each site is dealt with, in words."""
-    steps = []
-    for block, plan in zip(model.blocks, blueprint_of(model).plans, strict=True):
+    steps = [f"{model.categories.site}: blocked Gibbs"] * blocked
+    for block, plan in zip(model.blocks, plans_of(model), strict=True):
         nodes = " x ".join(map(str, plan.nodes))
         how = f"quadrature on {nodes} nodes" if nodes else "conjugate"
         steps.append(f"{block.site}: {'conjugate given sampled gates' if model.overlaps else how}")
@@ -41,9 +70,9 @@ def check_draws(model: Model, draws: Draws) -> None:
             "A chain found no solution that the program allows. Check the cell families and "
             f"{f'the sites {own}' if own else 'the table'} for terms that are NaN or -inf."
         )
-    used = draws.n_systems.max(), draws.n_categories.max()
+    used = (draws.n_systems.max(), draws.n_categories.max()) if model.tilted else (0, 0)
     for level, count in zip((model.systems, model.categories), used, strict=True):
-        if model.tilted and count > level.n_sticks:
+        if count > level.n_sticks:
             raise ProgramError(
                 f"Site {level.site!r} needs more than its {level.n_sticks} sticks for the sites "
                 "that depend on it. Raise them with sticks=."
@@ -52,10 +81,10 @@ def check_draws(model: Model, draws: Draws) -> None:
 
 def needs_finer_nodes(chains: Chains, draws: Draws) -> bool:
     """Nodes are chosen before the values are learned, so they are tried again on the draws."""
-    model, first = chains.model, chains.members[0]
-    if not (model.learns and any(plan.nodes for plan in first.blueprint.plans)):
+    model = chains.model
+    if not (model.learns and any(plan.nodes for plan in plans_of(model))):
         return False
     flat = draws.flat()
     some = flat[np.linspace(0, len(flat.log_joint) - 1, _RESCORED).astype(int)]
-    finer = score_draws(replace(model, refinement=model.refinement + 1), some)
+    finer = score_draws(replace(model, refinement=model.refinement + 1), some, None, chains.blocked)
     return bool(np.abs(finer - some.log_joint).mean() > _QUADRATURE_ERROR)

@@ -1,11 +1,14 @@
 """Posterior probabilities from draws, and those that follow from weighted sorts."""
 
+from hashlib import blake2b
+
 import numpy as np
 
 from ppl_crosscat.inference.draws import ABSENT, Draws
 from ppl_crosscat.inference.exact import Exact
 
 _CHUNK = 4_000_000
+_ORDERED_BY = 1000  # objects
 
 
 def n_systems(source: Draws | Exact) -> np.ndarray:
@@ -41,8 +44,13 @@ def sorts(source: Draws | Exact, feature: int | None) -> tuple[np.ndarray, np.nd
         among = np.stack([draws.members(system)[:, feature] for system in systems], axis=1)
     draw, system = np.nonzero(among)
     weights = 1 / among.sum(1)[draw]
-    distinct, which = np.unique(draws.categories[draw, system], axis=0, return_inverse=True)
-    return distinct, np.bincount(which, weights) / max(weights.sum(), 1)
+    # By digest, as sorting the rows of a large table would take minutes and copy them twice.
+    each = (draws.categories[place].tobytes() for place in zip(draw, system, strict=True))
+    digests = [blake2b(sort, digest_size=16).hexdigest() for sort in each]
+    _, first, which = np.unique(digests, return_index=True, return_inverse=True)
+    order = np.lexsort(draws.categories[draw[first], system[first], :_ORDERED_BY].T[::-1])
+    distinct = draws.categories[draw[first[order]], system[first[order]]]
+    return distinct, np.bincount(which, weights)[order] / max(weights.sum(), 1)
 
 
 def together(labels: np.ndarray, weights: np.ndarray) -> np.ndarray:

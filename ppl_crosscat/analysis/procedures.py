@@ -15,7 +15,6 @@ from ppl_crosscat.analysis.running import progress_bar
 from ppl_crosscat.analysis.table_fit import TableFit
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.errors import InputError, ProgramError
-from ppl_crosscat.inference.chain import Run
 from ppl_crosscat.inference.chains import score_draws
 from ppl_crosscat.inference.compiling import Compiler
 from ppl_crosscat.inference.draws import Draws
@@ -29,6 +28,7 @@ from ppl_crosscat.inference.sorting.outcomes import (
     thin_out,
 )
 from ppl_crosscat.inference.sorting.sampled import Effort, SampledSolver
+from ppl_crosscat.inference.walker import Run
 from ppl_crosscat.language.attention import Attention
 from ppl_crosscat.language.execution import Program, program_name
 from ppl_crosscat.language.known import Known

@@ -6,7 +6,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-Stop = Literal["converged", "budget", "requested", "exact"]
+from ppl_crosscat.language.model import Model
+
+Stop = Literal["converged", "budget", "requested", "exact", "interrupted"]
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,12 @@ class Truncation:
     program_error: float  # bounds the total variation between that prior and the full one
     slots: tuple[int, int]  # that the engine ended with
     grown: bool
+
+    @classmethod
+    def of(cls, model: Model, slots: tuple[int, int], grown: bool) -> "Truncation":
+        error = min(1.0, model.systems.truncation_error + model.categories.truncation_error)
+        sticks = model.systems.n_sticks, model.categories.n_sticks
+        return cls(sticks, error, (slots[0], slots[1]), grown)
 
     @property
     def error(self) -> float:

@@ -1,5 +1,6 @@
 """The chains' separate estimates of the evidence, and how they are pooled."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from ppl_crosscat.analysis.table_fit import TableFit
 from ppl_crosscat.inference.chain import Chain
 from ppl_crosscat.inference.draws import Draws
 from ppl_crosscat.inference.pinning import Pinning
+from ppl_crosscat.inference.remote import Executor
 from ppl_crosscat.inference.sharing.pinning import SharingPinning
 from ppl_crosscat.inference.splitting import PARTICLES
 
@@ -47,9 +49,17 @@ class Replicates(NamedTuple):
         return float(-mean), float(max(np.hypot(by_batch, self.mass_error), by_chain))
 
 
-def pin(sampled: TableFit, target_error: float, progress: bool | None) -> Replicates:
+def _weigh(chain: Chain, draws: Draws) -> tuple[float, float]:
+    kind = SharingPinning if chain.model.overlaps else Pinning
+    chain.aides["pinning"] = pinning = kind(chain, draws[chain.number])
+    return pinning.log_mass, pinning.mass_error
+
+
+def pin(
+    sampled: TableFit, target_error: float, progress: bool | None, executor: Executor | None = None
+) -> Replicates:
     """Take batches until the target error or the budget is reached."""
-    chains, settings = sampled.resume_chains(), sampled.settings
+    chains, settings = sampled.resume_chains(executor), sampled.settings
     # The first round may take twice this, since without it there is no estimate at all.
     allowance = max((settings.max_sweeps or 0) // 2, LEAST_ALLOWANCE)
     end, n_draws = settings.sweeps + allowance, _BATCHES * PARTICLES
@@ -62,16 +72,14 @@ def pin(sampled: TableFit, target_error: float, progress: bool | None) -> Replic
         parts = np.array_split(np.arange(draws.log_joint.shape[1]), _BATCHES)
 
         def batches(chain: Chain) -> list[float]:
-            pinning, own = pinnings[chain.number], draws[chain.number]
+            pinning, own = chain.aides["pinning"], draws[chain.number]
             return [pinning.log_probability(own[part], end - chain.sweeps) for part in parts]
 
         return np.array(chains.each(batches))
 
     with stages(chains, progress) as stage:
-        stage("estimating the evidence", allowance)
-        kind = SharingPinning if chains.model.overlaps else Pinning
-        pinnings = chains.each(lambda chain: kind(chain, sampled.run.draws[chain.number]))
-        masses, errors = np.transpose([(each.log_mass, each.mass_error) for each in pinnings])
+        stage("estimating the evidence", allowance, 0)
+        masses, errors = np.transpose(chains.each(partial(_weigh, draws=sampled.run.draws)))
         found = Replicates(masses, shares(sampled.run.draws, end + allowance), errors)
         cost = _COST_MARGIN * (allowance - left()) + n_draws * thin
         # More draws only sharpen an estimate from chains that mix, and do nothing for the masses.

@@ -16,6 +16,7 @@ from ppl_crosscat.analysis.arviz_bridge import from_tree
 from ppl_crosscat.analysis.fitting import fit_prior
 from ppl_crosscat.analysis.generalization.result import TrialsFit
 from ppl_crosscat.analysis.layout import cell_names
+from ppl_crosscat.analysis.paths import require_collapsible
 from ppl_crosscat.analysis.predictive_checks import predictive_checks
 from ppl_crosscat.analysis.solution import System, named_solution
 from ppl_crosscat.analysis.table_fit import TableFit
@@ -108,6 +109,7 @@ def simulate(
     if isinstance(source, Trials | TrialsFit):
         raise InputError("To simulate trials, use simulate_experiment, or the design vong2013.")
     table = source.table if isinstance(source, TableFit) else read_table(source)
+    require_collapsible(table, "Simulation")
     count = whole_number("tables", tables, 1, _MAX_CELLS // table.values.size)
     seed = whole_number("seed", seed, 0, 2**32 - 1)
     if isinstance(source, TableFit):

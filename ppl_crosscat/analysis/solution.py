@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import entr
 
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.inference.draws import Draws
@@ -63,21 +64,20 @@ def telling_features(system: System, table: Table) -> pd.Series:
     This is the mutual information between category and value over the observed cells. A feature
     with many values is first cut into quartiles.
     """
-    frame = table.to_frame()[list(system.features)]
-    category = pd.Series({name: i for i, names in enumerate(system.categories) for name in names})
-    labels = category[frame.index].to_numpy()
-    bits = frame.apply(lambda column: _information(column.to_numpy(), labels))
+    category = {name: i for i, names in enumerate(system.categories) for name in names}
+    labels = np.array([category[name] for name in table.objects])
+    columns = dict(zip(table.features, table.values.T, strict=True))
+    bits = pd.Series({name: _information(columns[name], labels) for name in system.features})
     return bits.round(12).sort_values(ascending=False, kind="stable").rename("bits")
 
 
 def _information(values: np.ndarray, labels: np.ndarray) -> float:
     values, labels = values[~np.isnan(values)], labels[~np.isnan(values)]
-    if len(np.unique(values)) > _FEW_VALUES:
-        values = np.searchsorted(np.quantile(values, [0.25, 0.5, 0.75]), values)
-    pairs = np.column_stack([values, labels])
-    return _entropy(values) + _entropy(labels) - _entropy(pairs)
+    codes, distinct = pd.factorize(values)
+    if len(distinct) > _FEW_VALUES:
+        codes = np.searchsorted(np.quantile(values, [0.25, 0.5, 0.75]), values)
+    return _entropy(codes) + _entropy(labels) - _entropy(labels * _FEW_VALUES + codes)
 
 
 def _entropy(outcomes: np.ndarray) -> float:
-    shares = np.unique(outcomes, axis=0, return_counts=True)[1] / max(len(outcomes), 1)
-    return float(-(shares * np.log2(shares)).sum())
+    return float(entr(np.bincount(outcomes) / max(len(outcomes), 1)).sum() / np.log(2))

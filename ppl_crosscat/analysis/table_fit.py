@@ -1,7 +1,7 @@
 """The result of a fit to a table."""
 
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -13,30 +13,25 @@ import xarray as xr
 from ppl_crosscat.analysis import layout, posterior
 from ppl_crosscat.analysis.arviz_bridge import from_tree
 from ppl_crosscat.analysis.diagnostics import Diagnostics, diagnose, with_small_runs
+from ppl_crosscat.analysis.effort import check_pointwise, check_storage, require_memory
 from ppl_crosscat.analysis.learned import site_traces, summarise
-from ppl_crosscat.analysis.paths import check_draws
+from ppl_crosscat.analysis.paths import choose_moves
 from ppl_crosscat.analysis.record import Settings, Truncation
 from ppl_crosscat.analysis.result import Fit
-from ppl_crosscat.analysis.running import (
-    check_pointwise,
-    check_same_model,
-    check_storage,
-    resume,
-    stages,
-)
+from ppl_crosscat.analysis.rounds import Rounds
+from ppl_crosscat.analysis.running import check_same_model, resume, stages
 from ppl_crosscat.analysis.solution import Solution, Sort, named_groups, named_solution
 from ppl_crosscat.data.table import Table, position
-from ppl_crosscat.errors import InputError, whole_number
+from ppl_crosscat.errors import InputError, Interrupted, whole_number
 from ppl_crosscat.inference.best import best_solution
 from ppl_crosscat.inference.cell_scores import cell_log_probabilities
-from ppl_crosscat.inference.chain import Run
 from ppl_crosscat.inference.chains import Chains
 from ppl_crosscat.inference.draws import Draws
 from ppl_crosscat.inference.exact import Exact
 from ppl_crosscat.inference.library import Pool, Sets
-from ppl_crosscat.inference.moves.base import Move
-from ppl_crosscat.inference.moves.catalogue import find_moves
 from ppl_crosscat.inference.moves.values import Tuning
+from ppl_crosscat.inference.remote import Executor
+from ppl_crosscat.inference.walker import Run
 from ppl_crosscat.language.model import Model
 from ppl_crosscat.language.reading import read_program
 from ppl_crosscat.models.lookup import ModelLike, find_program
@@ -58,7 +53,7 @@ class TableFit(Fit):
     libraries: tuple[tuple[Pool, Sets], ...] = ()  # what each chain's jumps propose from
     tuning: Tuning | None = None  # of NUTS, if values are learned
     # Code is never saved, so a loaded fit has none.
-    code: tuple[Model, tuple[Move, ...]] | None = field(default=None)
+    code: tuple[Model, tuple[Callable, ...]] | None = field(default=None)
 
     @cached_property
     def best(self) -> Solution:
@@ -94,6 +89,8 @@ class TableFit(Fit):
         With no feature, the system is taken at random from those of each solution.
         """
         names = list(self.table.objects)
+        what = f"A matrix of {len(names):,} by {len(names):,} objects"
+        require_memory(24 * len(names) ** 2, what, "Use best or sorts(), which have no pairs.")
         return pd.DataFrame(posterior.together(*self.sorts(feature)), names, names)
 
     def top_sorts(self, n: int = 5, feature: str | None = None) -> list[Sort]:
@@ -136,7 +133,7 @@ class TableFit(Fit):
         self,
         model: ModelLike | None = None,
         arguments: Mapping[str, Any] | None = None,
-        moves: Sequence[Move | str] | None = None,
+        moves: Sequence[Callable | str] | None = None,
     ) -> "TableFit":
         """Give a loaded fit its program and moves again, where they are not built in.
 
@@ -154,32 +151,52 @@ class TableFit(Fit):
         read = read_program(program, self.table, {**settings.arguments, **(arguments or {})})
         read = replace(read, refinement=settings.refinement)
         check_same_model(read, settings, self.run.draws)
-        chosen = find_moves(moves or settings.moves, read) if settings.moves else ()
+        chosen = choose_moves(moves or settings.moves, read) if settings.moves else ()
         return replace(self, code=(read, chosen))
 
-    def resume_chains(self) -> Chains:
+    def resume_chains(self, executor: Executor | None = None) -> Chains:
         """The chains, as they stood after their last draws."""
         if self.exact is not None:
             raise InputError("An exact fit has no chains to extend.")
-        return resume(*self._code(), self.settings, self.run.draws, self.libraries, self.tuning)
+        return resume(
+            *self._code(), self.settings, self.run.draws, self.libraries, self.tuning, executor
+        )
 
-    def extend(self, draws: int | None = None, *, progress: bool | None = None) -> "TableFit":
+    def extend(
+        self,
+        draws: int | None = None,
+        *,
+        progress: bool | None = None,
+        executor: Executor | None = None,
+    ) -> "TableFit":
         """A new fit with the draws that a longer run would have made; by default as many again."""
         began, settings = time.perf_counter(), self.settings
         draws = settings.draws if draws is None else whole_number("draws", draws, 1)
-        chains = self.resume_chains()
-        check_storage(chains.model, settings.chains, settings.draws + draws)
-        with stages(chains, progress) as stage:
-            stage("sampling", draws * settings.thin)
-            run = Run.concatenate([self.run, chains.run(draws, settings.thin)], axis=1)
-        check_draws(chains.model, run.draws)
+        chains, n_systems = self.resume_chains(executor), self.run.draws.categories.shape[-2]
+        check_storage(
+            chains.model, settings.chains, settings.draws + draws, chains.blocked, n_systems
+        )
+        rounds = Rounds(
+            replace(settings, draws=settings.draws + draws, max_sweeps=None, stopped="requested"),
+            parts=[self.run],
+        )
+        try:
+            with stages(chains, progress) as stage:
+                list(rounds.advance(chains, stage))
+        except KeyboardInterrupt:
+            rounds.settings = replace(rounds.settings, stopped="interrupted")
+            raise Interrupted(self._extended(chains, rounds, began)) from None
+        return self._extended(chains, rounds, began)
+
+    def _extended(self, chains: Chains, rounds: Rounds, began: float) -> "TableFit":
+        settings, run = rounds.so_far()  # type: ignore[misc]
         found = best_solution(chains, run.draws)
         spent = chains.call.split(time.perf_counter() - began)
         slots = np.maximum(chains.slots, self.truncation.slots).tolist()
         grown = self.truncation.grown or tuple(slots) != self.truncation.slots
         return replace(
             self,
-            settings=replace(settings, draws=settings.draws + draws, stopped="requested"),
+            settings=replace(settings, max_sweeps=self.settings.max_sweeps),
             truncation=replace(self.truncation, slots=tuple(slots), grown=grown),
             seconds={name: seconds + spent[name] for name, seconds in self.seconds.items()},
             run=run,
@@ -194,7 +211,7 @@ class TableFit(Fit):
         """What the engine read from the program."""
         return self._code()[0]
 
-    def _code(self) -> tuple[Model, tuple[Move, ...]]:
+    def _code(self) -> tuple[Model, tuple[Callable, ...]]:
         return self.code or self.with_code()._code()
 
     @property

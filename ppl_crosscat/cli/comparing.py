@@ -1,5 +1,7 @@
 """The commands that compare models."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import StrEnum
 from typing import Annotated, Any
 
@@ -14,12 +16,14 @@ from ppl_crosscat.cli.options import (
     Models,
     Plot,
     Reading,
+    Scheduler,
     Seed,
     StimulusRange,
     TableArgument,
 )
 from ppl_crosscat.cli.support import (
     check_plot,
+    cluster,
     parse_assignments,
     read_data,
     running_models,
@@ -55,6 +59,7 @@ def compare(
     chains: Chains = 4,
     max_sweeps: MaxSweeps = None,
     seed: Seed = 0,
+    scheduler: Scheduler = None,
     plot: Plot = None,
     as_json: AsJson = False,
 ) -> None:
@@ -67,8 +72,7 @@ def compare(
             read_data(table, examples, stimulus_range, reading),
         )
         check_plot(plot)
-        options = _sampling(method, seed, chains, max_sweeps)
-        with running_models():
+        with _sampling(method, seed, chains, max_sweeps, scheduler) as options:
             from ppl_crosscat.analysis.cross_validation import check_folds, refuse_trials
             from ppl_crosscat.report.as_json import comparison_json
 
@@ -104,6 +108,7 @@ def sweep(
     chains: Chains = 4,
     max_sweeps: MaxSweeps = None,
     seed: Seed = 0,
+    scheduler: Scheduler = None,
     plot: Plot = None,
     as_json: AsJson = False,
 ) -> None:
@@ -117,8 +122,7 @@ def sweep(
         )
         cells = read_data(table, examples, stimulus_range, reading)
         check_plot(plot)
-        options = _sampling(method, seed, chains, max_sweeps)
-        with running_models():
+        with _sampling(method, seed, chains, max_sweeps, scheduler) as options:
             from ppl_crosscat.report.as_json import sweep_json
 
             result = cc.sweep(cells, models, grid, arguments, target_error=target_error, **options)
@@ -126,5 +130,10 @@ def sweep(
         save_plot(plot, lambda: cc.plot_sweep(result))
 
 
-def _sampling(method: Method, seed: int, chains: int, max_sweeps: int | None) -> dict[str, Any]:
-    return {"method": method.value, "seed": seed, "chains": chains, "max_sweeps": max_sweeps}
+@contextmanager
+def _sampling(
+    method: Method, seed: int, chains: int, max_sweeps: int | None, scheduler: str | None
+) -> Iterator[dict[str, Any]]:
+    options = {"method": method.value, "seed": seed, "chains": chains, "max_sweeps": max_sweeps}
+    with running_models(), cluster(scheduler) as executor:
+        yield {**options, "executor": executor}

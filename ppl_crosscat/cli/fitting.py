@@ -14,11 +14,18 @@ from ppl_crosscat.cli.options import (
     ExamplesFile,
     MaxSweeps,
     Reading,
+    Scheduler,
     Seed,
     StimulusRange,
     TableArgument,
 )
-from ppl_crosscat.cli.support import parse_assignments, read_data, running_models, user_errors
+from ppl_crosscat.cli.support import (
+    cluster,
+    parse_assignments,
+    read_data,
+    running_models,
+    user_errors,
+)
 
 
 class Method(StrEnum):
@@ -55,6 +62,10 @@ def fit(
     ] = None,
     seed: Seed = 0,
     out: Annotated[Path | None, typer.Option(metavar="FIT.nc", help="Save the fit here.")] = None,
+    checkpoint: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Keep the run here, and go on from here.")
+    ] = None,
+    scheduler: Scheduler = None,
     as_json: AsJson = False,
 ) -> None:
     """Find a table's systems of categories or people's traits, with a verdict on convergence."""
@@ -68,28 +79,37 @@ def fit(
         )
         if out is not None:
             check_writable(out)
-        with running_models():
+            if checkpoint is not None and checkpoint.resolve() == out.resolve():
+                raise cc.InputError("--out and --checkpoint must be different files.")
+        with running_models(), cluster(scheduler) as executor:
             from ppl_crosscat.report.as_json import fit_json
 
-            result = cc.fit(
-                cells,
-                model,
-                arguments,
-                method=method.value,
-                seed=seed,
-                chains=chains,
-                warmup=warmup,
-                draws=draws,
-                thin=thin,
-                max_sweeps=max_sweeps,
-                max_systems=max_systems,
-            )
+            try:
+                result = cc.fit(
+                    cells,
+                    model,
+                    arguments,
+                    method=method.value,
+                    seed=seed,
+                    chains=chains,
+                    warmup=warmup,
+                    draws=draws,
+                    thin=thin,
+                    max_sweeps=max_sweeps,
+                    max_systems=max_systems,
+                    checkpoint=checkpoint,
+                    executor=executor,
+                )
+            except cc.Interrupted as interruption:
+                result = interruption.fit
         # Neither a failed save nor a closed pipe may cost the user the other.
         try:
             if out is not None:
                 result.save(out)
         finally:
             print(fit_json(result) if as_json else cc.describe(result))
+    if result.settings.stopped == "interrupted":
+        raise typer.Exit(130)
 
 
 def diagnose(

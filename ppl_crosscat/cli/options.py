@@ -50,3 +50,6 @@ Reading = Annotated[
         "exclude=all|any to drop those who fail that many checks; repeatable.",
     ),
 ]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Run on the Dask cluster at this address.")
+]

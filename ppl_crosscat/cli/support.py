@@ -1,17 +1,17 @@
 """What every command needs."""
 
 import ast
-import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
-import platformdirs
 import typer
 
 from ppl_crosscat.errors import InputError
+
+_PATIENCE = 10  # seconds
 
 
 @contextmanager
@@ -43,23 +43,28 @@ def parse_assignments(assignments: list[str], option: str = "--set") -> dict[str
 @contextmanager
 def running_models() -> Iterator[None]:
     """Reuse compiled code, and keep whatever a user's model prints out of the result."""
-    _keep_compiled_code()
-    with redirect_stdout(sys.stderr):
+    from ppl_crosscat.inference.compiling import keeping_compiled_code
+
+    with keeping_compiled_code(), redirect_stdout(sys.stderr):
         yield
 
 
-def _keep_compiled_code() -> None:
-    """Have JAX reuse its compilations across runs, unless the user has set that up already."""
-    import jax
-
-    if "JAX_COMPILATION_CACHE_DIR" in os.environ:
+@contextmanager
+def cluster(address: str | None) -> Iterator[Any]:
+    """A client of the Dask scheduler at `address`, if one is given."""
+    if address is None:
+        yield None
         return
     try:
-        folder = platformdirs.user_cache_dir("ppl_crosscat", ensure_exists=True)
-    except OSError:
-        return  # a read-only home only costs time
-    jax.config.update("jax_compilation_cache_dir", folder)
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
+        from distributed import Client
+    except ImportError:
+        raise InputError("--scheduler needs Dask. Install ppl-crosscat's extra 'dask'.") from None
+    try:
+        client = Client(address, timeout=_PATIENCE, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot reach a Dask scheduler at {address}: {error}") from None
+    with client:
+        yield client
 
 
 def check_plot(path: Path | None) -> None:

@@ -85,12 +85,14 @@ def _from_array(source: ArrayLike) -> Table:
     check_size(*array.shape)
     objects = [f"object{i + 1}" for i in range(array.shape[0])]
     features = [f"feature{j + 1}" for j in range(array.shape[1])]
-    return _from_cells(pd.DataFrame(array, objects, features))
+    return _from_cells(pd.DataFrame(array, objects, features, copy=False))
 
 
 def _from_cells(frame: pd.DataFrame) -> Table:
     check_size(*frame.shape)
     objects, features = tuple(map(str, frame.index)), tuple(map(str, frame.columns))
+    if all(kind in "biuf" for kind in frame.dtypes.map(lambda dtype: dtype.kind)):
+        return Table(frame.to_numpy(float, na_value=np.nan), objects, features)
     values = parse_cells(_text(frame).tolist(), [f"row {name!r}" for name in objects], features)
     return Table(values, objects, features)
 

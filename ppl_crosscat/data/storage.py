@@ -41,7 +41,7 @@ def write_tree(tree: xr.DataTree, path: str | os.PathLike[str]) -> None:
     file = check_writable(path)
     tree.attrs[_FORMAT] = FORMAT_VERSION
     tree.attrs.update({f"{name}_version": version(name) for name in ("ppl_crosscat", "jax")})
-    _write(file, partial(_to_netcdf, tree))
+    write_whole(file, partial(_to_netcdf, tree))
 
 
 def check_new(path: str | os.PathLike[str]) -> Path:
@@ -56,7 +56,7 @@ def check_new(path: str | os.PathLike[str]) -> Path:
 
 def write_new(content: xr.DataTree | Table | Trials, path: str | os.PathLike[str]) -> None:
     writer: Callable = _to_netcdf if isinstance(content, xr.DataTree) else _to_csv
-    _write(check_new(path), partial(writer, content))
+    write_whole(check_new(path), partial(writer, content))
 
 
 def _to_netcdf(tree: xr.DataTree, file: Path) -> None:
@@ -80,7 +80,7 @@ def _to_csv(table: Table | Trials, file: Path) -> None:
     frame.to_csv(file, index_label="name", float_format="%.15g")
 
 
-def _write(file: Path, writer: Callable[[Path], None]) -> None:
+def write_whole(file: Path, writer: Callable[[Path], None]) -> None:
     try:
         with tempfile.TemporaryDirectory(dir=file.parent, prefix=".saving-") as folder:
             draft = Path(folder) / file.name

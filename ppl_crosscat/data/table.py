@@ -8,9 +8,9 @@ import pandas as pd
 
 from ppl_crosscat.errors import InputError, suggestion
 
-MAX_OBJECTS = 10_000
+MAX_OBJECTS = 2_000_000
 MAX_FEATURES = 5_000
-MAX_CELLS = 1_000_000
+MAX_CELLS = 100_000_000
 
 
 def check_size(n_objects: int, n_features: int) -> None:

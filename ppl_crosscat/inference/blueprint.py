@@ -5,13 +5,12 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from ppl_crosscat.arrays import look_up, matches
 from ppl_crosscat.inference.scoring.mixture import Mixture
-from ppl_crosscat.inference.scoring.plan import Plan, plan_block
+from ppl_crosscat.inference.scoring.plan import Plan, plans_of
 from ppl_crosscat.inference.state import State
 from ppl_crosscat.inference.target import Target, build_target
 from ppl_crosscat.language.execution import Parts
@@ -88,6 +87,4 @@ class _Tilt(Part):
 
 @lru_cache(maxsize=8)
 def blueprint_of(model: Model, any_table: bool = False) -> Blueprint:
-    with jax.enable_x64(True):
-        plans = tuple(plan_block(model, i, any_table) for i in range(len(model.blocks)))
-    return Blueprint(model, plans)
+    return Blueprint(model, plans_of(model, True) if any_table else plans_of(model))

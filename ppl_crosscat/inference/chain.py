@@ -1,9 +1,9 @@
 """One chain, which gives itself more slots whenever it needs them."""
 
-import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import cached_property
 from typing import Any, TypeVar
 
 import jax
@@ -13,83 +13,56 @@ from jax.typing import ArrayLike
 from ppl_crosscat.errors import InputError
 from ppl_crosscat.inference.blocks import BLOCK, call_keyed, log_joints_of, run_block, scattered
 from ppl_crosscat.inference.blueprint import Blueprint, blueprint_of
-from ppl_crosscat.inference.compiling import Compiler
 from ppl_crosscat.inference.draws import Draws
 from ppl_crosscat.inference.learning import Learning, Position
 from ppl_crosscat.inference.library import Pool, Sets, empty_library, pool_capacity
-from ppl_crosscat.inference.moves.base import Move
 from ppl_crosscat.inference.moves.jump import jump_systems, tabulate
 from ppl_crosscat.inference.moves.values import Tuning
 from ppl_crosscat.inference.state import STARTS, Slots, at_least, in_slots
-from ppl_crosscat.inference.tuning import first_tuning
-from ppl_crosscat.language.model import Model
+from ppl_crosscat.inference.walker import Run, Walker
+from ppl_crosscat.inference.work import BLOCK_WORK, sweep_work
 
 Result = TypeVar("Result")
 
-_BLOCK_WORK = 3e6  # about half a second, so that progress and Ctrl-C stay prompt
 
-
-def sweep_work(model: Model) -> float:
-    """Roughly proportional to the time of a sweep."""
-    n_objects, n_features = model.table.shape
-    nodes = max(1 if p.radices else math.prod(p.nodes) for p in blueprint_of(model).plans)
-    work = n_objects * (n_features * max(1, nodes / 4) + 50) + 10 * n_features
-    return work * (1 + model.learns + 2 * model.tilted + model.attends + 4 * model.overlaps)
-
-
-@dataclass(frozen=True, eq=False)
-class Run:
-    """A stretch of one or more chains."""
-
-    draws: Draws  # (chain, draw)
-    proposed: np.ndarray  # (chain, move)
-    accepted: np.ndarray
-
-    @classmethod
-    def concatenate(cls, parts: list["Run"], axis: int) -> "Run":
-        """Join runs as more chains (axis 0) or as more draws (axis 1)."""
-        join: Callable = np.concatenate if axis == 0 else sum
-        draws = Draws.concatenate([part.draws for part in parts], axis)
-        return cls(draws, join([p.proposed for p in parts]), join([p.accepted for p in parts]))
-
-
-class Chain:
+class Chain(Walker):
     """A chain of the untruncated model.
 
     A sweep's randomness depends only on the seed, the chain's number and the sweep's. A block
     that runs out of slots is repeated with more, so slots never affect a draw.
     """
 
-    def __init__(
-        self,
-        model: Model,
-        moves: tuple[Move, ...],
-        seed: int,
-        number: int,
-        slots: Slots,
-        call: Compiler,
-        tick: Callable[[int], object],
-    ) -> None:
-        """`tick` hears of the sweeps done, and may raise to stop the chain."""
-        self.model, self.moves, self.seed, self.number = model, moves, np.uint32(seed), number
-        self.slots, self.call, self.tick = slots, call, tick
-        self.sweeps = self._starts = 0
-        self.blueprint, self.free = blueprint_of(model), None
-        self.learning: Learning | None = None
-        if model.quartiles is not None:
-            low, middle, high = model.quartiles
-            spread = np.random.default_rng([seed, number, 2]).uniform(-1, 1, len(middle))
-            self.free = middle + spread * np.minimum(high - low, 1)
-            self.learning = Learning(self.blueprint, first_tuning(model.quartiles))
-        self.target = self._build()
-        self.jumps = jump_systems in moves and slots.categories > 1
+    derived = ("blueprint", "target")
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._starts, (n_objects, n_features) = 0, self.model.table.shape
+        self.jumps = jump_systems in self.moves and self.slots.categories > 1
         if self.jumps:
-            n_objects, n_features = model.table.shape
-            self.stock(*empty_library(n_objects, pool_capacity(n_objects, n_features)))
+            self.pool, self.sets = empty_library(n_objects, pool_capacity(n_objects, n_features))
         self.scatter()
 
+    @cached_property
+    def blueprint(self) -> Blueprint:
+        return blueprint_of(self.model)
+
+    @property
+    def learning(self) -> Learning | None:
+        return None if self.tuning is None else Learning(self.blueprint, self.tuning)
+
+    @cached_property
+    def target(self) -> Any:
+        return self._stocked(self._build())
+
+    def _stocked(self, target: Any) -> Any:
+        if not self.jumps:
+            return target
+        bare, n_slots = target._replace(library=None), self.slots.categories
+        library = self.call(tabulate, bare, self.pool, self.sets, n_slots=n_slots)
+        return bare._replace(library=library)
+
     def _build(self) -> Any:
-        centre = None if self.learning is None else self.learning.tuning.centre
+        centre = None if self.tuning is None else self.tuning.centre
         return self.call(Blueprint.target, self.blueprint, centre)
 
     def state_of(self, draws: Draws) -> Any:
@@ -104,23 +77,21 @@ class Chain:
         return Position(self.state_of(draws), draws.hidden.get("free", self.free))
 
     def retune(self, tuning: Tuning) -> None:
-        assert self.learning is not None
-        moved = not np.array_equal(tuning.centre, self.learning.tuning.centre)
-        self.learning = Learning(self.blueprint, tuning)
-        if moved:
-            self.target = self._build()
-            if self.jumps:
-                self.stock(self.pool, self.sets)
+        assert self.tuning is not None
+        if not np.array_equal(tuning.centre, self.tuning.centre):
+            vars(self).pop("target", None)
+        self.tuning = tuning
 
     @contextmanager
     def values_held(self) -> Iterator[None]:
         """Hold any learned values at their centre, so that solutions can be compared."""
-        free, learning = self.free, self.learning
-        if learning is not None:
-            self.free = learning.tuning.centre
-            self.retune(learning.tuning._replace(rate=np.float64(0)))
-        yield
-        self.free, self.learning = free, learning
+        free, tuning = self.free, self.tuning
+        if tuning is not None:
+            self.free, self.tuning = tuning.centre, tuning._replace(rate=np.float64(0))
+        try:
+            yield
+        finally:
+            self.free, self.tuning = free, tuning
 
     def scatter(self) -> None:
         """Start again at random. Successive starts, and those of successive chains, differ."""
@@ -132,24 +103,28 @@ class Chain:
         )
 
     def place(self, solution: Draws) -> None:
-        """Move to one solution."""
         self.state, self.free = self.positions(solution)
+
+    def here(self) -> Draws:
+        draw = self.draws_of(self.state, np.zeros(()))
+        draw = replace(
+            draw, hidden=draw.hidden | ({} if self.free is None else {"free": self.free})
+        )
+        return replace(draw, log_joint=self.log_joints(draw[None])[0])
 
     def stock(self, pool: Pool, sets: Sets) -> None:
         """Give `jump_systems` this library."""
         self.pool, self.sets = pool, sets
         self._widen(Slots(1, int(pool.sorts.max()) + 1))
-        bare, n_slots = self.target._replace(library=None), self.slots.categories
-        self.target = bare._replace(library=self.call(tabulate, bare, pool, sets, n_slots=n_slots))
+        if "target" in vars(self):
+            self.target = self._stocked(self.target)
 
     def run(self, draws: int, thin: int = 1) -> Run:
-        """Take `draws` more draws, `thin` sweeps apart."""
-        size = int(np.clip(_BLOCK_WORK // (sweep_work(self.model) * thin), 1, BLOCK))
+        size = int(np.clip(BLOCK_WORK // (sweep_work(self.model) * thin), 1, BLOCK))
         blocks = [self._block(min(size, draws - done), thin) for done in range(0, draws, size)]
         return Run.concatenate(blocks, axis=1)
 
     def skip(self, sweeps: int) -> None:
-        """Make sweeps and keep nothing."""
         for done in range(0, sweeps, BLOCK):
             self.run(min(BLOCK, sweeps - done))
 
@@ -162,14 +137,9 @@ class Chain:
         return run
 
     def log_joints(self, draws: Draws) -> np.ndarray:
-        """Score a row of draws afresh."""
         return np.asarray(
             self.call(log_joints_of, self.target, self.learning, self.positions(draws))
         )
-
-    def count(self, sweeps: int) -> None:
-        self.sweeps += sweeps
-        self.tick(sweeps)
 
     def with_room(self, attempt: Callable[[], tuple[Result, ArrayLike]]) -> Result:
         """Repeat `attempt` with more slots until it is short of neither systems nor categories."""

@@ -1,21 +1,23 @@
-"""Independent chains, run side by side."""
+"""Independent chains, run side by side: on this machine's cores and devices, or by an executor."""
 
 import threading
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Sequence
+from functools import cached_property, lru_cache, partial
+from typing import Any, TypeVar
 
+import cloudpickle
 import numpy as np
 
-from ppl_crosscat.inference.chain import Chain, Run
+from ppl_crosscat.inference.blocked.chain import BlockedChain
+from ppl_crosscat.inference.chain import Chain
 from ppl_crosscat.inference.compiling import Compiler, one_to_a_core
 from ppl_crosscat.inference.draws import Draws
-from ppl_crosscat.inference.moves.base import Move
+from ppl_crosscat.inference.moves.catalogue import is_blocked
 from ppl_crosscat.inference.moves.values import Tuning
-from ppl_crosscat.inference.scouting import Scouting, shared_library
+from ppl_crosscat.inference.remote import Executor, run_all
 from ppl_crosscat.inference.sharing.chain import SharingChain
-from ppl_crosscat.inference.sharing.masses import try_starts
 from ppl_crosscat.inference.state import Slots, likely_slots
-from ppl_crosscat.inference.tuning import TUNING_SWEEPS, tune
+from ppl_crosscat.inference.walker import Run, Tick, Walker
 from ppl_crosscat.language.model import Model
 
 Result = TypeVar("Result")
@@ -26,26 +28,27 @@ class _Stopped(Exception):
 
 
 class Chains:
-    """Chains that share compiled code and what warm-up finds. `tick` hears of sweeps done."""
+    """Chains that share compiled code. `tick` hears of sweeps done."""
 
     def __init__(
         self,
         model: Model,
-        moves: tuple[Move, ...],
+        moves: tuple[Callable, ...],
         seed: int,
         count: int,
         slots: Slots | None = None,
+        executor: Executor | None = None,
     ) -> None:
-        self.model, self.call = model, Compiler()
-        self.first_slots = slots or likely_slots(model)
-        self.tick: Callable[[int], object] = int
+        self.model, self.moves, self.executor, self.call = model, moves, executor, Compiler()
+        self.blocked = is_blocked(moves)
+        self.first_slots = slots or (Slots(1, 16) if self.blocked else likely_slots(model))
+        self.tick: Tick = int
         self._stop = threading.Event()
-        kind = SharingChain if model.overlaps else Chain
-        self.members = [
-            kind(model, moves, seed, number, self.first_slots, self.call, self._heard)
+        kind = BlockedChain if self.blocked else SharingChain if model.overlaps else Chain
+        self.members: list[Any] = [
+            kind(model, moves, seed, number, self.first_slots, self._call(number), self._heard)
             for number in range(count)
         ]
-        self._scouting = [Scouting(chain) for chain in self.members]
 
     @property
     def slots(self) -> Slots:
@@ -53,17 +56,37 @@ class Chains:
 
     @property
     def tuning(self) -> Tuning | None:
-        learning = self.members[0].learning
-        return learning.tuning if learning is not None and self.model.learns else None
+        return self.members[0].tuning if self.model.learns else None
 
     def retune(self, tuning: Tuning) -> None:
         for chain in self.members:
             chain.retune(tuning)
 
-    def each(self, work: Callable[[Chain], Result]) -> list[Result]:
-        """Do something with every chain, one to a core."""
+    def adopt(self, members: Sequence[Walker]) -> None:
+        """Go on with chains that were pickled."""
+        self.members = list(members)
+        for chain in members:
+            chain.attach(self.model, self.moves, self._call(chain.number), self._heard)
 
-        def guarded(chain: Chain) -> Result | None:
+    def run(self, draws: int, thin: int = 1) -> Run:
+        """Take `draws` more draws a chain, `thin` sweeps apart, with no adaptation."""
+        return Run.concatenate(self.each(lambda chain: chain.run(draws, thin)), axis=0)
+
+    def each(self, work: Callable[[Any], Result]) -> list[Result]:
+        """Do something with every chain. It must change nothing but the chain."""
+        if self.executor is None:
+            return self.each_here(work)
+        before = sum(chain.sweeps for chain in self.members)
+        jobs = (partial(_visit, self._code, chain, work) for chain in self.members)
+        results, members = zip(*run_all(jobs, self.executor), strict=True)
+        self.adopt(members)
+        self.tick(sum(chain.sweeps for chain in members) - before)
+        return list(results)
+
+    def each_here(self, work: Callable[[Any], Result]) -> list[Result]:
+        """The same in this process, one chain to a core."""
+
+        def guarded(chain: Walker) -> Result | None:
             try:
                 return work(chain)
             except _Stopped:
@@ -72,45 +95,20 @@ class Chains:
                 self._stop.set()
                 raise
 
-        self._stop.clear()
         with one_to_a_core(len(self.members)) as pool:
             try:
                 return list(pool.map(guarded, self.members))  # type: ignore[arg-type]
             finally:
                 self._stop.set()
-                pool.shutdown()
+                pool.shutdown(cancel_futures=True)
                 self._stop.clear()
 
-    def warm_up(self, sweeps: int, discarded: Run | None = None) -> None:
-        """Spend sweeps on tuning and scouting. Discarded draws are learned from."""
-        end = self.members[0].sweeps + sweeps
-        if self.tuning is not None and discarded is None:
-            self.retune(tune(self.tuning, self._trial, min(sweeps // 2, TUNING_SWEEPS)))
-        # Learned values wait while the scouts are out, and then catch up with their solution.
-        settling = sweeps // 10 if self.model.learns else 0
+    @cached_property
+    def _code(self) -> bytes:
+        return cloudpickle.dumps((self.model, self.moves))
 
-        def warm(chain: Chain) -> None:
-            if self.model.overlaps:
-                try_starts(chain, (end - chain.sweeps) * 3 // 4)
-            elif chain.jumps:
-                if discarded is not None:
-                    self._scouting[chain.number].remember(discarded.draws[chain.number])
-                with chain.values_held():
-                    self._scouting[chain.number].warm_up(end - settling - chain.sweeps)
-            chain.skip(end - chain.sweeps)
-
-        self.each(warm)
-        # The first round always runs on each chain's own findings.
-        if discarded is not None and (library := shared_library(self._scouting)):
-            self.each(lambda chain: chain.stock(*library))
-
-    def run(self, draws: int, thin: int = 1) -> Run:
-        """Take `draws` more draws a chain, `thin` sweeps apart, with no adaptation."""
-        return Run.concatenate(self.each(lambda chain: chain.run(draws, thin)), axis=0)
-
-    def _trial(self, tuning: Tuning, draws: int) -> Draws:
-        self.retune(tuning)
-        return self.run(draws).draws
+    def _call(self, number: int) -> Compiler:
+        return self.call.for_chain(number, accelerate=self.blocked)
 
     def _heard(self, sweeps: int) -> None:
         if self._stop.is_set():
@@ -118,7 +116,19 @@ class Chains:
         self.tick(sweeps)
 
 
-def score_draws(model: Model, draws: Draws, call: Compiler | None = None) -> np.ndarray:
+def _visit(code: bytes, chain: Walker, work: Callable[[Any], Result]) -> tuple[Result, Walker]:
+    model, moves = _revived(code)
+    chain.attach(model, moves, Compiler().for_chain(chain.number, is_blocked(moves)), int)
+    return work(chain), chain
+
+
+# A worker that gets the same model again can reuse what it has compiled and tabulated for it.
+_revived = lru_cache(maxsize=2)(cloudpickle.loads)
+
+
+def score_draws(
+    model: Model, draws: Draws, call: Compiler | None = None, blocked: bool = False
+) -> np.ndarray:
     """The log joints of a row of solutions under `model`."""
-    kind = SharingChain if model.overlaps else Chain
+    kind = BlockedChain if blocked else SharingChain if model.overlaps else Chain
     return kind(model, (), 0, 0, likely_slots(model), call or Compiler(), int).log_joints(draws)

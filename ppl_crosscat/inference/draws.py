@@ -37,19 +37,21 @@ class Draws:
 
     @classmethod
     def concatenate(cls, parts: Sequence["Draws"], axis: int) -> "Draws":
-        n_rows = max(part.categories.shape[-2] for part in parts)
-
-        def padded(categories: np.ndarray) -> np.ndarray:
-            widths = [(0, 0)] * categories.ndim
-            widths[-2] = (0, n_rows - categories.shape[-2])
-            return np.pad(categories, widths, constant_values=ABSENT)
+        # Filled in place, as the labels of a large table can be most of the memory in use.
+        ends = np.cumsum([0, *(part.categories.shape[axis] for part in parts)])
+        shape = list(parts[0].categories.shape)
+        shape[axis], shape[-2] = ends[-1], max(part.categories.shape[-2] for part in parts)
+        categories = np.empty(shape, np.result_type(*{part.categories.dtype for part in parts}))
+        for part, room in zip(parts, np.split(categories, ends[1:-1], axis), strict=True):
+            n_rows = part.categories.shape[-2]
+            room[..., :n_rows, :], room[..., n_rows:, :] = part.categories, ABSENT
 
         def joined(groups: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
             return {name: np.concatenate([g[name] for g in groups], axis) for name in groups[0]}
 
         return cls(
             np.concatenate([part.systems for part in parts], axis),
-            np.concatenate([padded(part.categories) for part in parts], axis),
+            categories,
             np.concatenate([part.log_joint for part in parts], axis),
             joined([part.values for part in parts]),
             joined([part.hidden for part in parts]),

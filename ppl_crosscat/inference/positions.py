@@ -6,11 +6,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ppl_crosscat.errors import InputError
-from ppl_crosscat.inference.chain import sweep_work
 from ppl_crosscat.inference.draws import Draws
 from ppl_crosscat.inference.learning import Position
 from ppl_crosscat.inference.sharing.storage import unpack
 from ppl_crosscat.inference.state import Slots, at_least, in_slots, likely_slots, slots_for
+from ppl_crosscat.inference.work import sweep_work
 from ppl_crosscat.language.model import Model
 
 Result = TypeVar("Result")

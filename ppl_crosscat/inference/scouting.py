@@ -33,6 +33,12 @@ class _Optimum(NamedTuple):
     solution: Draws
 
 
+def expeditions(sweeps: int) -> list[int]:
+    """The sweeps of each."""
+    ends = np.linspace(0, sweeps, max(1, sweeps // _EXPEDITION) + 1)
+    return np.diff(ends.astype(int)).tolist()
+
+
 class Scouting:
     """What one chain has learned of the posterior so far."""
 
@@ -45,16 +51,11 @@ class Scouting:
         self.scouted: set[bytes] = set()
         self.expeditions = 0
 
-    def warm_up(self, sweeps: int) -> None:
-        """Spend `sweeps` on expeditions, and leave the chain with its library."""
-        n_expeditions = max(1, sweeps // _EXPEDITION)
-        for part in np.diff(np.linspace(0, sweeps, n_expeditions + 1).astype(int)):
-            self._expedition(int(part))
-
     def remember(self, draws: Draws) -> None:
         self.seen.append(draws.bare().flat())
 
-    def _expedition(self, sweeps: int) -> None:
+    def expedition(self, sweeps: int) -> None:
+        """Spend `sweeps` on scouts, and leave the chain with its library."""
         chain, end = self.chain, self.chain.sweeps + sweeps
         length = sweeps // (_FRESH + 2 * _GUIDED + 4)
         if length < 2:

@@ -24,10 +24,14 @@ def _first_step(centre: np.ndarray) -> np.float64:
     return np.float64(0.7 / max(len(centre), 1) ** 0.25)
 
 
+def tuning_sweeps(most: int) -> int:
+    """How many `tune` takes."""
+    return most - most % _ROUNDS if most >= 2 * _ROUNDS else 0
+
+
 def tune(tuning: Tuning, run: Callable[[Tuning, int], Draws], sweeps: int) -> Tuning:
     """`run(tuning, n)` takes n more draws from every chain. At most `sweeps` are taken in all."""
-    length = sweeps // _ROUNDS
-    if length < 2:
+    if not (length := tuning_sweeps(sweeps) // _ROUNDS):
         return tuning
     # On a scattered start the values would settle on there being no structure.
     run(tuning._replace(rate=np.float64(0)), length)

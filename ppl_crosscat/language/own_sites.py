@@ -39,6 +39,9 @@ class OwnSites:
     observed: tuple[str, ...]  # factors too
     tilting: tuple[str, ...]  # those whose density depends on the assignments
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "evaluate"}
+
     @property
     def size(self) -> int:
         return sum(map(math.prod, self.shapes.values()))

@@ -19,7 +19,8 @@ from ppl_crosscat.language.partitioning import Partition
 from ppl_crosscat.language.statements import at_site
 
 _PRIOR_DRAWS = 400
-_RELABELLINGS = 300
+_RELABELLINGS, _LABELS = 300, 10_000_000
+_CELLS_AT_ONCE = 1_000_000
 _STEEP = 100.0  # nats between random solutions
 
 
@@ -65,7 +66,8 @@ def vet_sites(own: OwnSites, free: np.ndarray, systems: Partition, categories: P
     """
     n_features, n_objects = len(systems.items), len(categories.items)
     n_systems, n_categories = systems.n_sticks, categories.n_sticks
-    rng, rows = np.random.default_rng(0), min(n_systems, 40)
+    rng, rows = np.random.default_rng(0), min(n_systems, 40, max(2, _LABELS // (4 * n_objects)))
+    n_trials = min(_RELABELLINGS, max(2, _LABELS // (rows * n_objects)))
 
     def pair() -> tuple[np.ndarray, ...]:
         where = rng.integers(rng.integers(min(rows, 8)) + 1, size=n_features)
@@ -82,8 +84,8 @@ def vet_sites(own: OwnSites, free: np.ndarray, systems: Partition, categories: P
         runs = (own.evaluate(values, labels) for labels in (trial[1:3], trial[3:]))
         return jax.tree.map(lambda *both: jnp.stack(both), *(run[1:] for run in runs))
 
-    shifts = 0.3 * rng.normal(size=(_RELABELLINGS, len(free)))
-    labels = map(np.stack, zip(*(pair() for _ in range(_RELABELLINGS)), strict=True))
+    shifts = 0.3 * rng.normal(size=(n_trials, len(free)))
+    labels = map(np.stack, zip(*(pair() for _ in range(n_trials)), strict=True))
     checked = checkify.checkify(lambda trials: lax.map(try_both, trials), checkify.index_checks)
     error, found = jax.jit(checked)((shifts, *labels))
     if problem := error.get():
@@ -109,10 +111,15 @@ def vet_sites(own: OwnSites, free: np.ndarray, systems: Partition, categories: P
 
 def vet_cells(block: Block, family: CellFamily, table: Table) -> None:
     """Refuse cells that the family cannot produce, and methods that give the wrong shapes."""
-    values, kind = table.values[:, block.columns], type(family).__name__
+    kind, size = type(family).__name__, _CELLS_AT_ONCE // len(block.columns)
+    wrong = np.zeros((len(table.objects), len(block.columns)), bool)
     try:
         with at_site(block.site):
-            possible = np.asarray(_possible(family, values))
+            for start in range(0, len(wrong), size):
+                values = table.values[start : start + size, block.columns]
+                wrong[start : start + size] = ~np.asarray(_possible(family, values)) & ~np.isnan(
+                    values
+                )
             if family.is_conjugate:
                 _check_shapes(family, values)
             else:
@@ -121,13 +128,13 @@ def vet_cells(block: Block, family: CellFamily, table: Table) -> None:
         raise
     except Exception as error:
         raise ProgramError.raised_in(f"Site {block.site!r}: {kind}", error) from error
-    wrong = np.argwhere(~possible & ~np.isnan(values))
-    if len(wrong):
-        row, column = wrong[0]
-        others = f" (nor can {len(wrong) - 1:,} more cells)" if len(wrong) > 1 else ""
+    if count := wrong.sum():
+        row, column = divmod(int(wrong.argmax()), len(block.columns))
+        others = f" (nor can {count - 1:,} more cells)" if count > 1 else ""
         raise InputError(
             f"In row {table.objects[row]!r}, column {table.features[block.columns[column]]!r}: "
-            f"{values[row, column]:g} cannot come from {kind} at site {block.site!r}{others}. "
+            f"{table.values[row, block.columns[column]]:g} cannot come from {kind} at site "
+            f"{block.site!r}{others}. "
             "Correct the table, or give that feature a cell family that allows such values."
         )
 

@@ -21,7 +21,7 @@ from ppl_crosscat.analysis.table_fit import TableFit
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.data.trials import Trials
 
-_MAX_SAME_CATEGORY = 500
+_MAX_SAME_CATEGORY, _MAX_TOP_SORTS = 500, 10_000  # objects
 
 
 def fit_json(fit: TableFit | TrialsFit) -> str:
@@ -40,11 +40,12 @@ def fit_json(fit: TableFit | TrialsFit) -> str:
         "best": asdict(fit.best),
         "n_systems": {str(n): p for n, p in fit.n_systems().items()},
         "same_system": fit.same_system().to_numpy().tolist(),
-        "top_sorts": [sort._asdict() for sort in fit.top_sorts()],
         "log_evidence": fit.log_evidence,
         "path": fit.settings.path,
         **common,
     }
+    if len(fit.table.objects) <= _MAX_TOP_SORTS:
+        content["top_sorts"] = [sort._asdict() for sort in fit.top_sorts()]
     if len(fit.table.objects) <= _MAX_SAME_CATEGORY:
         content["same_category"] = fit.same_category().to_numpy().tolist()
     return json.dumps(content, allow_nan=False)

@@ -141,6 +141,7 @@ def _conclusion(fit: Fit) -> list[str]:
         return [*lines, f"{chains} of {settings.draws:,} draws, seed {settings.seed}.{more}"]
     reason = {
         "converged": "Stopped on converging.",
+        "interrupted": "Interrupted.",
         "budget": f"Stopped at the budget of {settings.max_sweeps or 0:,} sweeps a chain; "
         "raise it with --max-sweeps.",
     }.get(settings.stopped, "")

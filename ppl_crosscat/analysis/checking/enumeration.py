@@ -7,6 +7,7 @@ from ppl_crosscat.analysis.posterior import same_category_traces, same_system_tr
 from ppl_crosscat.inference.chains import Chains
 from ppl_crosscat.inference.exact_attention import enumeration_of
 from ppl_crosscat.inference.moves.base import Move
+from ppl_crosscat.inference.warming import warm_up
 from ppl_crosscat.language.model import Model
 
 _CHAINS, _WARMUP, _DRAWS, _THIN = 4, 2500, 3000, 3
@@ -17,7 +18,7 @@ _MAX_FEATURES = 14
 def check_against_enumeration(model: Model, moves: tuple[Move, ...], seed: int) -> Finding:
     exact, table = enumeration_of(model).posterior(), model.table
     chains = Chains(model, moves, seed, _CHAINS)
-    chains.warm_up(_WARMUP)
+    warm_up(chains, _WARMUP)
     draws = chains.run(_DRAWS, _THIN).draws
     features = np.column_stack(np.triu_indices(min(len(table.features), _MAX_FEATURES), 1))
     objects = np.column_stack(np.triu_indices(min(len(table.objects), _MAX_FEATURES), 1))

@@ -16,7 +16,6 @@ from ppl_crosscat.analysis.checking.finding import LIMIT, Finding
 from ppl_crosscat.analysis.learned import free_names
 from ppl_crosscat.arrays import matches
 from ppl_crosscat.inference.blueprint import Blueprint, blueprint_of
-from ppl_crosscat.inference.chain import sweep_work
 from ppl_crosscat.inference.compiling import Compiler
 from ppl_crosscat.inference.generating import draw_prior
 from ppl_crosscat.inference.learning import Learning, Position, advance, target_at
@@ -26,6 +25,7 @@ from ppl_crosscat.inference.positions import with_enough_slots
 from ppl_crosscat.inference.sharing.posterior import SharingState, sharing_target
 from ppl_crosscat.inference.state import Slots
 from ppl_crosscat.inference.tuning import first_tuning
+from ppl_crosscat.inference.work import sweep_work
 from ppl_crosscat.language.model import Model
 
 _SWEEPS = 6

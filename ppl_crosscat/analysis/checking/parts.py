@@ -10,7 +10,7 @@ from ppl_crosscat.analysis.checking.families import check_marginal, check_poster
 from ppl_crosscat.analysis.checking.finding import Finding
 from ppl_crosscat.analysis.checking.priors import check_prior
 from ppl_crosscat.errors import ProgramError
-from ppl_crosscat.inference.blueprint import blueprint_of
+from ppl_crosscat.inference.scoring.plan import plans_of
 from ppl_crosscat.language.attention import Attention
 from ppl_crosscat.language.execution import Parts
 from ppl_crosscat.language.known import Known
@@ -22,7 +22,7 @@ def check_parts(model: Model, seed: int) -> Iterator[Finding]:
     versions = _versions(model)
     for site, priors in _priors(model, versions):
         yield check_prior(site, priors, seed)
-    for index, plan in enumerate(blueprint_of(model, True).plans):
+    for index, plan in enumerate(plans_of(model, True)):
         site, families = model.blocks[index].site, [parts.families[index] for parts in versions]
         yield from check_marginal(site, plan, families, seed)
         yield from check_posterior(site, plan, families, seed)
@@ -35,13 +35,25 @@ def require_consistent_parts(model: Model) -> None:
         for site, priors in _priors(model, [model.parts])
         if not priors[0].is_built_in
     ]
-    plans = blueprint_of(model).plans
+    plans = plans_of(model)
     for block, plan, family in zip(model.blocks, plans, model.parts.families, strict=True):
         if family.is_conjugate and not family.is_built_in:
             findings += check_marginal(block.site, plan, [family], 0, vague_passes=True)
     for subject, passed, detail in findings:
         if not passed:
             raise ProgramError(f"{subject}: {detail}")
+
+
+def without_posterior(model: Model) -> str:
+    """In words, a family of the user's whose parameters cannot be drawn; else nothing."""
+    for block, plan, family in zip(
+        model.blocks, plans_of(model), model.parts.families, strict=True
+    ):
+        if family.is_conjugate and not family.is_built_in:
+            finding = next(check_posterior(block.site, plan, [family], 0), None)
+            if finding is None or not finding.passed:
+                return f"{type(family).__name__} has no posterior() that agrees with log_marginal()"
+    return ""
 
 
 def _versions(model: Model) -> list[Parts]:

@@ -1,7 +1,8 @@
 """Fit a learner to people's trials: sample their traits, or find the most probable."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +13,7 @@ from ppl_crosscat.analysis.generalization.result import TrialsFit
 from ppl_crosscat.analysis.generalization.setup import MOST_REFINED, NOT_SMOOTH, Setup
 from ppl_crosscat.analysis.record import Settings
 from ppl_crosscat.analysis.running import progress_bar
-from ppl_crosscat.errors import InputError, ProgramError
+from ppl_crosscat.errors import InputError, Interrupted, ProgramError
 from ppl_crosscat.inference.compiling import Compiler
 from ppl_crosscat.inference.generalization import draws
 from ppl_crosscat.inference.generalization.chains import TraitChains
@@ -43,7 +44,8 @@ def fit_trials(setup: Setup, settings: Settings, progress: bool | None, began: f
             f"For these trials, chains times draws can be at most {_MAX_STORED // size:,}."
         )
     call, population = Compiler(), setup.population(settings.refinement)
-    with progress_bar(progress) as bar:
+    found = None
+    with progress_bar(progress) as bar, _keeping(lambda: found):
         run = _climb if settings.method == "map" else _sample
         for ended, points, tally in run(population, settings, call, bar):
             log_joint, *sites = draws.at_each(call, draws.summary, population, points)
@@ -67,7 +69,20 @@ def fit_trials(setup: Setup, settings: Settings, progress: bool | None, began: f
                 return found
             if found.diagnostics.converged:
                 return replace(found, settings=replace(ended, stopped="converged"))
+    assert found is not None
     return replace(found, settings=replace(found.settings, stopped="budget"))
+
+
+@contextmanager
+def _keeping(latest: Callable[[], TrialsFit | None]) -> Iterator[None]:
+    """On Ctrl-C, hand over the last round that was finished."""
+    try:
+        yield
+    except KeyboardInterrupt as interruption:
+        if (found := latest()) is None or isinstance(interruption, Interrupted):
+            raise
+        settings = replace(found.settings, stopped="interrupted")
+        raise Interrupted(replace(found, settings=settings)) from None
 
 
 def _some(points: Point) -> Point:

@@ -19,13 +19,13 @@ from ppl_crosscat.analysis.diagnostics import (
     site_quantities,
     too_short,
 )
+from ppl_crosscat.analysis.effort import check_pointwise
 from ppl_crosscat.analysis.generalization import layout
 from ppl_crosscat.analysis.generalization.setup import Setup
 from ppl_crosscat.analysis.learned import summarise
 from ppl_crosscat.analysis.people.measures import correlation
 from ppl_crosscat.analysis.record import Settings
 from ppl_crosscat.analysis.result import Fit
-from ppl_crosscat.analysis.running import check_pointwise
 from ppl_crosscat.data.trials import Trials
 from ppl_crosscat.errors import InputError
 from ppl_crosscat.inference.compiling import Compiler

@@ -1,8 +1,9 @@
 """The built-in moves, and finding those of a sweep by name."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ppl_crosscat.errors import InputError, suggestion
+from ppl_crosscat.inference.blocked.chain import BLOCKED_MOVES
 from ppl_crosscat.inference.moves.base import Move
 from ppl_crosscat.inference.moves.category_splits import split_merge_categories
 from ppl_crosscat.inference.moves.features import gibbs_features, metropolis_features
@@ -24,11 +25,30 @@ BUILT_IN_MOVES: dict[str, Move] = {
     move.__name__: move for move in (*DEFAULT_MOVES, metropolis_features, swap_pairs)
 }
 
+_BLOCKED = {move.__name__: move for move in BLOCKED_MOVES}
+
+
+def is_blocked(moves: Sequence[Callable | str]) -> bool:
+    """Whether any is a move of the sampler for large tables."""
+    return any(move in (*_BLOCKED, *BLOCKED_MOVES) for move in moves)
+
+
+def blocked_moves(moves: Sequence[Callable | str]) -> tuple[Callable, ...]:
+    if others := [move for move in moves if not is_blocked([move])]:
+        raise InputError(
+            f"{getattr(others[0], '__name__', others[0])} cannot share a sweep with the moves for "
+            f"large tables, which are {', '.join(_BLOCKED)}."
+        )
+    return tuple(move if callable(move) else _BLOCKED[move] for move in moves)
+
 
 def find_moves(moves: Sequence[Move | str] | None, model: Model | None = None) -> tuple[Move, ...]:
-    """The moves of one sweep, given as functions or built-in names."""
+    """The moves of one collapsed sweep, given as functions or built-in names."""
     if model is not None and model.overlaps:
-        if moves is not None and list(moves) != [move.__name__ for move in SHARING_MOVES]:
+        if moves is not None and list(moves) not in (
+            [*SHARING_MOVES],
+            [move.__name__ for move in SHARING_MOVES],
+        ):
             raise InputError("moves does not apply to a program with overlap(), which has its own.")
         return SHARING_MOVES
     constrained = model is not None and model.constrained
@@ -37,6 +57,8 @@ def find_moves(moves: Sequence[Move | str] | None, model: Model | None = None) -
         return (*DEFAULT_MOVES[:-1], swap_pairs) if constrained else DEFAULT_MOVES
     if isinstance(moves, str) or callable(moves) or not moves:
         raise InputError("moves must be a list of at least one move.")
+    if is_blocked(moves):
+        raise InputError("The moves for large tables can only be given to fit().")
     for move in moves:
         if not callable(move) and move not in BUILT_IN_MOVES:
             raise InputError(

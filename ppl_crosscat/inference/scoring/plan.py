@@ -1,6 +1,7 @@
 """Decide, from the table at hand, how each cell family is to be scored."""
 
 import math
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import jax
@@ -38,7 +39,13 @@ class Plan(NamedTuple):
         return Tabulated(family, self.radices) if self.radices else family
 
 
-def plan_block(model: Model, index: int, any_table: bool) -> Plan:
+@lru_cache(maxsize=8)
+def plans_of(model: Model, any_table: bool = False) -> tuple[Plan, ...]:
+    with jax.enable_x64(True):
+        return tuple(_plan_block(model, i, any_table) for i in range(len(model.blocks)))
+
+
+def _plan_block(model: Model, index: int, any_table: bool) -> Plan:
     """With `any_table`, the plan must also hold for other cells than the model's own."""
     block, family = model.blocks[index], model.parts.families[index]
     values, plan = model.table.values[:, block.columns], Plan(block.columns)
@@ -62,7 +69,8 @@ def plan_block(model: Model, index: int, any_table: bool) -> Plan:
             moving=bool(eval_provenance(statistics, free=np.zeros(model.own.size)))
         )
     has_scorer = family.is_conjugate and type(family).scorer is not CellFamily.scorer
-    if any_table or has_scorer or plan.moving or (plan.nodes and not plan.n_values):
+    tall = len(values) ** min(plan.depth, 2) > _MAX_TABLE
+    if any_table or tall or has_scorer or plan.moving or (plan.nodes and not plan.n_values):
         return plan
     one_feature = np.zeros((plan.depth, 1))
     if jax.eval_shape(lambda f, x: f.log_marginal(x), scored, one_feature).shape != (1,):

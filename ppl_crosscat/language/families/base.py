@@ -67,6 +67,10 @@ class CellFamily(Part, ABC):
         """Override this instead of `posterior` if the parameters depend on each other."""
         return draw_each(key, self.posterior(totals))
 
+    def likely_slopes(self, totals: Array) -> Array:
+        """About what each statistic of one more cell adds to `log_marginal`; for proposals."""
+        return jax.grad(lambda totals: self.log_marginal(totals).sum())(totals)
+
     def scorer(self, n_objects: int) -> Scorer:
         """What the engine scores with. Override it to return a faster equivalent."""
         return self

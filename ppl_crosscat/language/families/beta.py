@@ -47,6 +47,10 @@ class _BetaRate(CellFamily):
         ones, zeros = totals.astype(float)
         return {"rate": dist.Beta(self.delta + ones, self.delta_zero + zeros)}
 
+    def likely_slopes(self, totals: Array) -> Array:
+        counts = jnp.stack([self.delta + totals[0], self.delta_zero + totals[1]])
+        return jnp.log((counts / counts.sum(0)).astype(jnp.float32))
+
     def _log_sequence(self, totals: Array) -> Array:
         ones, zeros = totals
         both = log_rising(self.delta + self.delta_zero, ones + zeros)

@@ -45,6 +45,10 @@ class DirichletCategorical(CellFamily):
         everything = log_rising(self.n_values * self.delta, totals.sum(0))
         return log_rising(self.delta, totals).sum(0) - everything
 
+    def likely_slopes(self, totals: Array) -> Array:
+        counts = self.delta + totals
+        return jnp.log((counts / counts.sum(0)).astype(jnp.float32))
+
     def scorer(self, n_objects: int) -> Scorer:
         logs = [jnp.log(counted(n * self.delta, n_objects)) for n in (1, self.n_values)]
         return _CountTables(logs[0], logs[1], *map(sums_before, logs))

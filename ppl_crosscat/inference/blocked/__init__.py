@@ -1,0 +1,1 @@
+"""The sampler for large tables. Python makes its few decisions, and compiled code the passes."""

@@ -1,0 +1,25 @@
+"""What a sweep costs, in units that do not depend on the machine."""
+
+import math
+
+from ppl_crosscat.inference.scoring.plan import plans_of
+from ppl_crosscat.language.model import Model
+
+BLOCK_WORK = 3e6  # about half a second, so that progress and Ctrl-C stay prompt
+_BLOCKS_AT_ONCE = 6
+
+
+def sweep_work(model: Model, blocked: bool = False) -> float:
+    """Roughly proportional to the time of a sweep."""
+    (n_objects, n_features), plans = model.table.shape, plans_of(model)
+    if blocked:
+        columns = sum(plan.depth * len(plan.columns) for plan in plans)
+        return (n_objects + 1000) * (columns + 100) / 50 * (1 + model.learns / 2)
+    nodes = max(1 if plan.radices else math.prod(plan.nodes) for plan in plans)
+    work = n_objects * (n_features * max(1, nodes / 4) + 50) + 10 * n_features
+    return work * (1 + model.learns + 2 * model.tilted + model.attends + 4 * model.overlaps)
+
+
+def draws_at_once(model: Model, blocked: bool, thin: int) -> int:
+    """An even number that takes a few seconds, after which the chains wait for each other."""
+    return 2 * math.ceil(_BLOCKS_AT_ONCE * BLOCK_WORK / (2 * thin * sweep_work(model, blocked)))
