@@ -4,7 +4,7 @@
 
 The stock side gets every advantage: a model collapsed by hand, few sticks, and a start taken
 from our posterior draws. Each side runs two chains, one to a core, and neither compiling
-nor warm-up is timed.
+nor warm-up is timed. The sides take turns, so that a change in the machine's speed affects both.
 """
 
 import argparse
@@ -25,7 +25,7 @@ from numpyro.infer import DiscreteGibbs
 import ppl_crosscat as cc
 
 ALPHA, DELTA = 0.5, 0.25
-SYSTEMS, CATEGORIES, CHAINS = 6, 8, 2
+SYSTEMS, CATEGORIES, CHAINS, TURNS = 6, 8, 2, 10
 PLANTED = Path(__file__).parents[1] / "tests/reference/planted_22x106.csv"
 
 
@@ -67,7 +67,8 @@ def log_joint(values, system, category):
     return log_partition(systems) + (log_partition(categories) * (systems > 0)).sum() + cells
 
 
-def run_stock(values, start, sweeps):
+def stock_sampler(values, start, sweeps, seed):
+    """A function that makes that many more sweeps, and gives the chains' log joints."""
     kernel = DiscreteGibbs(collapsed)
     states = []
     for chain in range(CHAINS):
@@ -76,18 +77,24 @@ def run_stock(values, start, sweeps):
             "system": start.systems[chain].clip(0, SYSTEMS - 1).astype(int),
             "category": np.pad(rows, ((0, SYSTEMS - len(rows)), (0, 0))).astype(int),
         }
-        states.append(kernel.init(jax.random.key(chain), 0, initial, (values,), {}))
+        states.append(kernel.init(jax.random.key(CHAINS * seed + chain), 0, initial, (values,), {}))
 
     def step(state, _):
         state = kernel.sample(state, (values,), {})
         return state, log_joint(values, **state.z)
 
-    run = jax.jit(lambda state: jax.lax.scan(step, state, length=sweeps)[1])
+    run = jax.jit(lambda state: jax.lax.scan(step, state, length=sweeps))
     compiled = run.lower(states[0]).compile()
-    began = time.perf_counter()
-    with ThreadPoolExecutor(CHAINS) as pool:
-        trace = np.array(list(pool.map(lambda state: np.asarray(compiled(state)), states)))
-    return trace, time.perf_counter() - began
+
+    def advance(chain):
+        states[chain], trace = compiled(states[chain])
+        return np.asarray(trace)
+
+    def sample():
+        with ThreadPoolExecutor(CHAINS) as pool:
+            return np.array(list(pool.map(advance, range(CHAINS))))
+
+    return sample
 
 
 def report(name, trace, seconds):
@@ -103,18 +110,28 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", nargs="?", default=PLANTED)
     parser.add_argument("--sweeps", type=int, default=2000, help="ours makes ten times as many")
+    parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     numpyro.enable_x64()
-    ours = {}
-    for name, moves in (("local moves", cc.DEFAULT_MOVES[:3]), ("default moves", None)):
-        warm = cc.fit(options.table, chains=CHAINS, draws=1, thin=1, moves=moves)
-        fit = warm.extend(10 * options.sweeps)
-        seconds = fit.seconds["sampling"] - warm.seconds["sampling"]
-        ours[name] = report(name, fit.run.draws.log_joint, seconds)
-    start = fit.run.draws[:, -1]
-    stock = report("stock NumPyro", *run_stock(fit.table.values, start, options.sweeps))
-    for name, rate in ours.items():
-        print(f"Effective draws a second, {name} over stock: {rate / stock:.0f}")
+    fit, sweeps = (
+        cc.fit(options.table, chains=CHAINS, draws=1, thin=1, seed=options.seed),
+        options.sweeps // TURNS,
+    )
+    chains = fit.resume_chains()
+    chains.run(1)
+    sides = {
+        "default moves": lambda: chains.run(10 * sweeps).draws.log_joint,
+        "stock NumPyro": stock_sampler(
+            fit.table.values, fit.run.draws[:, -1], sweeps, options.seed
+        ),
+    }
+    traces, seconds = {name: [] for name in sides}, dict.fromkeys(sides, 0.0)
+    for name, sample in [*sides.items()] * TURNS:
+        began = time.perf_counter()
+        traces[name].append(sample())
+        seconds[name] += time.perf_counter() - began
+    ours, stock = (report(name, np.hstack(traces[name]), seconds[name]) for name in sides)
+    print(f"Effective draws a second, over stock: {ours / stock:.0f}")
 
 
 if __name__ == "__main__":

@@ -35,13 +35,17 @@ def append(options: Array, last: Array) -> Array:
     return jnp.concatenate([options, last[..., None]], axis=-1)
 
 
-def pick(log_weights: Array, uniform: Array) -> Array:
+def pick(log_weights: Array, uniform: Array, many: bool = False) -> Array:
     """Draw along the last axis by inverting the distribution function.
 
     Options of zero weight have no effect on the draw, so a chain takes the same path however
-    many spare slots it has.
+    many spare slots it has. `many` suits code that makes dozens of draws at once.
     """
     weights = jnp.exp(log_weights - log_weights.max(-1, keepdims=True))
-    # Faster than cumsum on a few options.
-    below = jnp.where(np.tri(weights.shape[-1], dtype=bool), weights[..., None, :], 0).sum(-1)
+    # Both are faster than cumsum on a few options.
+    before = np.tri(weights.shape[-1], dtype=bool)
+    if many:
+        below = jnp.matmul(weights, jnp.asarray(before.T, weights.dtype), precision="highest")
+    else:
+        below = jnp.where(before, weights[..., None, :], 0).sum(-1)
     return (below <= uniform[..., None] * below[..., -1:]).sum(-1, dtype=jnp.int32)

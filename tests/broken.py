@@ -1,5 +1,8 @@
 """Deliberate mistakes in the moves, to show that the statistical tests would catch them."""
 
+from ppl_crosscat.inference.blocked import bench
+from ppl_crosscat.inference.blocked import features as blocked_features
+from ppl_crosscat.inference.blocked import objects as blocked_objects
 from ppl_crosscat.inference.moves import (
     category_splits,
     features,
@@ -50,6 +53,53 @@ MISTAKES = {
     "split_merge_categories": _no_proposal_probability,
     "gibbs_features": _new_system_too_likely,
     "gibbs_objects": _new_category_too_likely,
+}
+
+
+def no_anchors(patch):
+    choose = bench.Bench.choose
+
+    def anyone_may_join(self, rng, system, own, weights, anchors, ranks):
+        return choose(self, rng, system, own, weights, anchors * (anchors > 1), ranks)
+
+    patch.setattr(bench.Bench, "choose", anyone_may_join)
+
+
+def _alone_too_likely(patch):
+    alone = blocked_objects._stand_alone
+    patch.setattr(
+        blocked_objects, "_stand_alone", lambda *given: alone(*given[:-1], given[-1] + 0.7)
+    )
+
+
+def _no_dealing_probability(patch):
+    deal = bench.Bench.deal
+    patch.setattr(bench.Bench, "deal", lambda *given, **named: (deal(*given, **named)[0], 0.0))
+
+
+def _replacing(module, name, value):
+    return lambda patch: patch.setattr(module, name, lambda *_: value)
+
+
+# A move, the case on which it is tried, and the mistake.
+BLOCKED_MISTAKES = {
+    "alone too likely": ("blocked_objects", "Pitman-Yor", _alone_too_likely),
+    "no picking": (
+        "batched_category_splits",
+        "column",
+        _replacing(blocked_objects, "_log_picking", 0),
+    ),
+    "no dealing": ("resort_objects", "column", _no_dealing_probability),
+    "no correction": (
+        "screened_features",
+        "ten trials",
+        _replacing(blocked_features, "_log_correction", 0),
+    ),
+    "no sides": (
+        "batched_system_splits",
+        "Pitman-Yor",
+        _replacing(blocked_features, "_log_dealing", 0),
+    ),
 }
 
 

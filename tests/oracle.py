@@ -87,6 +87,18 @@ def goodness_of_fit(outcomes, probabilities):
     return stats.chisquare(*np.transpose(cells)).pvalue
 
 
+def by_counts(outcomes, probabilities):
+    """`goodness_of_fit` of the numbers of groups, which shows a small bias sooner."""
+
+    def counts(solution):
+        return len(solution[1]), sum(map(max, solution[1]))
+
+    pooled = Counter()
+    for each, probability in probabilities.items():
+        pooled[counts(each)] += probability
+    return goodness_of_fit(map(counts, outcomes), pooled)
+
+
 def z_scores(traces, expected, batches=10):
     """Errors of the means of (chain, draw, ...) in standard errors from batch means."""
     means = traces.reshape(len(traces) * batches, -1, *traces.shape[2:]).mean(1)

@@ -66,7 +66,7 @@ def test_a_notebook_runs(path, tmp_path):
 
 def test_the_benchmark_against_stock_numpyro_runs():
     output = run(sys.executable, ROOT / "inference/stock_numpyro.py", "--sweeps", "100")
-    _, ours, stock = map(float, re.findall(r"mean log joint (\S+),", output))
+    ours, stock = map(float, re.findall(r"mean log joint (\S+),", output))
     # The log joint has a standard deviation near 10, and stock makes 100 effective draws.
     assert ours == pytest.approx(stock, abs=4)
 

@@ -118,7 +118,7 @@ def test_headers_and_names_are_optional(read, content, objects, features, values
         ("name a b\nbat 1 0\nowl 1 1\n", "Separate the columns"),
         ("\n\n", "empty"),
         (b"PK\x03\x04\x00\x00\x08\x00", "not a text file"),
-        pytest.param("x\n" + "1\n" * 20_000, "limit of 10,000 objects", id="long"),
+        pytest.param("x\n" + "1\n" * 2_100_000, "limit of 2,000,000 objects", id="long"),
     ],
 )
 def test_a_bad_file_is_reported(read, content, message):
@@ -198,7 +198,7 @@ def test_arrays_lists_and_masks():
         ([0, 1], "shape"),
         ([[0, 1], [1]], "equally long"),
         (np.zeros((0, 3)), "at least one"),
-        (np.zeros((2000, 2000), bool), "1,000,000 cells"),
+        (np.broadcast_to(False, (50_000, 4000)), "100,000,000 cells"),
         ("animal", "Did you mean 'animals'"),
     ],
 )

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from numpyro.infer import Predictive
 from scipy.special import logsumexp
-from variants import FIXED, GENERAL, SCORED, VARIANTS, truth
+from variants import FIXED, GENERAL, SCORED, VARIANTS, assert_follows, truth
 
 import ppl_crosscat as cc
 from ppl_crosscat.analysis.evidence import judge
@@ -40,18 +40,6 @@ def test_enumeration_matches_brute_force(name):
         )
         assert draw.log_joint == pytest.approx(expected, abs=variant.tolerance)
     assert ("quadrature" in cc.describe(fit)) == (variant.tolerance > 1e-3)
-
-
-def assert_follows(draws, posterior):
-    """The likeliest solutions one by one, and all of them by their numbers of groups."""
-    found = list(map(oracle.solution, draws.flat().systems, draws.flat().categories))
-    assert set(found) <= set(posterior)
-    events = [lambda s, top=top: s == top for top in sorted(posterior, key=posterior.get)[-8:]]
-    events += [lambda s: len(s[1]), lambda s: sum(map(max, s[1])), lambda s: s[0][0] == s[0][1]]
-    traces = np.array([[event(s) for event in events] for s in found], float)
-    expected = [sum(p * event(s) for s, p in posterior.items()) for event in events]
-    traces = traces.reshape(*draws.log_joint.shape, -1)
-    assert np.abs(oracle.z_scores(traces, np.round(expected, 9), batches=20)).max() < 4.5
 
 
 @cache

@@ -151,6 +151,18 @@ def truth(name):
     return total - special.logsumexp(list(priors.values())), posterior
 
 
+def assert_follows(draws, posterior):
+    """The likeliest solutions one by one, and all of them by their numbers of groups."""
+    found = list(map(oracle.solution, draws.flat().systems, draws.flat().categories))
+    assert set(found) <= set(posterior)
+    events = [lambda s, top=top: s == top for top in sorted(posterior, key=posterior.get)[-8:]]
+    events += [lambda s: len(s[1]), lambda s: sum(map(max, s[1])), lambda s: s[0][0] == s[0][1]]
+    traces = np.array([[event(s) for event in events] for s in found], float)
+    expected = [sum(p * event(s) for s, p in posterior.items()) for event in events]
+    traces = traces.reshape(*draws.log_joint.shape, -1)
+    assert np.abs(oracle.z_scores(traces, np.round(expected, 9), batches=20)).max() < 4.5
+
+
 def edit(family=None, systems=None, categories=None, sticks=None):
     def program(table):
         first = cc.partition(

@@ -7,6 +7,7 @@ import lace
 import numpy as np
 import polars as pl
 from lace import ColumnKernel, RowKernel, StateTransition
+from planted import DELTA
 from timing import race
 
 _ROWS = StateTransition.row_assignment
@@ -24,12 +25,13 @@ TRANSITIONS = {
     "sams": "sams",
     "one sams": [_SPLITS, _SLICE, _PARAMETERS, _COLUMNS, *_PRIORS],
     "six sams": [*[_SPLITS] * 6, _SLICE, _PARAMETERS, _COLUMNS, *_PRIORS],
+    "sams, true prior": [_SPLITS, _SPLITS, _SLICE, _PARAMETERS, _COLUMNS],
     "sams, fixed priors": [_SPLITS, _SPLITS, _SLICE, _PARAMETERS, _COLUMNS],
     "sams and gibbs": [_SPLITS, _SPLITS, _ROWS(RowKernel.gibbs()), _PARAMETERS, _COLUMNS, *_PRIORS],
 }
 
 
-def engine_for(cells, seed):
+def engine_for(cells, seed, prior):
     """A codebook spares Lace the guessing of types, which fails on a constant column."""
     names = [f"feature{j}" for j in range(cells.shape[1])]
     columns = {name: pl.Series(cells[:, j]).replace(-1, None) for j, name in enumerate(names)}
@@ -37,14 +39,15 @@ def engine_for(cells, seed):
     frame = pl.DataFrame({"ID": objects, **{k: x.cast(pl.UInt32) for k, x in columns.items()}})
     codebook = lace.Codebook.empty("planted").set_row_names(objects)
     codebook = codebook.append_column_metadata(
-        [lace.ColumnMetadata.categorical(name, 2) for name in names]
+        [lace.ColumnMetadata.categorical(name, 2, prior=prior) for name in names]
     )
     return lace.Engine.from_df(frame, codebook, n_states=1, rng_seed=seed)
 
 
 def chain(truth, seed, setting):
     """Building the engine is left off the clock."""
-    engine = engine_for(truth.cells, seed)
+    prior = lace.CategoricalPrior(2, DELTA) if "true prior" in setting else None
+    engine = engine_for(truth.cells, seed, prior)
     while True:
         began = time.process_time()
         engine.update(1, transitions=TRANSITIONS[setting], quiet=True)

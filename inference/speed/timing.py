@@ -6,26 +6,27 @@ import sys
 import numpy as np
 from planted import SHAPES, indices, plant, thresholds
 
-_TIMED_SWEEPS = 10
+_TIMED_SWEEPS = 20
 
 
-def race(chain):
+def race(chain, cap=None):
     """Run as `SIDE.py TABLE SEED CAP SETTING`.
 
     `chain(truth, seed, setting)` yields each sweep's CPU seconds, systems and sorts.
     """
-    name, seed, cap, setting = sys.argv[1:]
+    name, seed, given, setting = sys.argv[1:]
+    cap = cap or float(given)
     truth = plant(SHAPES[name], int(seed))
     needed, total, sweeps = thresholds(truth), 0.0, chain(truth, int(seed), setting)
     for spent, systems, sorts in sweeps:
         total += spent
-        if total > float(cap) or (indices(truth, systems, sorts) >= needed).all():
+        if total > cap or (indices(truth, systems, sorts) >= needed).all():
             break
-    recovered = total <= float(cap)
+    recovered = total <= cap
     later = [next(sweeps)[0] for _ in range(_TIMED_SWEEPS)] if recovered else [spent]
     return {
         "recovered": recovered,
-        "seconds": min(total, float(cap)),
+        "seconds": min(total, cap),
         "sweep": float(np.mean(later)),
         "megabytes": peak_megabytes(),
     }

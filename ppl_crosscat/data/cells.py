@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import chain
 
 import numpy as np
 
@@ -79,7 +80,7 @@ def parse_cells(
     def places(texts: set[str]) -> list[tuple[int, int]]:
         return [(i, j) for i, row in enumerate(rows) for j, text in enumerate(row) if text in texts]
 
-    texts = {text for row in rows for text in row}
+    texts = set(chain.from_iterable(rows))
     if words := set(filter(is_word, texts)):
         wrong = places(words)
         whole_column = sum(j == wrong[0][1] for _, j in wrong) == len(rows) > 1
@@ -92,4 +93,5 @@ def parse_cells(
     if doubtful := {match[0] for match in marked if match[1] != decimal}:
         heading = "These could be decimals or thousands. Save them without separators of thousands:"
         raise report(heading, places(doubtful))
-    return np.array([[cell_value(text) for text in row] for row in rows], dtype=float)
+    values = map(cell_value, chain.from_iterable(rows))
+    return np.fromiter(values, float, len(rows) * len(features)).reshape(len(rows), len(features))

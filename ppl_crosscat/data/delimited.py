@@ -1,6 +1,7 @@
 """Find the table in a delimited text file: its title, header and names."""
 
 from collections import Counter
+from itertools import chain
 from pathlib import Path
 
 from ppl_crosscat.data.cells import (
@@ -24,7 +25,8 @@ def read_delimited(path: Path) -> Table:
     """Read a CSV file as people save it."""
     rows = read_rows(path, MAX_OBJECTS, "objects")
     # Above cells that are all 0 or 1, other numbers can only be a header.
-    binary = not any(is_quantity(cell) for row in rows[len(rows) // 2 :] for cell in row.cells[1:])
+    lower = set(chain.from_iterable(row.cells[1:] for row in rows[len(rows) // 2 :]))
+    binary = not any(map(is_quantity, lower))
     rows = rectangle(_without_title(rows, binary))
     header = rows.pop(0).cells if _starts_with_header(rows, binary) else None
     if not rows:

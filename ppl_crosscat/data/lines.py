@@ -12,7 +12,7 @@ import charset_normalizer
 from ppl_crosscat.data.cells import is_word
 from ppl_crosscat.errors import InputError
 
-MAX_BYTES = 20_000_000
+MAX_BYTES = 250_000_000
 SEPARATORS = ",;\t|"
 _PREAMBLE = 100  # rows of room for a title and a header
 
@@ -43,6 +43,8 @@ def rectangle(rows: list[Row]) -> list[Row]:
             )
         row.cells.extend([""] * (width - len(row.cells)))
     kept = [j for j in range(width) if any(row.cells[j] for row in rows)]
+    if len(kept) == width and all(len(row.cells) == width for row in rows):
+        return rows
     return [Row(row.line, [row.cells[j] for j in kept]) for row in rows]
 
 
@@ -76,7 +78,7 @@ def _split(text: str, separator: str, most: int, limit: str) -> list[Row]:
     rows: list[Row] = []
     try:
         for cells in reader:
-            stripped = [cell.strip() for cell in cells]
+            stripped = list(map(str.strip, cells))
             if any(stripped):
                 rows.append(Row(reader.line_num, stripped))
             if len(rows) > most + _PREAMBLE:

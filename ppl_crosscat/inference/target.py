@@ -15,6 +15,8 @@ from ppl_crosscat.language.attention import Attention
 from ppl_crosscat.language.families.base import Scorer
 from ppl_crosscat.language.priors import PartitionPrior
 
+_SLOTS_AT_ONCE = 4
+
 
 class Target(NamedTuple):
     """A model and its table, with sticks and cell parameters integrated out.
@@ -42,7 +44,16 @@ class Target(NamedTuple):
 
     def feature_fit(self, labels: Array, n_slots: int) -> Array:
         """log p(feature | one sort of the objects), for every feature, less its `constants`."""
-        return self.cells.log_marginal(self.totals_of(matches(labels, n_slots).T)).sum(0)
+        width = min(n_slots, _SLOTS_AT_ONCE)
+
+        def add(chunk: Array, fit: Array) -> Array:
+            members = matches(labels - chunk * width, width).T
+            return fit + self.cells.log_marginal(self.totals_of(members)).sum(0)
+
+        # Stopping at the last slot in use makes spare slots free.
+        return lax.fori_loop(
+            0, labels.max() // width + 1, add, jnp.zeros(self.statistics.shape[-1])
+        )
 
     def system_fits(self, state: State) -> Array:
         """`feature_fit` for each system's sort, as (system slots, features)."""

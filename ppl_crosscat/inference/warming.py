@@ -16,6 +16,8 @@ from ppl_crosscat.inference.work import draws_at_once
 
 Step = Callable[[], object]
 
+_SEARCHES = 3  # on a large table, once the chains have disagreed
+
 
 def warm_up(chains: Chains, sweeps: int) -> None:
     for step in warm_up_steps(chains, 0, sweeps):
@@ -30,7 +32,8 @@ def warm_up_steps(chains: Chains, start: int, end: int, discarded: Run | None = 
         steps.append(partial(chains.each, partial(work, **arguments)))
 
     if chains.blocked:
-        each(BlockedChain.search)
+        for _ in range(1 if discarded is None else _SEARCHES):
+            each(BlockedChain.search)
     if model.learns and discarded is None:
         steps.append(partial(_tune, chains, min(sweeps // 2, TUNING_SWEEPS)))
         start += tuning_sweeps(min(sweeps // 2, TUNING_SWEEPS))

@@ -18,6 +18,7 @@ from ppl_crosscat.language.families.base import CellFamily
 from ppl_crosscat.language.observing import Observation
 from ppl_crosscat.language.partitioning import Partition
 from ppl_crosscat.language.statements import (
+    ONE_PROGRAM_AT_A_TIME,
     STATEMENT,
     HiddenSite,
     Message,
@@ -66,7 +67,7 @@ class Execution(Messenger):
 
     def run(self, program: Program, table: Table, arguments: Mapping[str, Any]) -> Outcome:
         try:
-            with self, warnings.catch_warnings():
+            with ONE_PROGRAM_AT_A_TIME, self, warnings.catch_warnings():
                 warnings.simplefilter("ignore", TruncationWarning)
                 program(table, **arguments)
         except InputError:

@@ -1,5 +1,6 @@
 """How the primitives tell a listening handler what they mean, and which sites are theirs."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -12,6 +13,8 @@ Message = dict[str, Any]
 Statement = TypeVar("Statement")
 
 STATEMENT = "ppl_crosscat_statement"
+# NumPyro has one stack of handlers for all threads, and an executor may use several.
+ONE_PROGRAM_AT_A_TIME = threading.RLock()
 _AS_WRITTEN = "ppl_crosscat_as_written"
 
 

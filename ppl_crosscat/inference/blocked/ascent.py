@@ -8,8 +8,8 @@ from collections.abc import Callable
 import numpy as np
 from numpy.random import Generator
 
-from ppl_crosscat.inference.blocked.bench import Bench, Solution, by_appearance
-from ppl_crosscat.inference.blocked.factors import two_sides
+from ppl_crosscat.inference.blocked.bench import MAX_CATEGORIES, Bench, Solution, by_appearance
+from ppl_crosscat.inference.blocked.factors import entangled, product, two_sides
 from ppl_crosscat.inference.blocked.sketches import Sketch, fresh, pruned, refined, with_splits
 
 _FIRST_OBJECTS, _GROWTH = 96, 4
@@ -69,7 +69,7 @@ class Ascent:
         for _ in range(_ROUNDS):
             before = self.score()
             self._rehouse()
-            while self._dissolve():
+            while self._dissolve() or self._unite():
                 self.heed()
             for index, features in enumerate(self._masks()):
                 self.heed()
@@ -125,6 +125,19 @@ class Ascent:
             for i in np.argsort(ratios)[:2]
             if ratios[i] < _DISSOLVING
         )
+
+    def _unite(self) -> bool:
+        """Try the product of some systems' sorts in place of them."""
+        systems = [sketch.system for sketch in self.sketches]
+        group = entangled(self.rng, systems, np.bincount(self.homes))
+        if not group:
+            return False
+        labels, features = product([systems[i].labels for i in group]), np.isin(self.homes, group)
+        if labels.max() >= min(self.bench.over_objects.most, MAX_CATEGORIES):
+            return False
+        sketches = [*self.sketches, self._improved(Sketch(self.bench.system(labels), 0), features)]
+        order, homes = by_appearance(np.where(features, len(systems), self.homes))
+        return self._attempt(homes, [sketches[index] for index in order])
 
     def _divide(self, index: int) -> None:
         """Try two systems in place of one whose categories may be the product of theirs."""

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+import jax
 import numpy as np
 
 from ppl_crosscat.inference.blocked import values
@@ -157,5 +158,5 @@ class BlockedChain(Walker):
     def _adopt(self, bench: Bench, free: Any) -> None:
         if self.model.own is not None:
             parts, offset = self.call(values.parts_at, free, own=self.model.own)
-            bench.set_parts(parts)
+            bench.set_parts(jax.tree.map(np.asarray, parts))
             self.offset = float(offset)

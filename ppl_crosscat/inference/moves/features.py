@@ -44,7 +44,7 @@ def metropolis_features(key: Array, target: Target, state: State) -> tuple[State
 
 
 def gibbs_choice(log_prior: Array, fit: Array, current: Array, uniforms: Array) -> Array:
-    return pick(log_prior + fit, uniforms[0])
+    return pick(log_prior + fit, uniforms[0], many=True)
 
 
 def _metropolis_choice(log_prior: Array, fit: Array, current: Array, uniforms: Array) -> Array:

@@ -54,10 +54,11 @@ def scan_objects(
             return jnp.where(look_up(labels, state.systems) == slot[:, None, None], cell, 0)
 
         def score(k: Array, fit: Array) -> Array:
-            scores = target.cells.log_predictive(look_up(totals, k), cell)
-            return lax.dynamic_update_index_in_dim(fit, add_up(scores), k, 0)
+            others = look_up(totals, k) - jnp.where(own == k, cell, 0)
+            scores = add_up(target.cells.log_predictive(others, cell))
+            return lax.dynamic_update_index_in_dim(fit, scores, k, 0, allow_negative_indices=False)
 
-        totals, sizes = totals - placed(old), sizes - matches(old, n_slots)
+        own, sizes = look_up(old, state.systems), sizes - matches(old, n_slots)
         # Stopping at the last slot in use makes spare slots almost free.
         in_use = jnp.where(sizes > 0, slot + 1, 0).max()
         fit = lax.fori_loop(0, in_use, score, jnp.zeros((n_slots, n_systems)))
@@ -69,7 +70,10 @@ def scan_objects(
             proposed = tilted[0].categories.at[:, index].set(new)
             tilted = screen(target.tilt, jax.random.fold_in(key, index), tilted, proposed)
             new = tilted[0].categories[:, index]
-        return (totals + placed(new), sizes + matches(new, n_slots), tilted), new
+        totals = lax.cond(
+            (new != old).any(), lambda x: x - placed(old) + placed(new), lambda x: x, totals
+        )
+        return (totals, sizes + matches(new, n_slots), tilted), new
 
     uniforms, tilted = jax.random.uniform(key, state.categories.shape), None
     if target.tilt is not None:

@@ -16,7 +16,7 @@ from ppl_crosscat.errors import InputError, ProgramError
 from ppl_crosscat.language.execution import Program, program_name, require_proper
 from ppl_crosscat.language.generalization.beliefs import UNSEEN, Exemplars, Region
 from ppl_crosscat.language.generalization.distributions import Respond, ratings
-from ppl_crosscat.language.statements import STATEMENT, Message
+from ppl_crosscat.language.statements import ONE_PROGRAM_AT_A_TIME, STATEMENT, Message
 
 # (a site's place among the free traits, its message) -> its value on the unconstrained scale
 Pick = Callable[[int, Message], Array]
@@ -98,7 +98,7 @@ class Learner:
     def run(self, pick: Pick, fixed: Mapping[str, Any] | None = None) -> Mind:
         name, running = program_name(self.program), _Running({**self.fixed, **(fixed or {})}, pick)
         try:
-            with running:
+            with ONE_PROGRAM_AT_A_TIME, running:
                 respond = self.program(UNSEEN, **self.arguments) or ratings()
         except InputError:
             raise
