@@ -28,7 +28,7 @@ class Prototype(cc.CellFamily):
         usual, odd = jnp.log1p(-self.noise), jnp.log(self.noise)
         return jnp.logaddexp(ones * usual + zeros * odd, ones * odd + zeros * usual) - jnp.log(2)
 
-    def posterior(self, totals):  # only for simulating from a fit
+    def posterior(self, totals):  # only for simulating from a fit, and for large tables
         odds = (totals[0] - totals[1]) * jnp.log((1 - self.noise) / self.noise)
         return {"typical": dist.Bernoulli(logits=odds)}
 

@@ -146,6 +146,6 @@ def test_new_parameters_and_seeds_do_not_retrace():
         traces.append(1)
         return cc.gibbs_objects(key, target, state)
 
-    for seed, alpha in enumerate([0.5, 0.7]):
-        cc.fit(CASES["paper"][0], "crosscat", {"alpha": alpha}, moves=[counted], draws=5, seed=seed)
+    for seed, alpha in enumerate([0.5, 0.05, 1.0]):
+        cc.fit("animals", None, {"alpha": alpha}, moves=[counted], warmup=0, draws=5, seed=seed)
     assert len(traces) == 1

@@ -43,7 +43,7 @@ def default_draws(model: Model) -> int:
 def check_storage(
     model: Model, chains: int, draws: int, blocked: bool, n_systems: int = _LIKELY_SYSTEMS
 ) -> None:
-    """Refuse a run that is not likely to fit. Joining draws briefly needs them twice over."""
+    """Refuse a run that is not likely to fit. Thinning briefly needs the draws and their half."""
     (n_objects, n_features), learned = model.table.shape, 0 if model.own is None else model.own.size
     n_systems = min(n_systems, n_features, model.parts.systems.max_groups or n_features)
     gates = 4 * model.overlaps * n_objects * n_features
@@ -51,7 +51,7 @@ def check_storage(
     columns = sum(plan.depth * len(plan.columns) for plan in plans_of(model))
     whole = all(block.discrete for block in model.blocks)
     cell = (3 if whole else 20) if blocked else 8 * (2 + chains)
-    stored = 2 * chains * draws * draw
+    stored = 1.5 * chains * draws * draw
     require_memory(
         stored + n_objects * (cell * columns + 100 * chains),
         f"This fit, with {chains:,} chains of {draws:,} draws taking {_in_words(stored)},",

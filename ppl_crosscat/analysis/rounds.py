@@ -44,7 +44,7 @@ class Rounds:
         if not self.parts:
             return self.last
         if len(self.parts) > 1:
-            self.parts = [Run.concatenate(self.parts, axis=1)]
+            self.parts = [Run.concatenate(self.parts, axis=1, share=True)]
         return replace(self.settings, draws=self._n_draws), self.parts[0]
 
     @property

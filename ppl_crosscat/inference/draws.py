@@ -36,8 +36,8 @@ class Draws:
         return cls(_narrow(systems), _narrow(kept), np.asarray(log_joint))
 
     @classmethod
-    def concatenate(cls, parts: Sequence["Draws"], axis: int) -> "Draws":
-        # Filled in place, as the labels of a large table can be most of the memory in use.
+    def concatenate(cls, parts: Sequence["Draws"], axis: int, share: bool = False) -> "Draws":
+        """With `share`, each part's labels become a view of the result's, so none is held twice."""
         ends = np.cumsum([0, *(part.categories.shape[axis] for part in parts)])
         shape = list(parts[0].categories.shape)
         shape[axis], shape[-2] = ends[-1], max(part.categories.shape[-2] for part in parts)
@@ -45,6 +45,8 @@ class Draws:
         for part, room in zip(parts, np.split(categories, ends[1:-1], axis), strict=True):
             n_rows = part.categories.shape[-2]
             room[..., :n_rows, :], room[..., n_rows:, :] = part.categories, ABSENT
+            if share:
+                object.__setattr__(part, "categories", room[..., :n_rows, :])
 
         def joined(groups: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
             return {name: np.concatenate([g[name] for g in groups], axis) for name in groups[0]}

@@ -16,6 +16,7 @@ from ppl_crosscat.language.priors import PartitionPrior
 
 # Systems and categories that successive chains start with: lumped and split, in each pairing.
 STARTS = np.array([(1, 1), (6, 8), (1, 8), (6, 2)], dtype=np.int32)
+_SEATED = 2000  # more items add few groups, and slots grow if they must
 MAX_OVERLAPPING = 32  # systems; a feature's are stored as the bits of one word
 
 
@@ -91,16 +92,29 @@ def likely_slots(model: Model) -> Slots:
     """Slots that the prior seldom fills. Sorts are drawn from it often, so they get more room."""
     (n_objects, n_features), (systems, categories, _) = model.table.shape, model.parts
     n_systems = 8 if model.overlaps else _groups_needed(systems, n_features, 0.1, 16)
-    return at_least(Slots(n_systems, _groups_needed(categories, n_objects, 1e-5, 64)), model)
+    # With a floor, the usual range of concentrations shares its compiled code.
+    return at_least(
+        Slots(n_systems, max(16, _groups_needed(categories, n_objects, 1e-5, 64))), model
+    )
 
 
 def _groups_needed(prior: PartitionPrior, n_items: int, tolerance: float, most: int) -> int:
     labelled = len(prior.sizes) if isinstance(prior, Known) else 0
     base = prior.prior if isinstance(prior, Known) else prior
     free = sum(code < 0 for code in prior.codes) if isinstance(prior, Known) else n_items
-    wanted = min(base.sticks_needed(n_items, tolerance), most)
+    wanted = _seldom_exceeded(base, n_items, tolerance, most)
     # A feature named in Known leaves the other systems' sorts free.
     return labelled + (wanted if getattr(prior, "anchor", None) is not None else min(wanted, free))
+
+
+def _seldom_exceeded(prior: PartitionPrior, n_items: int, tolerance: float, most: int) -> int:
+    """A number of groups, from their distribution as the items are seated one by one."""
+    counts = np.arange(1.0, min(most, prior.max_groups or most) + 1)
+    opening, chance = np.maximum(prior.open(counts), 0) + 0 * counts, (counts == 1) + 0.0
+    for seated in np.arange(1.0, min(n_items, _SEATED)):
+        moving = chance * opening / (prior.join(seated) + opening[0])
+        chance += np.append(0, moving[:-1]) - moving
+    return min(1 + int((1 - chance.cumsum() > tolerance).sum()), len(counts))
 
 
 def at_least(slots: Slots, model: Model) -> Slots:

@@ -27,10 +27,10 @@ class Run:
     accepted: np.ndarray
 
     @classmethod
-    def concatenate(cls, parts: list["Run"], axis: int) -> "Run":
+    def concatenate(cls, parts: list["Run"], axis: int, share: bool = False) -> "Run":
         """Join runs as more chains (axis 0) or as more draws (axis 1)."""
         join: Callable = np.concatenate if axis == 0 else sum
-        draws = Draws.concatenate([part.draws for part in parts], axis)
+        draws = Draws.concatenate([part.draws for part in parts], axis, share)
         return cls(draws, join([p.proposed for p in parts]), join([p.accepted for p in parts]))
 
 
