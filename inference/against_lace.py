@@ -27,10 +27,10 @@ TABLES = {
     "10000x100": (10, 15),
     "100000x50": (5, 60),
     "wide": (10, 15),
-    "uneven": (10, 15),
+    "uneven": (10, 10),
 }
-# The best four of those in speed/lace_side.py, on other seeds.
-SETTINGS = ["sams", "one sams", "sams, fixed priors", "sams, true prior"]
+# The best three of those in speed/lace_side.py, on other seeds.
+SETTINGS = ["sams", "one sams", "sams, fixed priors"]
 OURS = "ppl_crosscat"
 
 

@@ -4,6 +4,7 @@ import math
 from dataclasses import asdict, replace
 from functools import cache
 
+import jax
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -134,6 +135,32 @@ def test_passes_over_several_chunks_agree_with_equation_8(seed, n_objects, n_fea
     dealt, weight = bench.weighed(rng, own, order)
     assert_allclose(dealt.totals, bench.system(dealt.labels).totals)
     assert weight == pytest.approx(bench.weighed(rng, own, order, dealt)[1], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("family", "usual", "odd"),
+    [
+        (cc.Normal(0, 1), 0, [9999]),
+        (cc.Normal(0, 1), 0, [1e8, -3e8, 1.0001e8]),
+        (cc.Normal(0, 1), 0, [1e8, 1.0001e8]),
+        (cc.Normal(0, 1, weight=1e-10), 1e4, []),
+        (cc.GammaPoisson(1, 1e-6), 3, [2e6, 2.2e6]),
+    ],
+    ids=["outlier", "far outliers", "on one side", "uncentred", "large counts"],
+)
+def test_slopes_give_the_likelihood_of_badly_scaled_cells(x64, family, usual, odd):
+    ordinary = usual + np.arange(-3.0, 4)
+    cells = np.append(ordinary, odd)
+    bench = chain_on(cells[:, None], variants.edit(family)).bench
+    system = bench.system(np.int32([0] * 4 + [1] * 3 + [2] * len(odd)))
+    (block,), key = bench.columns.blocks, jax.random.key(0)
+    totals = system.totals.reshape(len(system.sizes), *block.probes.shape).swapaxes(0, 1)
+    expected = family.likelihood(**family.draw_posterior(key, totals)).log_prob(
+        cells[:, None, None]
+    )
+    found = np.einsum("sn,sk->nk", family.statistics(cells), block.draw_slopes(key, totals)[..., 0])
+    # Squares near 1e16 round by about 1, and two such cells 1e4 apart pass 1e-4 of it to a slope.
+    assert_allclose(found + family.log_constant(cells)[:, None], expected[..., 0], 1e-6, 1e-3)
 
 
 @given(st.lists(st.integers(0, 3), min_size=1, max_size=9), st.floats(0.1, 5), st.floats(0, 0.9))

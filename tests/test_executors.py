@@ -52,6 +52,8 @@ def test_a_grid_runs_each_distinct_job_once(threads):
         ({"grid": {"alfa": [1]}}, "Did you mean 'alpha'"),
         ({"grid": {"alpha": range(200), "delta": range(200)}}, "at most 10,000"),
         ({"grid": {"alpha": [-1]}}, "alpha in DirichletProcess must be"),
+        ({"checkpoint": "run"}, "cannot share checkpoint"),
+        ({"executor": ThreadPoolExecutor}, "executor must be"),
         ({"executor": "dask"}, "executor must be"),
     ],
 )

@@ -1,5 +1,6 @@
 """Runs that are interrupted or killed."""
 
+import hashlib
 import pickle
 import signal
 import subprocess
@@ -105,7 +106,7 @@ def test_a_checkpoint_serves_only_its_own_run(tmp_path):
         return cc.fit(table, program, checkpoint=file, **{**options, **changes})
 
     assert_same(fit(), fit())
-    saved = file.read_bytes()
+    saved, code = file.read_bytes(), pickle.dumps(print)
     for message, change in (
         ("other seed", {"seed": 1}),
         ("other cells", {"table": "bugs_3_3"}),
@@ -117,7 +118,8 @@ def test_a_checkpoint_serves_only_its_own_run(tmp_path):
     for message, content in (
         ("not a checkpoint", b"name,legs\n"),
         ("damaged", saved[:-500]),
-        ("damaged", checkpoints._MARK + pickle.dumps(print)),
+        ("damaged", saved[:-500] + bytes([saved[-500] ^ 1]) + saved[-499:]),
+        ("cannot read", checkpoints._MARK + hashlib.sha256(code).digest() + code),
     ):
         file.write_bytes(content)
         with pytest.raises(cc.InputError, match=message):
@@ -130,7 +132,7 @@ def test_a_checkpoint_serves_only_its_own_run(tmp_path):
 @pytest.mark.slow
 def test_the_command_survives_a_kill_and_then_ctrl_c(tmp_path):
     command = [sys.executable, "-c", "from ppl_crosscat.cli.main import app; app()", "fit"]
-    command += ["bugs_3_2", "--chains", "2", "--draws", "4000", "--thin", "50"]
+    command += ["bugs_3_2", "--chains", "2", "--draws", "3000", "--thin", "25"]
     file = tmp_path / "run"
 
     def run(stop=None):
@@ -145,10 +147,12 @@ def test_the_command_survives_a_kill_and_then_ctrl_c(tmp_path):
         return process.returncode
 
     def has_draws():
-        return pickle.loads(file.read_bytes()[len(checkpoints._MARK) :]).rounds.parts
+        return pickle.loads(
+            file.read_bytes()[len(checkpoints._MARK) + checkpoints._DIGEST :]
+        ).rounds.parts
 
     assert run(signal.SIGKILL) == -signal.SIGKILL and not (tmp_path / "fit.nc").exists()
     assert run(signal.SIGINT) == 130
-    assert 0 < cc.load(tmp_path / "fit.nc").settings.draws < 4000
+    assert 0 < cc.load(tmp_path / "fit.nc").settings.draws < 3000
     assert run() == 0
-    assert_same(cc.load(tmp_path / "fit.nc"), cc.fit("bugs_3_2", chains=2, draws=4000, thin=50))
+    assert_same(cc.load(tmp_path / "fit.nc"), cc.fit("bugs_3_2", chains=2, draws=3000, thin=25))

@@ -19,6 +19,7 @@ from ppl_crosscat.inference.chains import Chains
 from ppl_crosscat.inference.walker import Walker
 
 _MARK = b"ppl_crosscat checkpoint\n"
+_DIGEST = 32  # bytes, between the mark and the contents
 _PAUSE = 20  # times as long as the last save took, before the next
 _NUMPY = ("dtype", "ndarray", "_reconstruct", "_frombuffer", "scalar", "PCG64", "SeedSequence")
 _RANDOM = ("__generator_ctor", "__bit_generator_ctor", "__pyx_unpickle_SeedSequence")
@@ -47,8 +48,15 @@ class _DataOnly(pickle.Unpickler):
         return super().find_class(module, name)
 
 
+def _digest(file: Any) -> bytes:
+    file.seek(len(_MARK) + _DIGEST)
+    return hashlib.file_digest(file, "sha256").digest()
+
+
 class Checkpoint:
     def __init__(self, path: str | os.PathLike[str], table: Table, asked: Settings) -> None:
+        if not isinstance(path, str | os.PathLike):
+            raise InputError(f"checkpoint must be the name of a file, not {path!r}.")
         self.file, self._due = check_destination(path), 0.0
         digest = hashlib.sha256(np.ascontiguousarray(table.values).data)
         digest.update(repr((table.objects, table.features)).encode())
@@ -78,9 +86,12 @@ class Checkpoint:
         saved = Saved(self.job, chains.model.refinement, rounds, chains.members, log_joint)
 
         def write(draft: Any) -> None:
-            with draft.open("wb") as file:
-                file.write(_MARK)
+            with draft.open("w+b") as file:
+                file.write(_MARK + bytes(_DIGEST))
                 pickle.dump(saved, file, protocol=5)
+                digest = _digest(file)
+                file.seek(len(_MARK))
+                file.write(digest)
 
         write_whole(self.file, write)
         self._due = began + _PAUSE * (time.monotonic() - began)
@@ -90,9 +101,12 @@ class Checkpoint:
             with self.file.open("rb") as file:
                 if file.read(len(_MARK)) != _MARK:
                     raise self._refusal("it is not a checkpoint")
+                if file.read(_DIGEST) != _digest(file):
+                    raise self._refusal("it is damaged")
+                file.seek(len(_MARK) + _DIGEST)
                 saved = _DataOnly(file).load()
-        except (OSError, EOFError, pickle.UnpicklingError, AttributeError, ImportError):
-            raise self._refusal("it is damaged") from None
+        except (OSError, pickle.UnpicklingError, AttributeError, ImportError):
+            raise self._refusal("this release cannot read it") from None
         for name, value in self.job.items():
             if saved.job.get(name) != value:
                 was = "" if name == "table" else f" ({saved.job.get(name)}, and now {value})"

@@ -30,14 +30,14 @@ def default_effort(model: Model, blocked: bool) -> Effort:
     work = sweep_work(model, blocked)
     if blocked:
         warmup = np.clip(round(2e7 / work, -1), 30, 200) + 150 * model.learns
-        return Effort(int(warmup), 1, int(np.clip(round(3e8 / work, -2), 300, 20_000)))
+        return Effort(int(warmup), 1, int(np.clip(round(3e8 / work, -2), 150, 20_000)))
     warmup = int(np.clip(round(5e7 / work, -2), 500, 5000))
     return Effort(warmup, 1 + (warmup > 2000), int(np.clip(round(8e8 / work, -3), 7000, 125_000)))
 
 
 def default_draws(model: Model) -> int:
     """A draw holds a label for each object in each system."""
-    return int(np.clip(round(5e7 / len(model.table.objects), -2), 100, DRAWS))
+    return int(np.clip(round(6e7 / len(model.table.objects), -1), 60, DRAWS))
 
 
 def check_storage(
@@ -53,7 +53,7 @@ def check_storage(
     cell = (3 if whole else 20) if blocked else 8 * (2 + chains)
     stored = 1.5 * chains * draws * draw
     require_memory(
-        stored + n_objects * (cell * columns + 100 * chains),
+        stored + n_objects * (cell * columns + 300 * chains),
         f"This fit, with {chains:,} chains of {draws:,} draws taking {_in_words(stored)},",
         "Ask for fewer draws or chains, and raise thin instead; or fit a part of the table.",
     )

@@ -33,6 +33,12 @@ def run_grid(
         grid: The values of each argument. A model runs once for all that it does not take.
         executor: As in `fit`; each run is one job. By default they run here, in turn.
     """
+    if not callable(analysis) or not isinstance(grid, Mapping | None):
+        raise InputError(
+            "run_grid takes a function, such as cc.fit, and a dict of lists as its grid."
+        )
+    if shared := {"arguments", "checkpoint"} & set(options):
+        raise InputError(f"The runs of a grid cannot share {shared.pop()}. Arguments go in grid.")
     programs = {name: find_model(model) for name, model in named(models).items()}
     if isinstance(tables, str) or not isinstance(tables, Sequence | Mapping) or not tables:
         raise InputError("Give the tables as a list, or as a dict from names to tables.")
@@ -56,8 +62,10 @@ def run_grid(
         for model, entrant in share_arguments(programs, point).items():
             own = (p for name, p in zip(grid, places, strict=True) if name in entrant.arguments)
             keys.append((table, model, *own))
-            labels.append((table, model, *point.values()))
+            labels.append(
+                (table, model, *(x if np.isscalar(x) else str(x) for x in point.values()))
+            )
             jobs[keys[-1]] = partial(analysis, data[table], *entrant, **options)
-    results = dict(zip(jobs, run_all(jobs.values(), executor), strict=True))
     index = pd.MultiIndex.from_tuples(labels, names=["table", "model", *grid])
+    results = dict(zip(jobs, run_all(jobs.values(), executor), strict=True))
     return pd.Series([results[key] for key in keys], index)

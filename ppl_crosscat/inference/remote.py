@@ -20,7 +20,7 @@ def run_all(jobs: Iterable[Callable[[], Result]], executor: Executor | None) -> 
     """The jobs' results, in order. With no executor they run here, one after another."""
     if executor is None:
         return [job() for job in jobs]
-    if not callable(getattr(executor, "submit", None)):
+    if isinstance(executor, type) or not callable(getattr(executor, "submit", None)):
         raise InputError(
             f"executor must be a concurrent.futures.Executor or a Dask client, not {executor!r}."
         )

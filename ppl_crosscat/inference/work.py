@@ -6,7 +6,8 @@ from ppl_crosscat.inference.scoring.plan import plans_of
 from ppl_crosscat.language.model import Model
 
 BLOCK_WORK = 3e6  # about half a second, so that progress and Ctrl-C stay prompt
-_BLOCKS_AT_ONCE = 6
+_BLOCKS_AT_ONCE = 4
+_BLOCKED_SWEEPS = 40  # each has a fixed cost in Python, and many categories can make it far dearer
 
 
 def sweep_work(model: Model, blocked: bool = False) -> float:
@@ -22,4 +23,5 @@ def sweep_work(model: Model, blocked: bool = False) -> float:
 
 def draws_at_once(model: Model, blocked: bool, thin: int) -> int:
     """An even number that takes a few seconds, after which the chains wait for each other."""
-    return 2 * math.ceil(_BLOCKS_AT_ONCE * BLOCK_WORK / (2 * thin * sweep_work(model, blocked)))
+    sweeps = _BLOCKS_AT_ONCE * BLOCK_WORK / sweep_work(model, blocked)
+    return 2 * math.ceil(min(sweeps, _BLOCKED_SWEEPS if blocked else sweeps) / (2 * thin))

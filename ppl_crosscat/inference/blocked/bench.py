@@ -160,7 +160,8 @@ class Bench:
         if system is None:
             labels = np.empty_like(dealt.labels)
             labels[order] = dealt.labels
-            system = dealt._replace(labels=labels)
+            # Sums in another order would round differently, and one sort must have one score.
+            system = dealt._replace(labels=labels) if self.matrix.is_whole else self.system(labels)
         return system, self.log_system(system, features) - log_q
 
     def soften(

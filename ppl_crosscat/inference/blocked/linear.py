@@ -33,7 +33,9 @@ class Linear(Part):
         scores = cells.log_prob(probes.astype(int) if whole else probes)
         if constants is not None:
             scores -= (jnp.zeros_like(self.probes) + constants)[:, None]
-        return jnp.einsum("fsp,pkf->skf", self.inverse, jnp.maximum(scores, _FLOOR))
+        return jnp.einsum(
+            "fsp,pkf->skf", self.inverse, jnp.where(jnp.isneginf(scores), _FLOOR, scores)
+        )
 
     def alone(self, cells: Array, mask: Array) -> Array:
         """The log probability of each row of (objects, statistics, features) by itself."""

@@ -140,7 +140,7 @@ def _statistics(family: CellFamily, values: Array, usual: Array) -> tuple[Array,
 def _probe(
     statistics: np.ndarray, values: np.ndarray, columns: tuple[int, ...], usual: np.ndarray
 ) -> tuple[Any, Any, bool]:
-    """The arguments of `Linear`. Pivoting picks the cells whose statistics differ most."""
+    """The arguments of `Linear`."""
     _, depth, width = statistics.shape
     probes, chosen = np.tile(usual, (depth, 1)), np.zeros((width, depth, depth))
     counted = True
@@ -148,7 +148,28 @@ def _probe(
         own = np.ascontiguousarray(statistics[:, :, place].T)
         counted = counted and bool((own * own == own).all() and own.sum(0).max() <= 1)
         # Counted statistics need no pivoting, which would be the slowest step of a start.
-        rows = own.argmax(1) if counted else qr(own, mode="r", pivoting=True)[1][:depth]
+        rows = own.argmax(1) if counted else _pivots(own.astype(float))
         chosen[place, : len(rows)] = own[:, rows].T
         probes[: len(rows), place] = np.nan_to_num(values[rows, column], nan=usual[place])
-    return probes, np.linalg.pinv(chosen, 1e-14), counted
+    # Balanced first, or an outlier's square would swamp the digits of everything else.
+    by_probe = _lengths(chosen, 2)
+    by_statistic = _lengths(chosen / by_probe, 1)
+    balanced = chosen / by_probe / by_statistic
+    inverse = np.linalg.pinv(balanced, 1e-14)
+    for _ in range(2):  # refinement makes its tiny entries accurate too
+        inverse += inverse @ (np.eye(depth) - balanced @ inverse) @ balanced @ inverse
+    return probes, inverse / (by_probe * by_statistic).swapaxes(1, 2), counted
+
+
+def _pivots(statistics: np.ndarray) -> np.ndarray:
+    """A typical cell, and then those that differ most, so that no cell is extrapolated to."""
+    lengths = np.linalg.norm(statistics, axis=0)
+    if lengths.any():
+        typical = np.argmax(lengths == np.quantile(lengths[lengths > 0], 0.5, method="lower"))
+        statistics[:, typical] *= 2 * lengths.max() / lengths[typical]
+    return qr(statistics, mode="r", pivoting=True)[1][: len(statistics)]
+
+
+def _lengths(array: np.ndarray, axis: int) -> np.ndarray:
+    lengths = np.linalg.norm(array, axis=axis, keepdims=True)
+    return np.where(lengths > 0, lengths, 1)
