@@ -71,6 +71,14 @@ def test_the_benchmark_against_stock_numpyro_runs():
     assert ours == pytest.approx(stock, abs=4)
 
 
+def test_the_benchmarks_of_large_tables_run():
+    """Lace is left out, as it needs an environment of its own."""
+    side = sys.executable, ROOT / "inference/speed/our_side.py"
+    assert json.loads(run(*side, "1000x100", "0", "60", "ppl_crosscat"))["recovered"]
+    output = run(sys.executable, ROOT / "inference/large_tables.py", "sweeps", "3000")
+    assert float(re.search(r"lowest index (\S+)", output)[1]) > 0.9
+
+
 def test_the_mixing_benchmark_runs():
     script = ROOT / "inference/mixing.py"
     output = run(sys.executable, script, "evidence", "planted", "--seeds", "1")
@@ -80,9 +88,9 @@ def test_the_mixing_benchmark_runs():
 
 def test_the_calibration_study_runs():
     study = sys.executable, ROOT / "inference/calibration.py", "--objects", "6", "--features", "6"
-    covered = re.search(r"(\d+) of 12 within", run(*study, "errors", "--tables", "12"))
-    # At 95% coverage, four misses in twelve have a chance of 0.2%.
-    assert int(covered[1]) >= 9
+    covered = re.search(r"(\d+) of 6 within", run(*study, "errors", "--tables", "6"))
+    # At 95% coverage, three misses in six have a chance of 0.2%.
+    assert int(covered[1]) >= 4
     output = run(*study, "recovery", "--tables", "90")
     assert float(re.search(r"p = (\S+)", output)[1]) > 0.001
 

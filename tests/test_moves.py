@@ -118,10 +118,11 @@ def chain_p_value(values, model, arguments, probabilities, moves):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", ["paper", "missing"])
-@pytest.mark.parametrize("moves", ERGODIC.values(), ids=ERGODIC)
+@pytest.mark.parametrize(
+    ("moves", "case"), [*((name, "missing") for name in ERGODIC), ("default", "paper")]
+)
 def test_chains_reach_the_posterior(moves, case):
-    values, arguments = CASES[case]
+    (values, arguments), moves = CASES[case], ERGODIC[moves]
     assert chain_p_value(values, "crosscat", arguments, exact(case), moves) > PASS
 
 

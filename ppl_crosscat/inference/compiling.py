@@ -15,6 +15,8 @@ from jax.experimental.compilation_cache import compilation_cache
 
 _LOCK = threading.Lock()
 _FOLDER, _LEAST_SECONDS = "jax_compilation_cache_dir", "jax_persistent_cache_min_compile_time_secs"
+# Sweeps then compile a third sooner and run as fast. Later releases have no such option.
+_QUICKLY = (("xla_cpu_use_fusion_emitters", False),) * (jax.__version_info__ < (0, 11))
 
 
 class Compiler:
@@ -33,19 +35,24 @@ class Compiler:
         return Compiler(devices[number % len(devices)], self._spent)
 
     def __call__(self, function: Callable[..., Any], *arguments: Any, **static: Any) -> Any:
-        compiled = self.prepare(function, *arguments, **static)
+        compiled = self._code(function, arguments, static, _QUICKLY)
         with self.running():
             return jax.block_until_ready(compiled(*arguments))
 
     def prepare(self, function: Callable[..., Any], *arguments: Any, **static: Any) -> Any:
         """The code for arguments like these, to be called while `running`."""
+        return self._code(function, arguments, static, ())
+
+    def _code(self, function: Callable, arguments: tuple, static: dict, options: tuple) -> Any:
         with self.running():
             leaves, tree = jax.tree.flatten(arguments)
             shapes = tuple(jax.ShapeDtypeStruct(a.shape, a.dtype) for a in map(jax.typeof, leaves))
             # Threads that need the same code wait for one compilation.
             with _LOCK:
                 start = time.perf_counter()
-                compiled = _compile(function, tree, shapes, tuple(static.items()), self.device)
+                compiled = _compile(
+                    function, tree, shapes, tuple(static.items()), self.device, options
+                )
                 self._spent[0] += time.perf_counter() - start
             return compiled
 
@@ -103,8 +110,13 @@ def _configure(settings: dict[str, Any]) -> None:
 # Compiled code holds up to thousands of memory mappings, and Linux kills a process at 65,530.
 @lru_cache(maxsize=40)
 def _compile(
-    function: Callable[..., Any], tree: Any, shapes: tuple, static: tuple, device: Any
+    function: Callable[..., Any],
+    tree: Any,
+    shapes: tuple,
+    static: tuple,
+    device: Any,
+    options: tuple,
 ) -> Any:
     lowered = jax.jit(partial(function, **dict(static))).lower(*tree.unflatten(shapes))
     with keeping_compiled_code():
-        return lowered.compile()
+        return lowered.compile(dict(options))
