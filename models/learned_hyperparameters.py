@@ -18,4 +18,4 @@ def learned_hyperparameters(table, typical_delta=0.25):
     prior = cc.DirichletProcess(alpha)
     systems = cc.partition("system", table.features, prior, sticks=30)
     categories = cc.partition("category", table.objects, prior, within=systems, sticks=30)
-    cc.observe("cells", table, cc.BetaBernoulli(delta), systems, categories)
+    cc.observe("cells", table, cc.ByType(delta), systems, categories)

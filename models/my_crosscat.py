@@ -10,4 +10,4 @@ def my_crosscat(table, alpha_systems=1.0, alpha_categories=0.5, delta=0.25):
     systems = cc.partition("system", table.features, cc.DirichletProcess(alpha_systems))
     prior = cc.DirichletProcess(alpha_categories)
     categories = cc.partition("category", table.objects, prior, within=systems)
-    cc.observe("cells", table, cc.BetaBernoulli(delta), systems, categories)
+    cc.observe("cells", table, cc.ByType(delta), systems, categories)

@@ -10,4 +10,4 @@ def pitman_yor(table, alpha=0.5, discount=0.25, delta=0.25):
     prior = cc.PitmanYor(alpha, discount)
     systems = cc.partition("system", table.features, prior)
     categories = cc.partition("category", table.objects, prior, within=systems)
-    cc.observe("cells", table, cc.BetaBernoulli(delta), systems, categories)
+    cc.observe("cells", table, cc.ByType(delta), systems, categories)

@@ -44,13 +44,17 @@ class Interrupted(KeyboardInterrupt):
         self.fit = fit
 
 
+class ConvergenceWarning(UserWarning):
+    """An answer was asked of a fit whose chains did not converge."""
+
+
 class TruncationWarning(UserWarning):
     """A program's sticks may be too few for NumPyro's own tools to be accurate."""
 
 
-def suggestion(name: object, known: Iterable[str]) -> str:
+def suggestion(name: object, known: Iterable[str], cutoff: float = 0.6) -> str:
     """A sentence that offers the closest known name, or nothing."""
-    close = difflib.get_close_matches(str(name), list(known), n=1)
+    close = difflib.get_close_matches(str(name), list(known), n=1, cutoff=cutoff)
     return f" Did you mean {close[0]!r}?" if close else ""
 
 

@@ -147,20 +147,30 @@ def fit(
     require_consistent_parts(read)
     if method == "exact":
         return _enumerate(read, settings, max_systems, began)
-    chosen = choose_moves(moves, read)
+    settings, chosen = plan_sampling(read, settings, moves, draws, given)
+    return sample(read, chosen, settings, Venue(began, progress, checkpoint, executor))
+
+
+def plan_sampling(
+    model: Model,
+    settings: Settings,
+    moves: Sequence[Callable | str] | None,
+    draws: int | None,
+    given: tuple,
+) -> tuple[Settings, tuple[Callable, ...]]:
+    """Choose the moves, and whatever is None of the draws, warm-up, thinning and budget."""
+    chosen = choose_moves(moves, model)
     settings = replace(
         settings,
-        draws=settings.draws if draws else default_draws(read),
+        draws=default_draws(model) if draws is None else whole_number("draws", draws, 1),
         moves=tuple(map(program_name, chosen)),
     )
-    settings = _with_effort(settings, given, default_effort(read, is_blocked(chosen)), draws)
+    settings = _with_effort(settings, given, default_effort(model, is_blocked(chosen)), draws)
     if draws is None:
-        budget = (
-            max(settings.max_sweeps or 0, settings.sweeps) if max_sweeps is None else max_sweeps
-        )
+        budget = max(settings.max_sweeps or 0, settings.sweeps) if given[2] is None else given[2]
         settings = replace(settings, max_sweeps=whole_number("max_sweeps", budget, settings.sweeps))
-    check_storage(read, settings.chains, settings.draws, is_blocked(chosen))
-    return sample(read, chosen, settings, Venue(began, progress, checkpoint, executor))
+    check_storage(model, settings.chains, settings.draws, is_blocked(chosen))
+    return settings, chosen
 
 
 def _with_effort(settings: Settings, given: tuple, usual: tuple, draws: int | None) -> Settings:

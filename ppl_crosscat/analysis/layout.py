@@ -12,6 +12,7 @@ from scipy.ndimage import uniform_filter1d
 
 from ppl_crosscat.analysis.posterior import same_category_traces, same_system_traces, scalar_traces
 from ppl_crosscat.analysis.record import Settings, Truncation
+from ppl_crosscat.data.columns import Column
 from ppl_crosscat.data.table import Table, position
 from ppl_crosscat.errors import InputError
 from ppl_crosscat.inference.draws import Draws
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from ppl_crosscat.analysis.table_fit import TableFit
 
 _LOO_GROUP = 50
+_ABOUT_TABLE = ("name", "note", "left_out", "remarks", "missing")
 _DRAW = ("chain", "draw")
 _TAKEN = (
     "",
@@ -148,7 +150,8 @@ def for_saving(fit: "TableFit") -> xr.DataTree:
         tree["tuning"] = xr.Dataset({name: (("value",) * np.ndim(x), x) for name, x in tuning})
     record = {
         "sites": variable_names(fit.run.draws.values, _TAKEN),
-        "table": {"name": fit.table.name, "note": fit.table.note},
+        "table": {name: getattr(fit.table, name) for name in _ABOUT_TABLE},
+        "columns": [asdict(column) for column in fit.table.columns.values()],
         "settings": asdict(fit.settings),
         "truncation": asdict(fit.truncation),
         "seconds": fit.seconds,
@@ -172,8 +175,10 @@ def from_saved(tree: Any) -> dict[str, Any]:
     sites = json.loads(tree.attrs.get("sites", "{}"))
     values = {site: tree["posterior"][name].values for site, name in sites.items()}
     tuning = [tree["tuning"][name].values for name in Tuning._fields] if "tuning" in tree else None
+    typed = zip(names[1], json.loads(tree.attrs.get("columns", "[]")), strict=False)
+    columns = {name: Column(**_with_tuples(fields)) for name, fields in typed}
     return {
-        "table": Table(cells.values, *names, **read_record(tree, "table")),
+        "table": Table(cells.values, *names, columns=columns, **read_record(tree, "table")),
         "settings": settings,
         "truncation": Truncation(**read_record(tree, "truncation")),
         "seconds": read_record(tree, "seconds"),
@@ -212,5 +217,8 @@ def _draws(group: Any) -> Draws:
 
 
 def read_record(tree: xr.DataTree, name: str) -> dict[str, Any]:
-    fields = json.loads(tree.attrs[name])
+    return _with_tuples(json.loads(tree.attrs[name]))
+
+
+def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
     return {key: tuple(v) if isinstance(v, list) else v for key, v in fields.items()}

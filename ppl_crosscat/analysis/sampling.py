@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from ppl_crosscat.analysis.table_fit import TableFit
 from ppl_crosscat.errors import Interrupted
 from ppl_crosscat.inference.best import best_solution
 from ppl_crosscat.inference.chains import Chains
+from ppl_crosscat.inference.draws import Draws
 from ppl_crosscat.inference.remote import Executor
 from ppl_crosscat.inference.walker import Run
 from ppl_crosscat.language.model import Model
@@ -29,12 +30,21 @@ class Venue(NamedTuple):
     executor: Executor | None = None
 
 
-def sample(model: Model, moves: tuple[Callable, ...], asked: Settings, venue: Venue) -> TableFit:
+def sample(
+    model: Model,
+    moves: tuple[Callable, ...],
+    asked: Settings,
+    venue: Venue,
+    starts: Sequence[Draws] = (),
+) -> TableFit:
+    """The chains warm up from `starts`, if there are any."""
     file = None if venue.checkpoint is None else Checkpoint(venue.checkpoint, model.table, asked)
     if file is not None and file.saved is not None and file.saved.refinement:
         model = replace(model, refinement=file.saved.refinement)
     while True:
         chains = Chains(model, moves, asked.seed, asked.chains, executor=venue.executor)
+        for chain, start in zip(chains.members, starts, strict=False):
+            chain.place(start)
         rounds = (file and file.restore(chains)) or Rounds(asked)
         try:
             with stages(chains, venue.progress) as stage:

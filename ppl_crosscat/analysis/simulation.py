@@ -56,7 +56,7 @@ class Simulation:
 
     def __getitem__(self, index: int) -> Table:
         note = f"simulated from the {self.kind} of {self.model}"
-        return replace(self.table, values=self.cells[index], name="simulated", note=note)
+        return replace(self.table.with_values(self.cells[index]), name="simulated", note=note)
 
     def systems(self, index: int) -> tuple[System, ...]:
         """The systems and categories that produced one table."""

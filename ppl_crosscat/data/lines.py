@@ -1,8 +1,9 @@
-"""Split a delimited text file into rows of cells."""
+"""Split a delimited text file or a workbook into rows of cells."""
 
 import csv
 import io
 from collections import Counter
+from contextlib import closing
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 import charset_normalizer
 
 from ppl_crosscat.data.cells import is_word
+from ppl_crosscat.data.workbooks import Lines, worksheet_rows
 from ppl_crosscat.errors import InputError
 
 MAX_BYTES = 250_000_000
@@ -22,10 +24,21 @@ class Row(NamedTuple):
     cells: list[str]
 
 
-def read_rows(path: Path, most: int, limit: str) -> list[Row]:
+def read_rows(path: Path, most: int, limit: str, sheet: str | None = None) -> list[Row]:
     """The rows that are not empty. `limit` names what there can be at `most` of."""
-    text = _decode(path)
-    rows = _split(text, max(SEPARATORS, key=lambda each: _score(text, each)), most, limit)
+    if path.suffix.lower() in (".xlsx", ".xlsm"):
+        source = worksheet_rows(path, sheet)
+    elif sheet is not None:
+        raise InputError("sheet applies only to an .xlsx file.")
+    else:
+        source = _split(_decode(path))
+    rows: list[Row] = []
+    with closing(source):
+        for line, cells in source:
+            if any(stripped := list(map(str.strip, cells))):
+                rows.append(Row(line, stripped))
+            if len(rows) > most + _PREAMBLE:
+                raise InputError(f"The file has more than the limit of {most:,} {limit}.")
     if not rows:
         raise InputError("The file is empty.")
     return rows
@@ -55,7 +68,7 @@ def _decode(path: Path) -> str:
         raise InputError(f"The file is over the limit of {MAX_BYTES // 10**6} MB.")
     match = charset_normalizer.from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
     if match is None or "\0" in str(match):
-        raise InputError("This is not a text file. Save the table as CSV in UTF-8.")
+        raise InputError("This is not a text file. Save the table as CSV, .xlsx or .parquet.")
     return str(match)
 
 
@@ -73,16 +86,10 @@ def _score(text: str, separator: str) -> tuple[int, int, int]:
     return max(widths.values(), default=0), values, cells.count("")
 
 
-def _split(text: str, separator: str, most: int, limit: str) -> list[Row]:
-    reader = _reader(text, separator)
-    rows: list[Row] = []
+def _split(text: str) -> Lines:
+    reader = _reader(text, max(SEPARATORS, key=lambda each: _score(text, each)))
     try:
         for cells in reader:
-            stripped = list(map(str.strip, cells))
-            if any(stripped):
-                rows.append(Row(reader.line_num, stripped))
-            if len(rows) > most + _PREAMBLE:
-                raise InputError(f"The file has more than the limit of {most:,} {limit}.")
+            yield reader.line_num, cells
     except csv.Error as error:
         raise InputError(f"Line {reader.line_num}: {error}. Is a quote left open?") from None
-    return rows

@@ -1,7 +1,11 @@
 """One way in for every kind of table."""
 
+import math
 import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from numbers import Real
 from pathlib import Path
 from typing import TypeAlias
 
@@ -9,9 +13,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from ppl_crosscat.data.cells import holds_words, is_corner, parse_cells
-from ppl_crosscat.data.delimited import read_delimited
-from ppl_crosscat.data.table import Table, check_size
+from ppl_crosscat.data.coding import code_sheet
+from ppl_crosscat.data.frames import PARQUET, named_sheet, read_parquet
+from ppl_crosscat.data.headings import find_sheet
+from ppl_crosscat.data.lines import read_rows
+from ppl_crosscat.data.table import MAX_OBJECTS, Table, check_size
 from ppl_crosscat.data.trials import Trials
 from ppl_crosscat.errors import InputError, suggestion
 
@@ -27,55 +33,80 @@ BUILT_IN_TABLES = {
 }
 
 
-def read_table(source: TableLike) -> Table:
-    """Make a table from a built-in name, a CSV file, a DataFrame or a two-dimensional array.
+def read_table(
+    source: TableLike,
+    *,
+    types: Mapping[str, str] | None = None,
+    names: str | bool | None = None,
+    header: bool | None = None,
+    transpose: bool = False,
+    threshold: float | None = None,
+    missing: Sequence[str | float] | str | float = (),
+    sheet: str | None = None,
+) -> Table:
+    """Make a table from a file, a DataFrame, a two-dimensional array or a built-in name.
 
-    Cells are numbers, true/false or yes/no, and empty ones are missing. `source` is not changed.
+    Args:
+        source: A file may be delimited text, .xlsx or .parquet. It is not changed.
+        types: "binary", "categorical", "count", "number" or "ignore", by column. The others
+            are inferred, and `Table.types()` shows them.
+        names: The column that names the objects; True for the first, and False for none.
+        header: Whether a text file or worksheet has one.
+        transpose: Whether the features are in rows.
+        threshold: Make the columns of numbers binary: "yes" from this value up.
+        missing: More spellings of a missing cell, such as -99.
+        sheet: The worksheet, if several have cells.
     """
-    if isinstance(source, Table):
-        return source
+    gaps = tuple(map(str, np.ravel(np.array(missing, object))))
+    _check_options(types, names, header, transpose, threshold)
+    plain = not (types or transpose or gaps) and (names, header, threshold, sheet) == (None,) * 4
     if isinstance(source, Trials):
         raise InputError("This needs a table of objects by features, and not trials.")
+    if isinstance(source, Table):
+        if not plain:
+            raise InputError("This table is already read. Give the options with its source.")
+        return source
+    about = {}
     if isinstance(source, str) and source in BUILT_IN_TABLES:
         if Path(source).is_file():
             raise InputError(f"{source!r} is both a built-in table and a file; write ./{source}.")
-        table = read_delimited(Path(__file__).with_name("tables") / f"{source}.csv")
-        return replace(table, name=source, note=BUILT_IN_TABLES[source])
-    if isinstance(source, str | os.PathLike):
-        return _from_file(Path(source).expanduser())
-    if isinstance(source, pd.DataFrame):
-        return _from_frame(source)
-    return _from_array(source)
+        about = {"name": source, "note": BUILT_IN_TABLES[source]}
+        source = Path(__file__).with_name("tables") / f"{source}.csv"
+    coding = {str(name): kind for name, kind in (types or {}).items()}, threshold, gaps
+    if not isinstance(source, str | os.PathLike):
+        frame = source if isinstance(source, pd.DataFrame) else array_frame(source)
+        if (header, sheet) != (None, None):
+            raise InputError("header and sheet apply only to files.")
+        if plain and isinstance(source, np.ndarray) and source.dtype.kind in "biuf":
+            return Table(frame.to_numpy(), tuple(frame.index), tuple(frame.columns))
+        return code_sheet(named_sheet(frame, names, transpose), *coding)
+    with in_file(path := Path(source).expanduser()):
+        if path.suffix.lower() in PARQUET:
+            found = named_sheet(read_parquet(path), names, transpose)
+        else:
+            found = find_sheet(
+                read_rows(path, MAX_OBJECTS, "objects", sheet), header, names, transpose
+            )
+        return replace(code_sheet(found, *coding), **({"name": path.name} | about))  # type: ignore[arg-type]
 
 
-def _from_file(path: Path) -> Table:
+@contextmanager
+def in_file(path: Path) -> Iterator[None]:
+    """Name the file in any complaint."""
     try:
-        return read_delimited(path)
+        yield
     except FileNotFoundError:
         raise InputError(
             f"There is no file or built-in table named {str(path)!r}."
             f"{suggestion(path, BUILT_IN_TABLES)} Built in: {', '.join(BUILT_IN_TABLES)}."
         ) from None
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
 
-def _from_frame(frame: pd.DataFrame) -> Table:
-    if frame.size and frame.index.name is None and pd.api.types.is_integer_dtype(frame.index):
-        # What pandas.read_csv leaves when it is not told which column has the names.
-        first = _text(frame.iloc[:, :1])[:, 0]
-        labelled = is_corner(str(frame.columns[0])) and len(set(first)) == len(first)
-        if labelled or holds_words(list(first)):
-            if "" in first:
-                row = frame.index[list(first).index("")]
-                raise InputError(f"Row {row} has no object name in column {frame.columns[0]!r}.")
-            frame = frame.iloc[:, 1:].set_axis(first)
-    return _from_cells(frame)
-
-
-def _from_array(source: ArrayLike) -> Table:
+def array_frame(source: object) -> pd.DataFrame:
     array = source if isinstance(source, np.ndarray) else np.asarray(source, dtype=object)
     if array.ndim != 2:
         raise InputError(
@@ -85,18 +116,19 @@ def _from_array(source: ArrayLike) -> Table:
     check_size(*array.shape)
     objects = [f"object{i + 1}" for i in range(array.shape[0])]
     features = [f"feature{j + 1}" for j in range(array.shape[1])]
-    return _from_cells(pd.DataFrame(array, objects, features, copy=False))
+    return pd.DataFrame(array, pd.Index(objects, object), features, copy=False)
 
 
-def _from_cells(frame: pd.DataFrame) -> Table:
-    check_size(*frame.shape)
-    objects, features = tuple(map(str, frame.index)), tuple(map(str, frame.columns))
-    if all(kind in "biuf" for kind in frame.dtypes.map(lambda dtype: dtype.kind)):
-        return Table(frame.to_numpy(float, na_value=np.nan), objects, features)
-    values = parse_cells(_text(frame).tolist(), [f"row {name!r}" for name in objects], features)
-    return Table(values, objects, features)
-
-
-def _text(frame: pd.DataFrame) -> np.ndarray:
-    as_text = np.frompyfunc(lambda cell: str(cell).strip(), 1, 1)
-    return np.where(frame.isna(), "", as_text(frame.to_numpy(dtype=object)))
+def _check_options(
+    types: object, names: object, header: object, transpose: object, threshold: object
+) -> None:
+    finite = isinstance(threshold, Real) and math.isfinite(threshold)
+    for name, value, right, what in (
+        ("types", types, isinstance(types, Mapping), "a dict from columns to types"),
+        ("names", names, isinstance(names, str | bool), "a column's heading, True or False"),
+        ("header", header, isinstance(header, bool), "True or False"),
+        ("transpose", transpose, isinstance(transpose, bool), "True or False"),
+        ("threshold", threshold, finite and not isinstance(threshold, bool), "a number"),
+    ):
+        if value is not None and not right:
+            raise InputError(f"{name} must be {what}, not {value!r}.")

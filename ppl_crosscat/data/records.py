@@ -22,7 +22,6 @@ _WHO = ("participant", "subject", "subj", "person", "ppt", "pp")
 PARTICIPANT = (*(who + tag for who in _WHO for tag in ("", "id", "no", "number")), "id", "pid")
 UNNAMED = ("", "unnamed:_0")  # the headings of an index that R or pandas saved
 _SHOWN = 5
-_GAPS = ("-", "--", ".")
 
 
 @contextmanager
@@ -68,7 +67,7 @@ def labels(cells: "pd.Series | pd.DataFrame") -> "pd.Series | pd.DataFrame":
 
     def label(text: str) -> str:
         value = cell_value(text)
-        if text in _GAPS or (value is not None and np.isnan(value)):
+        if text == "-" or (value is not None and np.isnan(value)):
             return ""
         return _folded(text if value is None else text.removesuffix(".0"))
 

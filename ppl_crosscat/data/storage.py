@@ -7,6 +7,7 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
+import pandas as pd
 import xarray as xr
 
 from ppl_crosscat.data.table import Table
@@ -44,11 +45,11 @@ def write_tree(tree: xr.DataTree, path: str | os.PathLike[str]) -> None:
     write_whole(file, partial(_to_netcdf, tree))
 
 
-def check_new(path: str | os.PathLike[str]) -> Path:
-    """Simulated cells must never take the place of a real table or a fit."""
+def check_new(path: str | os.PathLike[str], endings: tuple[str, ...] = (".nc", ".csv")) -> Path:
+    """Simulated or filled cells must never take the place of a real table or a fit."""
     file = check_destination(path)
-    if file.suffix.lower() not in (".nc", ".csv"):
-        raise InputError(f"Cannot save to {path}: end its name in .nc or .csv.")
+    if file.suffix.lower() not in endings:
+        raise InputError(f"Cannot save to {path}: end its name in {' or '.join(endings)}.")
     if file.exists():
         raise InputError(f"Will not replace {path}. Choose another name.")
     return file
@@ -67,17 +68,23 @@ def _to_netcdf(tree: xr.DataTree, file: Path) -> None:
     tree.to_netcdf(file, engine="h5netcdf", encoding=encoding)
 
 
-def _to_csv(table: Table | Trials, file: Path) -> None:
-    def as_text(name: str) -> str:
-        """A spreadsheet would run such a name as a formula."""
-        return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name
+def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
+    """Write a table in which no name or label can run as a formula. It replaces no file."""
+    write_whole(check_new(path, (".csv",)), partial(_frame_to_csv, frame))
 
-    if isinstance(table, Trials):
-        cells = table.to_frame().map(lambda cell: as_text(cell) if isinstance(cell, str) else cell)
-        cells.rename(columns=as_text).to_csv(file, index=False, float_format="%.15g")
-        return
-    frame = table.to_frame().rename(index=as_text, columns=as_text)
-    frame.to_csv(file, index_label="name", float_format="%.15g")
+
+def _to_csv(table: Table | Trials, file: Path) -> None:
+    frame = table.to_frame() if isinstance(table, Trials) else table.to_frame(labels=True)
+    _frame_to_csv(frame if isinstance(table, Trials) else frame.rename_axis("name"), file)
+
+
+def _frame_to_csv(frame: pd.DataFrame, file: Path) -> None:
+    def as_text(cell: object) -> object:
+        runs = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+        return f"'{cell}" if runs else f"{cell:.15g}" if isinstance(cell, float) else cell
+
+    frame = frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
+    frame.map(as_text, na_action="ignore").rename(columns=as_text).to_csv(file, index=False)
 
 
 def write_whole(file: Path, writer: Callable[[Path], None]) -> None:

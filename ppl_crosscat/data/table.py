@@ -1,16 +1,20 @@
 """A table of objects by features."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from html import escape
 
 import numpy as np
 import pandas as pd
 
+from ppl_crosscat.data.columns import Column, infer_columns
 from ppl_crosscat.errors import InputError, suggestion
 
 MAX_OBJECTS = 2_000_000
 MAX_FEATURES = 5_000
 MAX_CELLS = 100_000_000
+_SHOWN = 5
 
 
 def check_size(n_objects: int, n_features: int) -> None:
@@ -32,6 +36,15 @@ def position(name: str, names: tuple[str, ...], kind: str) -> int:
     return names.index(str(name))
 
 
+def positions(wanted: Iterable[str] | None, names: tuple[str, ...], kind: str) -> np.ndarray:
+    """Of one name, of several or, by default, of all."""
+    if wanted is None:
+        return np.arange(len(names))
+    places = {name: place for place, name in enumerate(names)}
+    wanted = dict.fromkeys(map(str, [wanted] if np.isscalar(wanted) else wanted))
+    return np.array([places[x] if x in places else position(x, names, kind) for x in wanted], int)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Table:
     """Named objects by named features. Make one with `read_table`."""
@@ -41,6 +54,10 @@ class Table:
     features: tuple[str, ...]
     name: str = "table"
     note: str = ""  # where the cells came from, when a reader of results must be told
+    columns: Mapping[str, Column] = field(default_factory=dict)  # inferred where not given
+    left_out: Mapping[str, str] = field(default_factory=dict)  # columns of the source, and why
+    remarks: tuple[str, ...] = ()  # on how the source was read
+    missing: tuple[str, ...] = ()  # its own spellings of a missing cell
 
     def __post_init__(self) -> None:
         values = np.array(self.values, dtype=float)
@@ -62,6 +79,10 @@ class Table:
                 f"Row {self.objects[row]!r}, column {self.features[column]!r}: "
                 f"{values[row, column]:g} is not a finite number."
             )
+        untyped = [j for j, name in enumerate(self.features) if name not in self.columns]
+        found = zip(untyped, infer_columns(values, untyped), strict=True)
+        columns = {**self.columns, **{self.features[j]: column for j, column in found}}
+        object.__setattr__(self, "columns", {name: columns[name] for name in self.features})
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -72,9 +93,41 @@ class Table:
         """True where a cell has a value."""
         return ~np.isnan(self.values)
 
+    @property
+    def has_names(self) -> bool:
+        """Whether the source named the objects."""
+        return self.objects[0] != "object1"
+
     def blank(self) -> "Table":
         """The same names with every cell missing, for draws from the prior."""
         return replace(self, values=np.full(self.shape, np.nan), note="")
+
+    def with_values(self, values: np.ndarray) -> "Table":
+        """Other cells. A feature keeps its type if they fit it."""
+        pairs = zip(self.columns.items(), values.T, strict=True)
+        kept = {name: column for (name, column), cells in pairs if column.admits(cells).all()}
+        return replace(self, values=values, columns=kept)
+
+    def of_kind(self, kind: str) -> list[str]:
+        """The features that are "binary", "categorical", "count" or "number"."""
+        return [name for name, column in self.columns.items() if column.kind == kind]
+
+    def types(self) -> pd.DataFrame:
+        """How each column of the source was read, or why it was left out."""
+        rows: dict[str, tuple] = {}
+        for (name, column), cells in zip(self.columns.items(), self.values.T, strict=True):
+            seen = cells[~np.isnan(cells)]
+            if column.levels:
+                shown = ", ".join(map(column.name_of, column.levels[:_SHOWN]))
+                more = len(column.levels) - _SHOWN
+                shown += f" and {more} more" * (more > 0)
+            else:
+                ends = (seen.min(), seen.max()) if len(seen) else ()
+                shown = " to ".join(map(column.name_of, ends))
+            rows[name] = column.kind, len(cells) - len(seen), shown
+        rows |= {name: ("left out", None, why) for name, why in self.left_out.items()}
+        frame = pd.DataFrame.from_dict(rows, "index", columns=["type", "missing", "values"])
+        return frame.astype({"missing": "Int64"}).rename_axis("column")
 
     def difference(self, other: object) -> str:
         """In words, the first way in which the cells differ, in whatever order; else nothing."""
@@ -84,6 +137,9 @@ class Table:
             odd = sorted(set(getattr(self, kind)) ^ set(getattr(other, kind)))
             if odd:
                 return f"only one has {odd[0]!r} among its {kind}"
+        for name, column in self.columns.items():
+            if column.labels and other.columns[name].labels not in ((), column.labels):
+                return f"the column {name!r} has other labels"
         theirs = other.to_frame().loc[list(self.objects), list(self.features)].to_numpy()
         unequal = np.argwhere((self.values != theirs) & (self.observed | ~np.isnan(theirs)))
         if not len(unequal):
@@ -91,8 +147,16 @@ class Table:
         row, column = unequal[0]
         return f"they differ at row {self.objects[row]!r}, column {self.features[column]!r}"
 
-    def to_frame(self) -> pd.DataFrame:
-        return pd.DataFrame(self.values, list(self.objects), list(self.features), copy=True)
+    def to_frame(self, labels: bool = False) -> pd.DataFrame:
+        """The numbers that a program sees or, with `labels`, the text that they stand for."""
+        frame = pd.DataFrame(self.values, list(self.objects), list(self.features), copy=True)
+        for name, column in self.columns.items():
+            if labels and column.labels:
+                frame[name] = column.decode(frame[name].to_numpy())
+        return frame
+
+    def _repr_html_(self) -> str:
+        return f"<p>{escape(repr(self)[1:-1])}</p>{self.types().to_html(max_rows=40)}"
 
     def __repr__(self) -> str:
         note = f" ({self.note})" if self.note else ""

@@ -2,6 +2,7 @@
 
 import math
 
+from ppl_crosscat.data.table import Table
 from ppl_crosscat.inference.scoring.plan import plans_of
 from ppl_crosscat.language.model import Model
 
@@ -12,13 +13,20 @@ _BLOCKED_SWEEPS = 40  # each has a fixed cost in Python, and many categories can
 
 def sweep_work(model: Model, blocked: bool = False) -> float:
     """Roughly proportional to the time of a sweep."""
-    (n_objects, n_features), plans = model.table.shape, plans_of(model)
+    n_objects, plans = len(model.table.objects), plans_of(model)
     if blocked:
         columns = sum(plan.depth * len(plan.columns) for plan in plans)
         return (n_objects + 1000) * (columns + 100) / 50 * (1 + model.learns / 2)
     nodes = max(1 if plan.radices else math.prod(plan.nodes) for plan in plans)
+    n_features = collapsed_width(model.table)
     work = n_objects * (n_features * max(1, nodes / 4) + 50) + 10 * n_features
     return work * (1 + model.learns + 2 * model.tilted + model.attends + 4 * model.overlaps)
+
+
+def collapsed_width(table: Table) -> float:
+    """Its features, in binary ones. Each has as many statistics as the one with most."""
+    depth = max(len(column.levels) or 3 for column in table.columns.values())
+    return len(table.features) * max(1, depth / 2)
 
 
 def draws_at_once(model: Model, blocked: bool, thin: int) -> int:

@@ -1,13 +1,14 @@
 """What the engine is given: all that a program says about one table."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.language.attention import Attention
-from ppl_crosscat.language.execution import Parts
+from ppl_crosscat.language.execution import Parts, Program
 from ppl_crosscat.language.own_sites import OwnSites
 from ppl_crosscat.language.priors import IndianBuffet
 
@@ -41,6 +42,11 @@ class Model:
     quartiles: np.ndarray | None = None
     constrained: bool = False  # whether own sites rule some solutions out, or nearly
     refinement: int = 0  # how often quadrature's nodes are doubled beyond those first chosen
+    source: tuple[Program, Mapping[str, Any]] | None = None  # to read it again on another table
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Workers need only what was read, and a program may not pickle."""
+        return {**vars(self), "source": None}
 
     @property
     def overlaps(self) -> bool:

@@ -15,6 +15,7 @@ from ppl_crosscat.data.table import Table, position
 from ppl_crosscat.errors import ProgramError
 from ppl_crosscat.language.families.base import CellFamily
 from ppl_crosscat.language.families.beta import NoisyAnd
+from ppl_crosscat.language.families.by_type import ByType
 from ppl_crosscat.language.partitioning import Partition
 from ppl_crosscat.language.priors import IndianBuffet
 from ppl_crosscat.language.statements import (
@@ -40,7 +41,7 @@ class Observation:
 def observe(
     name: str,
     table: Table,
-    family: CellFamily,
+    family: CellFamily | ByType,
     systems: Partition,
     categories: Partition,
     features: Sequence[str] | None = None,
@@ -49,9 +50,21 @@ def observe(
 
     Makes a site `{name}_{parameter}` for each parameter of `family`, and `{name}` for the
     cells. Missing cells are latent, as with NumPyro's `obs_mask`. To mix families, call it once
-    for each, with its `features`.
+    for each, with its `features`. `ByType` does that, and names the sites of cells that are not
+    binary `{name}_{type}`.
     """
     require_type(name, "its table", table, Table, "the result of read_table()")
+    if isinstance(family, ByType):
+        if features is not None:
+            raise ProgramError(f"Site {name!r}: ByType observes every feature, so name none.")
+        blocks, order = [], []
+        for kind, (each, names) in family.families(table).items():
+            site = name if kind == "binary" else f"{name}_{kind}"
+            blocks.append(observe(site, table, each, systems, categories, names))
+            order += _columns(site, table, names).tolist()
+        return (
+            blocks[0] if len(blocks) == 1 else jnp.concatenate(blocks, -1)[..., np.argsort(order)]
+        )
     require_type(name, "its cell family", family, CellFamily, "such as BetaBernoulli(0.25)")
     require_type(name, "systems", systems, Partition, "the result of partition()")
     require_type(name, "categories", categories, Partition, "the result of partition()")
@@ -84,7 +97,7 @@ def observe(
 
 
 def _columns(name: str, table: Table, features: Sequence[str] | None) -> np.ndarray:
-    if features is None:
+    if features is None or tuple(features) == table.features:
         return np.arange(len(table.features))
     if isinstance(features, str) or not len(features):
         raise ProgramError(f"Site {name!r}: features must be a list of at least one name.")

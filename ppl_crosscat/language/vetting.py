@@ -111,7 +111,8 @@ def vet_sites(own: OwnSites, free: np.ndarray, systems: Partition, categories: P
 
 def vet_cells(block: Block, family: CellFamily, table: Table) -> None:
     """Refuse cells that the family cannot produce, and methods that give the wrong shapes."""
-    kind, size = type(family).__name__, _CELLS_AT_ONCE // len(block.columns)
+    kind, depth = type(family).__name__, getattr(family, "n_values", 1)
+    size = max(1, _CELLS_AT_ONCE // (len(block.columns) * depth))
     wrong = np.zeros((len(table.objects), len(block.columns)), bool)
     try:
         with at_site(block.site):
@@ -135,7 +136,7 @@ def vet_cells(block: Block, family: CellFamily, table: Table) -> None:
             f"In row {table.objects[row]!r}, column {table.features[block.columns[column]]!r}: "
             f"{table.values[row, block.columns[column]]:g} cannot come from {kind} at site "
             f"{block.site!r}{others}. "
-            "Correct the table, or give that feature a cell family that allows such values."
+            "Correct the table, or give that feature a type or cell family that allows such values."
         )
 
 

@@ -5,6 +5,7 @@ import numpyro.distributions as dist
 
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.language.families.beta import BetaBernoulli
+from ppl_crosscat.language.families.by_type import ByType
 from ppl_crosscat.language.observing import observe
 from ppl_crosscat.language.partitioning import partition
 from ppl_crosscat.language.priors import DirichletProcess
@@ -20,5 +21,5 @@ def hierarchical(table: Table) -> None:
     strength = numpyro.sample("strength", dist.Gamma(2, 2))
     systems = partition("system", table.features, over_features, sticks=_STICKS)
     categories = partition("category", table.objects, over_objects, systems, sticks=_STICKS)
-    cells = BetaBernoulli(mean * strength, (1 - mean) * strength)
+    cells = ByType(strength / 2, binary=BetaBernoulli(mean * strength, (1 - mean) * strength))
     observe("cells", table, cells, systems, categories)

@@ -5,7 +5,7 @@ import numpy as np
 from ppl_crosscat.analysis.diagnostics import Diagnostics
 from ppl_crosscat.analysis.generalization.result import TrialsFit
 from ppl_crosscat.analysis.result import Fit
-from ppl_crosscat.analysis.solution import Solution, System, telling_features
+from ppl_crosscat.analysis.solution import Solution, System, profiles, telling_features
 from ppl_crosscat.analysis.table_fit import TableFit
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.report.generalization import describe_traits
@@ -14,6 +14,7 @@ from ppl_crosscat.report.wording import about_path, about_table, count, listing,
 _TELLING = 8
 _MEMBERS = 40
 _CATEGORIES = 30
+_EXAMPLES = 3
 _VALUES = 10
 _QUANTITIES = 25
 
@@ -102,9 +103,21 @@ def _system(number: int, system: System, table: Table) -> list[str]:
     if size == 1:
         return [*lines, f"  no categories explain: {listing(features, _TELLING)}"]
     lines.append(f"  most telling: {listing(features, _TELLING)}")
-    categories = sorted(system.categories, key=len, reverse=True)
-    lines += [f"  - {listing(members, _MEMBERS)}" for members in categories[:_CATEGORIES]]
-    return lines + [f"  and {size - _CATEGORIES} smaller categories"] * (size > _CATEGORIES)
+    # On a long table, what a category is like says more than who is in it.
+    if len(table.objects) > _MEMBERS:
+        return lines + _profiles(system, table)
+    lines += [f"  - {listing(members, _MEMBERS)}" for members in system.categories]
+    return lines
+
+
+def _profiles(system: System, table: Table) -> list[str]:
+    rows, lines = profiles(system, table), []
+    for number, size, typical, members in rows[:_CATEGORIES].itertuples():
+        who = f" ({listing(members, _EXAMPLES)})" * table.has_names
+        lines.append(f"  {number}. {count(size, 'object')}{who}: {typical}")
+    return lines + [f"  and {len(rows) - _CATEGORIES} smaller categories"] * (
+        len(rows) > _CATEGORIES
+    )
 
 
 def _quantities(diagnostics: Diagnostics) -> list[str]:

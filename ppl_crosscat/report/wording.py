@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ppl_crosscat.data.columns import KINDS
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.data.trials import Trials
 
@@ -40,6 +41,14 @@ def about_table(subject: str, table: Table | Trials) -> list[str]:
     lines = [f"{subject} on {table.name}: {size}{gaps}"]
     if table.note:
         lines.append(f"This table is {table.note}.")
+    if len(table.of_kind("binary")) < len(table.features):
+        typed = ((kind, table.of_kind(kind)) for kind in KINDS)
+        lines += [f"Read as {kind}: {listing(names, 12)}" for kind, names in typed if names]
+    if table.left_out:
+        lines.append(
+            f"Left out: {listing([f'{k} ({why})' for k, why in table.left_out.items()], 12)}"
+        )
+    lines += table.remarks
     for axis, names in ((1, table.objects), (0, table.features)):
         empty = [names[i] for i in np.flatnonzero(~table.observed.any(axis))]
         if empty:

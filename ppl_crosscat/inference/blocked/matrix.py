@@ -40,7 +40,9 @@ class Layout(NamedTuple):
         """With any arguments for each feature repeated for the padding."""
 
         def widen(n: int, width: int, leaf: Any) -> Any:
-            return library.pad(leaf, (0, width - n), "edge") if np.shape(leaf) == (n,) else leaf
+            if np.shape(leaf)[:1] != (n,):
+                return leaf
+            return library.pad(leaf, [(0, width - n)] + [(0, 0)] * (np.ndim(leaf) - 1), "edge")
 
         return [
             plan.conjugate(jax.tree.map(partial(widen, len(plan.columns), width), family))
@@ -73,7 +75,7 @@ class Matrix:
         families = self.layout.widened(model.parts.families)
         for plan, family, width in zip(plans, families, widths, strict=True):
             own = slice(start, start := start + plan.depth * width)
-            usual = _usual_values(values, plan.columns, width)
+            usual = usual_values(values, plan.columns, width)
             self._fill(own, family, _pieces(values, plan.columns, width), usual, call)
             statistics = self.rows[: len(values), own].reshape(len(values), plan.depth, width)
             self._probes.append(_probe(statistics, values, plan.columns, usual))
@@ -122,7 +124,7 @@ def _pieces(values: np.ndarray, columns: tuple[int, ...], width: int) -> Iterato
         yield start, piece
 
 
-def _usual_values(values: np.ndarray, columns: tuple[int, ...], width: int) -> np.ndarray:
+def usual_values(values: np.ndarray, columns: tuple[int, ...], width: int) -> np.ndarray:
     """For each feature, a value that its family allows."""
     highest = np.nan_to_num(np.fmax.reduce(values, axis=0)[list(columns)], nan=1.0)
     return np.pad(highest, (0, width - len(columns)), "edge")

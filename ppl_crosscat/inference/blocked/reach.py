@@ -8,6 +8,7 @@ from numpyro.ops.provenance import eval_provenance
 
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.inference.scoring.plan import plans_of
+from ppl_crosscat.inference.work import collapsed_width
 from ppl_crosscat.language.known import Known
 from ppl_crosscat.language.model import Model
 
@@ -16,8 +17,8 @@ _LEAST_OBJECTS, _LEAST_WORK = 100, 120_000
 
 def is_large(table: Table) -> bool:
     """Below this, collapsed sweeps are about as quick, and they mix better."""
-    n_objects, n_features = table.shape
-    return n_objects >= _LEAST_OBJECTS and n_objects * (n_features + 50) >= _LEAST_WORK
+    n_objects = len(table.objects)
+    return n_objects >= _LEAST_OBJECTS and n_objects * (collapsed_width(table) + 50) >= _LEAST_WORK
 
 
 def obstacle(model: Model) -> str:

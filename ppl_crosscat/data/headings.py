@@ -1,8 +1,7 @@
-"""Find the table in a delimited text file: its title, header and names."""
+"""Find the table among a file's rows: its title, header and names."""
 
 from collections import Counter
 from itertools import chain
-from pathlib import Path
 
 from ppl_crosscat.data.cells import (
     SUMMARIES,
@@ -12,41 +11,87 @@ from ppl_crosscat.data.cells import (
     is_corner,
     is_quantity,
     is_word,
-    parse_cells,
 )
-from ppl_crosscat.data.lines import SEPARATORS, Row, read_rows, rectangle
-from ppl_crosscat.data.table import MAX_OBJECTS, Table, check_size
+from ppl_crosscat.data.lines import SEPARATORS, Row, rectangle
+from ppl_crosscat.data.sheet import Sheet, Texts
+from ppl_crosscat.data.table import check_size
 from ppl_crosscat.errors import InputError
 
-_MANY_DISTINCT = 8  # whole numbers, which then look like identifiers
+_SAMPLE = 5000  # rows that settle whether there is a header
 
 
-def read_delimited(path: Path) -> Table:
-    """Read a CSV file as people save it."""
-    rows = read_rows(path, MAX_OBJECTS, "objects")
+def find_sheet(
+    rows: list[Row], header: bool | None, names: str | bool | None, transpose: bool
+) -> Sheet:
+    """Whatever is None is inferred."""
     # Above cells that are all 0 or 1, other numbers can only be a header.
     lower = set(chain.from_iterable(row.cells[1:] for row in rows[len(rows) // 2 :]))
     binary = not any(map(is_quantity, lower))
-    rows = rectangle(_without_title(rows, binary))
-    header = rows.pop(0).cells if _starts_with_header(rows, binary) else None
-    if not rows:
-        raise InputError("The file has a header but no rows below it.")
-    first = [row.cells[0] for row in rows]
-    named = int(_holds_names(first, header[0] if header else None))
-    width = len(rows[0].cells) - named
-    if not width:
+    rows = rectangle(rows if header is False else _without_title(rows, binary))
+    if transpose:
+        check_size(len(rows[0].cells), max(1, len(rows) - 1))
+        turned = zip(*(row.cells for row in rows), strict=True)
+        rows = [Row(place, list(cells)) for place, cells in enumerate(turned, 1)]
+    headed = _has_header(rows[:_SAMPLE], binary) if header is None else header
+    sheet = sheet_of(rows, headed, "column" if transpose else "line")
+    sheet.take_names(names, headed)
+    if not sheet.columns:
         raise InputError(
-            f"Found one column, starting {first[0][:40]!r}, and no features. Separate the "
+            f"Found one column, starting {sheet.objects[0][:40]!r}, and no features. Separate the "
             "columns with commas, semicolons, tabs or bars."
         )
-    check_size(len(rows), width)
-    features = header[named:] if header else [f"feature{j + 1}" for j in range(width)]
-    if "" in features:
-        raise InputError(f"Column {features.index('') + named + 1} has values but no name.")
-    objects = _names(rows) if named else [f"object{i + 1}" for i in range(len(rows))]
-    labels = [f"line {row.line}, row {name!r}" for row, name in zip(rows, objects, strict=True)]
-    values = parse_cells([row.cells[named:] for row in rows], labels, features)
-    return Table(values, tuple(objects), tuple(features), name=path.name)
+    if not headed:
+        sheet.columns = {f"feature{j}": cells for j, cells in enumerate(sheet.columns.values(), 1)}
+    if "" in sheet.columns:
+        raise InputError("Column 1 has values but no name.")
+    _refuse_summary(rows[-1])
+    for row, name in enumerate(sheet.objects):
+        if "\n" in name and set(name) & set(SEPARATORS):
+            raise InputError(
+                f"The name that ends on {sheet.place(row)} spans rows. Is a quote left open?"
+            )
+    return sheet
+
+
+def sheet_of(rows: list[Row], headed: bool, unit: str = "line") -> Sheet:
+    """Without a header, the columns are called 1, 2, and so on."""
+    headings = rows[0].cells if headed else [str(j + 1) for j in range(len(rows[0].cells))]
+    if not (body := rows[headed:]):
+        raise InputError("The file has a header but no rows below it.")
+    if "" in headings[1:]:
+        raise InputError(f"Column {headings.index('', 1) + 1} has values but no name.")
+    check_size(len(body), max(1, len(headings) - 1))
+    columns = [Texts.of([row.cells[j] for row in body]) for j in range(len(headings))]
+    return Sheet.of(headings, columns, [row.line for row in body], unit)
+
+
+def _refuse_summary(row: Row) -> None:
+    line, (name, *cells) = row
+    if name.lower().rstrip(":") in SUMMARIES and any(map(is_quantity, cells)):
+        raise InputError(f"Line {line}, {name!r}, looks like a summary. Remove it, or rename it.")
+
+
+def _has_header(rows: list[Row], binary: bool) -> bool:
+    """Above a column of labels, a word is a heading only if it is not one of those labels."""
+    columns = list(zip(*(row.cells for row in rows), strict=True))
+    labelled = [j for j, cells in enumerate(columns) if _holds_labels(cells[1:])]
+    kept = [j for j in range(len(columns)) if j == 0 or j not in labelled]
+    rest = [Row(row.line, [row.cells[j] for j in kept]) for row in rows]
+    if _is_header(rest[0].cells, binary) or (
+        labelled and 0 not in labelled and is_word(rest[0].cells[0])
+    ):
+        return True
+    recurring = [columns[j][0].lower() in map(str.lower, columns[j][1:]) for j in labelled]
+    if any(recurring) and (len(kept) > 1 or 2 * sum(recurring) >= len(recurring) - 1):
+        return False
+    return len(kept) == 1 < len(columns) or _starts_with_header(rest, binary)
+
+
+def _holds_labels(cells: tuple[str, ...]) -> bool:
+    """The "f" beside "m" is no value."""
+    return holds_words([cell for cell in cells if not (cell.isalpha() and is_binary(cell))]) and (
+        sum(map(is_word, cells)) > len(cells) / 10
+    )
 
 
 def _without_title(rows: list[Row], binary: bool) -> list[Row]:
@@ -75,8 +120,6 @@ def _is_header(cells: list[str], binary: bool) -> bool:
 
 def _starts_with_header(rows: list[Row], binary: bool) -> bool:
     top, below = rows[0].cells, [row.cells[0] for row in rows[1:]]
-    if _is_header(top, binary):
-        return True
     from_zero = not top[0] and below[:1] == ["0"] and len(set(below)) == len(below)
     named = holds_words(below) or counts_up(below) or from_zero
     if not binary:
@@ -102,44 +145,10 @@ def _heads_numbers(rows: list[Row], named: bool) -> bool:
     if numbered or (named and is_word(top[0])):
         raise InputError(
             f"Line {line} could be a header of numbers or a row of values. Put a header of words "
-            "above the values, or start this one with the cell 'name'."
+            "above the values, or read with header=True or header=False."
         )
     return False
 
 
 def _has_word(cells: list[str]) -> bool:
     return any(cell[0].isalpha() and (is_binary(cell) or is_word(cell)) for cell in cells)
-
-
-def _holds_names(first: list[str], heading: str | None) -> bool:
-    """Whether the first column names the objects."""
-    distinct = len(set(first)) == len(first)
-    if heading == "" or holds_words(first) or counts_up(first):
-        return True
-    if heading is not None and is_corner(heading):
-        return distinct or not all(is_binary(cell) or not cell for cell in first)
-    if distinct and len(first) >= _MANY_DISTINCT and all(map(str.isdecimal, first)):
-        raise InputError(
-            f"The first column ({', '.join(first[:3])}, ...) could be identifiers or a feature. "
-            "Head it 'id', or put a column of names before it."
-        )
-    return False
-
-
-def _names(rows: list[Row]) -> list[str]:
-    line, (name, *cells) = rows[-1]
-    if name.lower().rstrip(":") in SUMMARIES and any(map(is_quantity, cells)):
-        raise InputError(f"Line {line}, {name!r}, looks like a summary. Remove it, or rename it.")
-    lines: dict[str, int] = {}
-    for line, (name, *_) in rows:
-        if not name:
-            raise InputError(f"Line {line} has no object name in its first column.")
-        if "\n" in name and set(name) & set(SEPARATORS):
-            raise InputError(f"The name that ends on line {line} spans rows. Is a quote left open?")
-        if name in lines:
-            raise InputError(
-                f"Lines {lines[name]} and {line} both start with {name!r}. The first column is "
-                "read as object names, and those must differ."
-            )
-        lines[name] = line
-    return list(lines)

@@ -1,0 +1,1 @@
+"""Questions to a fit, answered by averaging over its draws."""

@@ -1,0 +1,73 @@
+"""The cells that the rest of the table predicts worst."""
+
+import numpy as np
+import pandas as pd
+from scipy.special import logsumexp
+
+from ppl_crosscat.analysis.effort import require_memory
+from ppl_crosscat.analysis.questions.cells import cell_index, shown
+from ppl_crosscat.analysis.questions.reasons import reasons
+from ppl_crosscat.analysis.questions.survey import Average, Survey, in_parts
+from ppl_crosscat.analysis.table_fit import TableFit
+from ppl_crosscat.errors import whole_number
+from ppl_crosscat.inference.forecasting import Forecast
+from ppl_crosscat.language.known import UNKNOWN, Known
+
+
+def surprises(fit: TableFit, n: int = 20, *, draws: int | None = None) -> pd.DataFrame:
+    """The `n` cells with the lowest probability given all the others, as `bits` and its `error`.
+
+    A number's density is taken in standard deviations of its column, so units do not matter.
+    `system`, `category` and `reason` are as in `impute`.
+    """
+    survey, n = Survey(fit, draws), whole_number("n", n, 1)
+    table, n_slots = fit.table, survey.forecaster.n_slots
+    needed = 8 * table.values.size * (4 * survey.n_batches + 6)
+    require_memory(needed, f"Scoring {table.values.size:,} cells", "Fit a part of the table.")
+    average = Average(survey.n_batches, table.values.size)
+    for batch, forecast in survey.forecasts(6 * table.values.size * n_slots):
+        parts = in_parts(len(table.objects), n_slots * len(table.features))
+        scores = np.concatenate([_given_the_rest(forecast, objects) for objects in parts])
+        # p(cell | the others) is the harmonic mean of these over the posterior.
+        average.add(batch, log_weight=-scores.ravel())
+    nats, error = (figure.reshape(table.shape) for figure in average.log_mean_weight())
+    for block in survey.model.blocks:
+        for j in block.columns if not block.discrete else ():
+            nats[:, j] -= np.log(table.columns[table.features[j]].spread)
+    seen = np.flatnonzero(table.observed)
+    worst = seen[np.argsort(-nats.ravel()[seen], kind="stable")[:n]]
+    rows, features = np.unravel_index(worst, table.shape)
+    values, columns = table.values[rows, features], list(table.columns.values())
+    labels = [shown(columns[j], value) for j, value in zip(features, values, strict=True)]
+    frame = pd.DataFrame({"value": pd.Series(labels, dtype=object)})
+    frame = frame.assign(bits=nats.flat[worst] / np.log(2), error=error.flat[worst] / np.log(2))
+    slots = survey.best.sorts[survey.best.systems[features], rows]
+    frame = frame.join(reasons(survey, features, slots, values, own=True))
+    return frame.set_axis(cell_index(table, rows, features))
+
+
+def _given_the_rest(forecast: Forecast, objects: slice) -> np.ndarray:
+    """Each cell's log density, with its object's category summed out where the prior allows.
+
+    Held in place, an outlier would have a category to itself and look ordinary there.
+    """
+    model, own = forecast.model, forecast.left_out(objects)
+    if model.tilted or model.attends:
+        return own
+    rows, features = model.table.values[objects], np.arange(len(forecast.systems))
+    places, each = forecast.shared.places(rows), np.arange(len(rows))
+    listed = forecast.log_chances[places, :, features].swapaxes(1, 2) * (places >= 0)[:, None]
+    scores, found = forecast.log_density(rows) + listed, np.empty_like(own)
+    for system, (sort, sizes) in enumerate(zip(forecast.sorts, forecast.sizes, strict=True)):
+        new, members = np.count_nonzero(sizes), forecast.systems == system
+        labels, mine = sort[objects], scores[:, : new + 1, members]
+        mine[each, labels] = own[:, members]
+        at_home = np.eye(new + 1, dtype=int)[labels]
+        seats = forecast.seats(sizes[: new + 1] - at_home, new)
+        prior = forecast.parts.categories
+        if isinstance(prior, Known) and (prior.anchor is None or members[prior.anchor]):
+            seats = np.where(np.array(prior.codes)[objects, None] == UNKNOWN, seats, at_home)
+        with np.errstate(divide="ignore"):
+            whole = (np.log(seats) + mine.sum(2))[..., None]
+        found[:, members] = logsumexp(whole, 1) - logsumexp(whole - mine, 1)
+    return found

@@ -1,0 +1,211 @@
+"""Give each column of a sheet its type, and its cells their numbers."""
+
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ppl_crosscat.data.cells import UNLESS_LABELS, cell_value, is_binary, is_corner, is_word
+from ppl_crosscat.data.columns import KINDS, MAX_LEVELS, Column, is_whole
+from ppl_crosscat.data.sheet import Sheet, Texts, as_texts
+from ppl_crosscat.data.table import Table, position
+from ppl_crosscat.errors import InputError, suggestion
+
+_TYPES = (*KINDS, "ignore")
+_USUAL_LEVELS = 100
+_SLIPS = 0.05
+_SENTENCE = 7  # words
+_ROW_NUMBERS = 8
+# A thousand to some, and about one to others.
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
+_ADORNED = re.compile(r"[-+$€£¥\s]*\d[\d.,'\s]*[%$€£¥]?")
+_IDENTIFIER = re.compile(r"(?i:(.*[\W_])?(id|uuid))|.*[a-z](ID|Id)")
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_TIME = r"\d\d?:\d\d.{0,20}"
+_DATE = re.compile(
+    rf"(\d{{1,4}}([-/.])\d\d?\2\d{{1,4}}|(19|20)\d\d[-/][01]\d|(\d\d?[-. ]+)?{_MONTH}[-, ]+\d[\d, ]*"
+    rf"|\d\d?[-. ]+{_MONTH}|(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d)([ T]{_TIME})?|{_TIME}",
+    re.IGNORECASE,
+)
+_OVERRIDE = "Correct them, name a spelling with missing=, or give the column a type with types=."
+
+
+def code_sheet(
+    sheet: Sheet, types: Mapping[str, str], threshold: float | None, missing: Sequence[str]
+) -> Table:
+    for name, kind in types.items():
+        position(name, tuple(sheet.columns), "feature")
+        if kind not in _TYPES:
+            raise InputError(
+                f"The type of {name!r} must be one of {', '.join(_TYPES)}, not {kind!r}."
+                f"{suggestion(kind, _TYPES)}"
+            )
+    clear_gaps(sheet, missing)
+    values, columns, left_out, slips = {}, {}, {}, {}
+    for name, cells in sheet.columns.items():
+        asked = types.get(name)
+        counts = cells.counts() if isinstance(cells, Texts) else Counter()
+        del counts[""]
+        words = _words(counts)
+        why = "on request" if asked == "ignore" else "" if asked else _unusable(name, cells, words)
+        if why:
+            left_out[name] = why
+        elif not words:
+            values[name] = cells.mapped(cell_value) if isinstance(cells, Texts) else cells
+        elif asked in ("count", "number") or (not asked and _are_slips(words, counts)):
+            slips[name] = words
+        elif not asked and (why := _no_categories(counts, len(sheet.objects))):
+            left_out[name] = why
+        else:
+            columns[name], values[name] = _label(sheet, name, exact=bool(asked))
+    if slips:
+        raise sheet.refusal("These cells are text, among numbers or yes and no:", slips, _OVERRIDE)
+    if not values:
+        reasons = "".join(f" {name!r} is left out: {why}." for name, why in [*left_out.items()][:5])
+        raise InputError(f"No column can be modelled.{reasons}")
+    refuse_thousands(sheet, [name for name in values if name not in columns])
+    for name, cells in values.items():
+        if name in types:
+            columns[name], values[name] = _as_asked(sheet, name, types[name], cells, columns)
+        elif threshold is not None and name not in columns and not _in_words(sheet.columns[name]):
+            columns[name] = replace(Column.labelled(["no", "yes"]), threshold=threshold)
+            values[name] = np.where(np.isnan(cells), np.nan, cells >= threshold)
+    cells = np.array(list(values.values())).T
+    if np.isnan(cells).any() and (np.fmax.reduce(cells) <= np.fmin.reduce(cells)).mean() > 0.5:
+        sheet.remarks += (
+            "Most features have only one value. An empty cell is unknown, not absent.",
+        )
+    about = {"left_out": left_out, "remarks": sheet.remarks, "missing": tuple(missing)}
+    return Table(cells, tuple(sheet.objects), tuple(values), columns=columns, **about)  # type: ignore[arg-type]
+
+
+def clear_gaps(sheet: Sheet, missing: Sequence[str]) -> None:
+    """Spell every missing cell as empty. "None" is a label unless it also stands among numbers."""
+    own = {text.casefold() for text in missing}
+    numbers = [x for text in missing if (x := cell_value(text)) is not None]
+    texts = {name: cells for name, cells in sheet.columns.items() if isinstance(cells, Texts)}
+    for cells in texts.values():
+        words = {text.casefold() for text in cells.spellings if is_word(text)} - own
+        if words <= set(UNLESS_LABELS) and len(words) < len(cells.spellings):
+            own |= words
+
+    def is_gap(text: str) -> bool:
+        value = cell_value(text)
+        return text.casefold() in own or (
+            value is not None and (math.isnan(value) or value in numbers)
+        )
+
+    for name, cells in sheet.columns.items():
+        if isinstance(cells, Texts):
+            signs = {"-"} if "+" in cells.spellings else set()
+            kept = Texts.of(["" if is_gap(x) and x not in signs else x for x in cells.spellings])
+            sheet.columns[name] = Texts(kept.spellings, kept.codes[cells.codes])
+        elif numbers:
+            sheet.columns[name] = np.where(np.isin(cells, numbers), np.nan, cells)
+
+
+def refuse_thousands(sheet: Sheet, names: Sequence[str]) -> None:
+    texts = {n: c.spellings for n in names if isinstance(c := sheet.columns[n], Texts)}
+    if commas := [text for own in texts.values() for text in own if "," in text]:
+        decimal = "." if all(map(_THOUSANDS.fullmatch, commas)) else ","
+        doubtful = {
+            name: {m[0] for m in filter(None, map(_THOUSANDS.fullmatch, own)) if m[1] != decimal}
+            for name, own in texts.items()
+        }
+        if any(doubtful.values()):
+            problem = "These could be decimals or thousands. Save them without thousands' marks:"
+            raise sheet.refusal(problem, doubtful)
+
+
+def folded(label: str) -> str:
+    return " ".join(label.casefold().split())
+
+
+def _words(counts: Counter[str]) -> set[str]:
+    """Letters from both y/n and t/f are labels, as two of them would share a value."""
+    letters = {text.lower() for text in counts}
+    mixed = letters & {"y", "n"} and letters & {"t", "f"} and max(map(len, letters)) == 1
+    return {text for text in counts if is_word(text) or (mixed and text.isalpha())}
+
+
+def _in_words(cells: Texts | np.ndarray) -> bool:
+    return isinstance(cells, Texts) and any(map(str.isalpha, cells.spellings))
+
+
+def _unusable(name: str, cells: Texts | np.ndarray, words: set[str]) -> str:
+    named = is_corner(name) or _IDENTIFIER.fullmatch(name)
+    if words and isinstance(cells, Texts):
+        n_dates = sum(bool(_DATE.fullmatch(text)) for text in cells.spellings)
+        return "dates or times" if 2 * n_dates > len(words) else "identifiers" * bool(named)
+    numbers = cells.mapped(cell_value) if isinstance(cells, Texts) else cells
+    seen = numbers[~np.isnan(numbers)]
+    if not len(seen) or seen.max() <= 1 or not is_whole(np.minimum(seen, 2**53)):
+        return ""
+    if named or (len(seen) >= _ROW_NUMBERS and seen[0] <= 1 and (np.diff(seen) == 1).all()):
+        return "identifiers"
+    return "dates or times" * all(_DATE.fullmatch(f"{x:.0f}") for x in seen)
+
+
+def _are_slips(words: set[str], counts: Counter[str]) -> bool:
+    """Whether the column was meant to hold numbers, or yes and no."""
+    n_words = sum(counts[text] for text in words)
+    flags = [text for text in counts if text.isalpha() and is_binary(text) and text not in words]
+    n_flags = sum(counts[text] for text in flags)
+    # An "f" alone is as likely to stand beside "m".
+    answers = len(set(map(cell_value, flags))) > 1 or any(len(text) > 1 for text in flags)
+    return (
+        counts.total() - n_words - n_flags >= n_words
+        or (answers and n_words <= max(1, _SLIPS * n_flags) and n_words < n_flags)
+        or all(map(_ADORNED.fullmatch, words))
+    )
+
+
+def _no_categories(counts: Counter[str], n_rows: int) -> str:
+    n_labels, n_cells = len(set(map(folded, counts))), counts.total()
+    if np.mean([len(text.split()) for text in counts]) >= _SENTENCE:
+        return "free text"
+    unique = n_labels == n_cells and (n_cells > 2 or n_cells < n_rows)
+    if unique or n_labels > max(10, n_cells / 2):
+        return f"identifiers or free text: {n_labels:,} values in {n_cells:,} cells"
+    return f"{n_labels:,} values, which is over {_USUAL_LEVELS}" * (n_labels > _USUAL_LEVELS)
+
+
+def _label(sheet: Sheet, name: str, exact: bool) -> tuple[Column, np.ndarray]:
+    """Number the labels in alphabetical order. Unless `exact`, letter case does not count."""
+    cells, groups = as_texts(sheet.columns[name]), defaultdict(list)
+    for text, _ in sorted(cells.counts().items(), key=lambda item: (-item[1], item[0])):
+        if text:
+            groups[folded(text), text * exact].append(text)
+    merged = [texts for texts in groups.values() if len(texts) > 1]
+    # As with the genotypes AA and Aa.
+    if short := [texts for texts in merged if len(texts[0]) == 2 and is_word(texts[0])]:
+        hint = "Spell them alike or, to keep them apart, give the column the type 'categorical'."
+        raise sheet.refusal(f"{short[0]} could be one label or more:", {name: {short[0][1]}}, hint)
+    if merged:
+        alike = "; ".join(" and ".join(map(repr, texts)) for texts in merged[:3])
+        sheet.remarks += (f"In {name!r}, these were read as one label: {alike}.",)
+    ordered = [groups[key] for key in sorted(groups)]
+    codes = {text: code for code, texts in enumerate(ordered) for text in texts}
+    return Column.labelled([texts[0] for texts in ordered]), cells.mapped(codes.get)
+
+
+def _as_asked(
+    sheet: Sheet, name: str, kind: str, cells: np.ndarray, labelled: dict[str, Column]
+) -> tuple[Column, np.ndarray]:
+    column = labelled.get(name) or Column.of(kind, cells)  # type: ignore[arg-type]
+    pair = kind == "binary" and len(np.unique(cells[~np.isnan(cells)])) == 2
+    if (kind == "categorical" and not is_whole(cells)) or (pair and not column.admits(cells).all()):
+        column, cells = _label(sheet, name, exact=True)
+    if len(column.levels) > (2 if kind == "binary" else MAX_LEVELS):
+        raise InputError(
+            f"The column {name!r} has {len(column.levels):,} values, which is too many to be "
+            f"{kind}. A categorical column can have {MAX_LEVELS:,}."
+        )
+    if not (admitted := column.admits(cells)).all():
+        texts = as_texts(sheet.columns[name])
+        wrong = {texts.spellings[code] for code in set(texts.codes[~admitted])}
+        raise sheet.refusal(f"These cells do not fit the type {kind!r}:", {name: wrong})
+    return column, cells

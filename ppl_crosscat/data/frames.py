@@ -1,0 +1,62 @@
+"""Sheets from DataFrames and Parquet files."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from ppl_crosscat.data.cells import holds_words, is_corner
+from ppl_crosscat.data.sheet import Sheet, Texts, as_texts
+from ppl_crosscat.data.table import check_size
+from ppl_crosscat.errors import InputError
+
+PARQUET = (".parquet", ".pq")
+
+
+def read_parquet(path: Path) -> pd.DataFrame:
+    import pyarrow
+    import pyarrow.parquet
+
+    try:
+        with path.open("rb") as file, pyarrow.parquet.ParquetFile(file) as parquet:
+            check_size(parquet.metadata.num_rows, max(1, parquet.metadata.num_columns - 1))
+            return parquet.read().to_pandas()
+    except pyarrow.ArrowException:
+        raise InputError("This is not a Parquet file, or it is damaged.") from None
+
+
+def frame_sheet(frame: pd.DataFrame) -> Sheet:
+    """The index names the objects."""
+    check_size(len(frame), max(min(1, frame.shape[1]), frame.shape[1] - 1))
+    headings = [str(heading).strip() for heading in frame.columns]
+    sheet = Sheet.of(headings, [_cells(column) for _, column in frame.items()])
+    if has_names(frame) or frame.index.is_unique:
+        sheet.name_objects([str(name) for name in frame.index])
+    return sheet
+
+
+def named_sheet(frame: pd.DataFrame, names: str | bool | None, transpose: bool) -> Sheet:
+    if transpose:
+        if not has_names(frame) and frame.size and holds_words(list(map(str, frame.iloc[:, 0]))):
+            frame = frame.set_index(frame.columns[0])
+        frame = frame.T
+    sheet = frame_sheet(frame)
+    # What pandas.read_csv leaves when it is not told which column has the names.
+    heading, first = next(iter(sheet.columns.items()))
+    if names is None and (has_names(frame) or not (isinstance(first, Texts) or is_corner(heading))):
+        names = False
+    elif names is None and not isinstance(first, Texts):
+        names = None if len(as_texts(first).spellings) == len(frame) else False
+    sheet.take_names(names)
+    return sheet
+
+
+def has_names(frame: pd.DataFrame) -> bool:
+    return frame.index.name is not None or not pd.api.types.is_integer_dtype(frame.index)
+
+
+def _cells(column: pd.Series) -> Texts | np.ndarray:
+    if column.dtype.kind in "biuf":
+        return column.to_numpy(float, na_value=np.nan)
+    cells = zip(column.to_numpy(object), column.isna(), strict=True)
+    return Texts.of(["" if gap else str(cell).strip() for cell, gap in cells])

@@ -1,0 +1,64 @@
+"""A cell family for each type of feature."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ppl_crosscat.data.columns import KINDS, Column
+from ppl_crosscat.data.table import Table
+from ppl_crosscat.errors import ProgramError
+from ppl_crosscat.language.families.base import CellFamily
+from ppl_crosscat.language.families.beta import BetaBernoulli
+from ppl_crosscat.language.families.categorical import DirichletCategorical
+from ppl_crosscat.language.families.normal import Normal
+from ppl_crosscat.language.families.poisson import GammaPoisson
+
+_WITHIN = 0.2  # a category's spread, as a share of its column's
+_DOF = 2.0
+
+
+@dataclass(frozen=True, eq=False)
+class ByType:
+    """For `observe`: the family that suits each column's type, unless one is given for that type.
+
+    Binary cells are BetaBernoulli(delta), as in the paper, and categorical ones with n values are
+    Dirichlet with delta sqrt(2 / n) for each. Counts are Poisson at an exponential rate with the
+    column's mean. Numbers are Normal, with a prior in units of the column's own spread.
+    """
+
+    delta: Any = 0.25
+    binary: CellFamily | None = None
+    categorical: CellFamily | None = None
+    count: CellFamily | None = None
+    number: CellFamily | None = None
+
+    def families(self, table: Table) -> dict[str, tuple[CellFamily, list[str]]]:
+        """For each type that the table has, its family and features."""
+        delta, found = BetaBernoulli(self.delta).delta, {}
+        if delta.ndim and len(delta) not in (1, len(table.features)):
+            raise ProgramError(
+                f"delta has shape {delta.shape}; give one value, or {len(table.features)} for one "
+                "per feature."
+            )
+        for kind in KINDS:
+            if features := table.of_kind(kind):
+                own = np.array([column.kind == kind for column in table.columns.values()])
+                columns = [table.columns[name] for name in features]
+                usual = _usual(kind, columns, delta[own] if delta.size > 1 else delta)
+                found[kind] = getattr(self, kind) or usual, features
+        return found
+
+
+def _usual(kind: str, columns: list[Column], delta: Any) -> CellFamily:
+    if kind == "binary":
+        return BetaBernoulli(delta)
+    if kind == "categorical":
+        shares = np.array([math.sqrt(2 / len(column.levels)) for column in columns])
+        return DirichletCategorical([column.levels for column in columns], delta * shares)
+    centre, spread = np.array([(column.centre, column.spread) for column in columns]).T
+    if kind == "count":
+        return GammaPoisson(1.0, 1 / np.where(centre > 0, centre, 1))
+    # With this weight, the categories' means are spread about as widely as the column.
+    return Normal(centre, _WITHIN * spread, _WITHIN**2, _DOF)
