@@ -16,6 +16,7 @@ from ppl_crosscat.analysis.evidence import Evidence, evidence
 from ppl_crosscat.data.read import TableLike
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.data.trials import Trials
+from ppl_crosscat.display import as_html
 from ppl_crosscat.errors import InputError
 from ppl_crosscat.inference.remote import Executor, run_all
 from ppl_crosscat.language.arguments import parameters_of
@@ -101,6 +102,9 @@ class Comparison:
             return f"{top.Index} and {second.Index} are level, within the error of the figures."
         error = f" ± {second.bayes_factor_error:.2f}" if second.bayes_factor_error else ""
         return f"{top.Index} leads {second.Index} by {-second.log_bayes_factor:.2f}{error} nats."
+
+    def _repr_html_(self) -> str:
+        return as_html(self.ranking().drop(columns=["lower_bound", "note"]), self.verdict)
 
     def __repr__(self) -> str:
         return f"<Comparison of {', '.join(self.evidence)}. {self.verdict}>"

@@ -11,6 +11,7 @@ from ppl_crosscat.analysis.learned import site_traces
 from ppl_crosscat.analysis.pairs import screen_pairs, worst_of
 from ppl_crosscat.analysis.posterior import same_category_traces, same_system_traces, scalar_traces
 from ppl_crosscat.data.table import Table
+from ppl_crosscat.display import as_html
 from ppl_crosscat.inference.walker import Run
 
 # (R-hat must be below, ESS at least). The worst of thousands of pairs gets more leeway.
@@ -46,6 +47,7 @@ class Diagnostics:
     pairs_total: int = 0
     divergent: float = 0.0  # the share of NUTS transitions
     unmixed: float = 0.0  # the share of a procedure's sorts, if that is too large
+    traces: dict[str, np.ndarray] = field(default_factory=dict)  # of the quantities: (chain, draw)
 
     @property
     def diverging(self) -> bool:
@@ -58,6 +60,12 @@ class Diagnostics:
 
     def __repr__(self) -> str:
         return self.verdict
+
+    def _repr_html_(self) -> str:
+        return as_html(self.verdict, self.worst_first()[:10])
+
+    def worst_first(self) -> pd.DataFrame:
+        return self.quantities.sort_values(["passed", "r_hat"], ascending=[True, False])
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,7 +116,8 @@ def judge_mixing(
             "diverged. Use less extreme priors, or write them non-centred.",
             False,
         )
-    return Diagnostics(converged, verdict, frame, divergent=divergent)
+    named = {quantity.name: quantity.trace for quantity in quantities}
+    return Diagnostics(converged, verdict, frame, divergent=divergent, traces=named)
 
 
 def site_quantities(labels: list[str], traces: np.ndarray) -> tuple[list[Quantity], list[str]]:

@@ -10,6 +10,7 @@ import xarray as xr
 from ppl_crosscat.analysis.diagnostics import Diagnostics
 from ppl_crosscat.analysis.record import Settings
 from ppl_crosscat.data.storage import write_tree
+from ppl_crosscat.display import as_html
 
 
 class Fit(ABC):
@@ -33,6 +34,9 @@ class Fit(ABC):
     @abstractmethod
     def to_tree(self) -> xr.DataTree:
         """All that is saved."""
+
+    def _repr_html_(self) -> str:
+        return as_html(repr(self)[1:-1], self.learned())
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a netCDF file that `load` and ArviZ open. A failed write changes nothing."""

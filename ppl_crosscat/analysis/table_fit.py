@@ -20,8 +20,15 @@ from ppl_crosscat.analysis.record import Settings, Truncation
 from ppl_crosscat.analysis.result import Fit
 from ppl_crosscat.analysis.rounds import Rounds
 from ppl_crosscat.analysis.running import check_same_model, resume, stages
-from ppl_crosscat.analysis.solution import Solution, Sort, named_groups, named_solution
+from ppl_crosscat.analysis.solution import (
+    Solution,
+    Sort,
+    named_groups,
+    named_solution,
+    telling_features,
+)
 from ppl_crosscat.data.table import Table, position
+from ppl_crosscat.display import as_html
 from ppl_crosscat.errors import InputError, Interrupted, whole_number
 from ppl_crosscat.inference.best import best_solution
 from ppl_crosscat.inference.cell_scores import cell_log_probabilities
@@ -146,7 +153,9 @@ class TableFit(Fit):
                 "extend. For more draws, fit it again."
             )
         if model is None and not settings.built_in:
-            raise InputError(f"Pass the program {settings.model!r} again, as with_code(model).")
+            raise InputError(
+                f"Pass the program {settings.model!r} again, as with_code(model) or --model."
+            )
         program = find_program(settings.model if model is None else model)
         read = read_program(program, self.table, {**settings.arguments, **(arguments or {})})
         read = replace(read, refinement=settings.refinement)
@@ -217,6 +226,20 @@ class TableFit(Fit):
     @property
     def _source(self) -> Draws | Exact:
         return self.run.draws if self.exact is None else self.exact
+
+    def _repr_html_(self) -> str:
+        rows = [
+            (
+                len(system.features),
+                len(system.categories),
+                ", ".join(telling_features(system, self.table).index[:8]),
+            )
+            for system in self.best.systems
+        ]
+        index = pd.RangeIndex(1, len(rows) + 1, name="system")
+        return as_html(
+            repr(self)[1:-1], pd.DataFrame(rows, index, ["features", "categories", "most telling"])
+        )
 
     def __repr__(self) -> str:
         return (

@@ -20,6 +20,7 @@ from ppl_crosscat.cli.options import (
     Seed,
     StimulusRange,
     TableArgument,
+    Types,
 )
 from ppl_crosscat.cli.support import (
     check_plot,
@@ -51,6 +52,7 @@ def compare(
     examples: ExamplesFile = None,
     stimulus_range: StimulusRange = None,
     reading: Reading = None,
+    types: Types = None,
     method: MethodOption = Method.auto,
     target_error: TargetError = 0.1,
     folds: Annotated[
@@ -69,7 +71,7 @@ def compare(
 
         arguments, cells = (
             parse_assignments(assignments or []),
-            read_data(table, examples, stimulus_range, reading),
+            read_data(table, reading, types, examples, stimulus_range),
         )
         check_plot(plot)
         with _sampling(method, seed, chains, max_sweeps, scheduler) as options:
@@ -103,6 +105,7 @@ def sweep(
     examples: ExamplesFile = None,
     stimulus_range: StimulusRange = None,
     reading: Reading = None,
+    types: Types = None,
     method: MethodOption = Method.auto,
     target_error: TargetError = 0.1,
     chains: Chains = 4,
@@ -120,7 +123,7 @@ def sweep(
             parse_assignments(over or [], "--over"),
             parse_assignments(assignments or []),
         )
-        cells = read_data(table, examples, stimulus_range, reading)
+        cells = read_data(table, reading, types, examples, stimulus_range)
         check_plot(plot)
         with _sampling(method, seed, chains, max_sweeps, scheduler) as options:
             from ppl_crosscat.report.as_json import sweep_json

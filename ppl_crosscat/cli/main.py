@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from ppl_crosscat.cli import comparing, fitting, generalizing, people, testing
+from ppl_crosscat.cli import asking, comparing, fitting, generalizing, people, testing
 
 app = typer.Typer(
     add_completion=False,
@@ -13,8 +13,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command()(fitting.fit)
-app.command()(fitting.diagnose)
+for command in (fitting.inspect, fitting.fit, fitting.diagnose, fitting.report, *asking.COMMANDS):
+    app.command()(command)
 app.command()(comparing.compare)
 app.command()(comparing.sweep)
 app.command()(people.people)

@@ -8,7 +8,7 @@ import typer
 TableArgument = Annotated[
     str,
     typer.Argument(
-        help="A CSV file of objects by features, or a built-in table: animals "
+        help="A CSV, .xlsx or .parquet file of objects by features, or a built-in table: animals "
         "(model-labelled), or the reconstructed bugs_3_3, bugs_3_2 and bugs_2. With --examples, "
         "a CSV file of trials."
     ),
@@ -46,10 +46,24 @@ Reading = Annotated[
     typer.Option(
         "--read",
         metavar="NAME=VALUE",
-        help="For trials: response_range=1,7, target=LABEL, cumulative=true|false, or "
+        help="How to read the file. For a table: names=COLUMN|false, header=true|false, "
+        "transpose=true, threshold=2, missing=-99 or sheet=NAME. For trials: "
+        "response_range=1,7, target=LABEL, cumulative=true|false, or "
         "exclude=all|any to drop those who fail that many checks; repeatable.",
     ),
 ]
 Scheduler = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Run on the Dask cluster at this address.")
+]
+Types = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--type",
+        metavar="COLUMN=TYPE",
+        help="binary, categorical, count, number or ignore; repeatable. [default: inferred]",
+    ),
+]
+Saved = Annotated[Path, typer.Argument(metavar="FIT.nc", help="A file from `fit --out`.")]
+OwnModel = Annotated[
+    str | None, typer.Option("--model", help="The fit's program again, if it is not built in.")
 ]

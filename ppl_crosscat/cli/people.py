@@ -12,12 +12,15 @@ from ppl_crosscat.cli.options import (
     MaxSweeps,
     Models,
     Plot,
+    Reading,
     Seed,
     TableArgument,
+    Types,
 )
 from ppl_crosscat.cli.support import (
     check_plot,
     parse_assignments,
+    read_data,
     running_models,
     save_plot,
     user_errors,
@@ -35,6 +38,8 @@ def people(
         bool, typer.Option("--drop-unmatched", help="Leave out objects that the table lacks.")
     ] = False,
     assignments: Assignments = None,
+    reading: Reading = None,
+    types: Types = None,
     max_systems: Annotated[
         int | None, typer.Option(help="On a small table, the most systems that a program may have.")
     ] = None,
@@ -50,7 +55,7 @@ def people(
         import ppl_crosscat as cc
         from ppl_crosscat.analysis.contest import named
 
-        arguments, cells = parse_assignments(assignments or []), cc.read_table(table)
+        arguments, cells = parse_assignments(assignments or []), read_data(table, reading, types)
         judged = cc.read_similarity(sorts) if similarity else cc.read_sorts(sorts)
         check_plot(plot)
         with running_models():

@@ -12,6 +12,8 @@ import typer
 from ppl_crosscat.errors import InputError
 
 _PATIENCE = 10  # seconds
+_TABLES = ("names", "header", "transpose", "threshold", "missing", "sheet")
+_TRIALS = ("response_range", "target", "cumulative", "exclude")
 
 
 @contextmanager
@@ -88,20 +90,40 @@ def save_plot(path: Path | None, draw: Callable[[], Any]) -> None:
 
 
 def read_data(
-    table: str, examples: str | None, ends: tuple[float, float] | None, reading: list[str] | None
+    table: str,
+    reading: list[str] | None,
+    types: list[str] | None,
+    examples: str | None = None,
+    ends: tuple[float, float] | None = None,
 ) -> Any:
     """A table or, given examples, trials."""
     import ppl_crosscat as cc
 
-    if examples is None:
-        if ends or reading:
-            raise InputError("--range and --read apply to trials, which need --examples.")
-        return cc.read_table(table)
     options = parse_assignments(reading or [], "--read")
-    if unknown := sorted(set(options) - {"response_range", "target", "cumulative", "exclude"}):
-        raise InputError(
-            f"--read takes response_range, target, cumulative or exclude, not {unknown[0]!r}."
-        )
-    failing = options.pop("exclude", None)
-    trials = cc.read_trials(table, examples, stimulus_range=ends, **options)
-    return trials if failing is None else cc.exclude(trials, failing=failing).kept
+    known, what = (_TABLES, "a table") if examples is None else (_TRIALS, "trials")
+    if unknown := sorted(set(options) - set(known)):
+        hint = " Trials need --examples." * (unknown[0] in _TRIALS)
+        raise InputError(f"For {what}, --read takes {', '.join(known)}, not {unknown[0]!r}.{hint}")
+    if examples is not None:
+        if types:
+            raise InputError("--type applies to a table, and not to trials.")
+        failing = options.pop("exclude", None)
+        trials = cc.read_trials(table, examples, stimulus_range=ends, **options)
+        return trials if failing is None else cc.exclude(trials, failing=failing).kept
+    if ends:
+        raise InputError("--range applies to trials, which need --examples.")
+    for name in {"names", "sheet"} & set(options):
+        options[name] = options[name] if isinstance(options[name], bool) else str(options[name])
+    if isinstance(options.get("missing"), str):
+        options["missing"] = list(map(str.strip, options["missing"].split(",")))
+    pairs = [[part.strip() for part in each.rpartition("=")[::2]] for each in types or []]
+    if not all(name for name, _ in pairs):
+        raise InputError("--type takes COLUMN=TYPE, as in legs=number.")
+    return cc.read_table(table, types={name: kind.lower() for name, kind in pairs}, **options)
+
+
+def load_fit(saved: Path, model: str | None) -> Any:
+    import ppl_crosscat as cc
+
+    fit = cc.load(saved)
+    return fit if model is None else fit.with_code(model)

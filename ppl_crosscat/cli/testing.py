@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from ppl_crosscat.cli.options import MODEL_HELP, AsJson, Assignments, Seed
-from ppl_crosscat.cli.support import parse_assignments, running_models, user_errors
+from ppl_crosscat.cli.options import MODEL_HELP, AsJson, Assignments, Reading, Seed, Types
+from ppl_crosscat.cli.support import parse_assignments, read_data, running_models, user_errors
 from ppl_crosscat.errors import InputError
 
 
@@ -45,6 +45,8 @@ def simulate(
         str | None, typer.Option(help=f"{MODEL_HELP} [default: crosscat, or the fit's]")
     ] = None,
     assignments: Assignments = None,
+    reading: Reading = None,
+    types: Types = None,
     tables: Annotated[int, typer.Option(help="How many to simulate.")] = 200,
     participants: Annotated[int, typer.Option(help="For vong2013, how many to simulate.")] = 318,
     seed: Seed = 0,
@@ -63,7 +65,9 @@ def simulate(
             return _simulate_trials(
                 model or "mixed_sampling", arguments, participants, seed, out, as_json
             )
-        given = cc.load(source) if source.lower().endswith(".nc") else cc.read_table(source)
+        given = (
+            cc.load(source) if source.lower().endswith(".nc") else read_data(source, reading, types)
+        )
         if out is not None:
             check_new(out)
         with running_models():

@@ -26,11 +26,12 @@ _IDENTIFIER = re.compile(r"(?i:(.*[\W_])?(id|uuid))|.*[a-z](ID|Id)")
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _TIME = r"\d\d?:\d\d.{0,20}"
 _DATE = re.compile(
-    rf"(\d{{1,4}}([-/.])\d\d?\2\d{{1,4}}|(19|20)\d\d[-/][01]\d|(\d\d?[-. ]+)?{_MONTH}[-, ]+\d[\d, ]*"
+    rf"(\d{{1,4}}([-/.])\d\d?\2\d{{1,4}}|(19|20)\d\d[-/][01]\d"
+    rf"|(\d\d?[-. ]+)?{_MONTH}[-, ]+\d[\d, ]*"
     rf"|\d\d?[-. ]+{_MONTH}|(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d)([ T]{_TIME})?|{_TIME}",
     re.IGNORECASE,
 )
-_OVERRIDE = "Correct them, name a spelling with missing=, or give the column a type with types=."
+_OVERRIDE = "Correct them, read with missing=SPELLING, or give the column a type (types=, --type)."
 
 
 def code_sheet(

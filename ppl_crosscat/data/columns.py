@@ -6,6 +6,8 @@ from typing import Literal, get_args
 
 import numpy as np
 
+from ppl_crosscat.display import figure
+
 Kind = Literal["binary", "categorical", "count", "number"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 MAX_LEVELS = 1000
@@ -56,11 +58,7 @@ class Column:
     def name_of(self, value: float) -> str:
         if self.labels:
             return self.labels[int(value)]
-        return (
-            f"{value:.15g}"
-            if self.levels or abs(value) >= 1e4 and value % 1 == 0
-            else f"{value:.4g}"
-        )
+        return f"{value:.15g}" if self.levels else figure(value, 4)
 
 
 def infer_columns(values: np.ndarray, wanted: Sequence[int]) -> list[Column]:

@@ -96,10 +96,9 @@ class Sheet:
             names = _holds_names(cells, first if headed else None)
             second = self.columns[others[0]] if len(others) > 1 else None
             # An index that pandas or R saved before the real names.
-            if is_corner(first) and counts_up(cells) and isinstance(second, Texts):
-                if len(second.spellings) == len(cells) and all(map(is_word, second.spellings)):
-                    del self.columns[first]
-                    first = others[0]
+            if is_corner(first) and counts_up(cells) and _are_names(second):
+                del self.columns[first]
+                first = others[0]
         if isinstance(names, str):
             position(names, tuple(self.columns), "column")
         if names is not False:
@@ -134,6 +133,11 @@ class Sheet:
             taken.add(names[row])
         self.remarks += (f"Repeated names were numbered, {len(repeats):,} in all: {clash}.",)
         return names
+
+
+def _are_names(cells: Texts | np.ndarray | None) -> bool:
+    distinct = isinstance(cells, Texts) and len(cells.spellings) == len(cells.codes)
+    return distinct and all(map(is_word, cells.spellings))  # type: ignore[union-attr]
 
 
 def _holds_names(cells: list[str], heading: str | None) -> bool:

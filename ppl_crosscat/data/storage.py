@@ -87,7 +87,7 @@ def _frame_to_csv(frame: pd.DataFrame, file: Path) -> None:
     frame.map(as_text, na_action="ignore").rename(columns=as_text).to_csv(file, index=False)
 
 
-def write_whole(file: Path, writer: Callable[[Path], None]) -> None:
+def write_whole(file: Path, writer: Callable[[Path], object]) -> None:
     try:
         with tempfile.TemporaryDirectory(dir=file.parent, prefix=".saving-") as folder:
             draft = Path(folder) / file.name

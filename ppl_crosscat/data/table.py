@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from html import escape
 
 import numpy as np
 import pandas as pd
 
 from ppl_crosscat.data.columns import Column, infer_columns
+from ppl_crosscat.display import as_html
 from ppl_crosscat.errors import InputError, suggestion
 
 MAX_OBJECTS = 2_000_000
@@ -156,7 +156,7 @@ class Table:
         return frame
 
     def _repr_html_(self) -> str:
-        return f"<p>{escape(repr(self)[1:-1])}</p>{self.types().to_html(max_rows=40)}"
+        return as_html(repr(self)[1:-1], self.types(), *self.remarks)
 
     def __repr__(self) -> str:
         note = f" ({self.note})" if self.note else ""

@@ -126,8 +126,26 @@ def experiment_json(experiment: Experiment) -> str:
     return json.dumps({**content, "table": _about(trials)}, allow_nan=False)
 
 
-def _about(table: Table | Trials) -> dict[str, str]:
-    return {"name": table.name, "note": table.note}
+def table_json(table: Table) -> str:
+    content = {"objects": table.objects, "features": table.features, "table": _about(table)}
+    return json.dumps(content)
+
+
+def answers_json(fit: TableFit, found: dict[str, Any]) -> str:
+    content = {
+        name: _records(x.reset_index()) if isinstance(x, pd.DataFrame) else x
+        for name, x in found.items()
+    }
+    verdict = {"converged": fit.diagnostics.converged, "verdict": fit.diagnostics.verdict}
+    return json.dumps({**content, **verdict, "table": _about(fit.table)}, allow_nan=False)
+
+
+def _about(table: Table | Trials) -> dict[str, Any]:
+    about = {"name": table.name, "note": table.note, "remarks": table.remarks}
+    if isinstance(table, Trials):
+        return about
+    types = {name: column.kind for name, column in table.columns.items()}
+    return {**about, "types": types, "left_out": table.left_out}
 
 
 def _records(frame: pd.DataFrame) -> list[dict[str, Any]]:
@@ -144,7 +162,8 @@ def _provenance(fit: Fit) -> dict[str, Any]:
 def _diagnostics(fit: Fit) -> dict[str, Any]:
     diagnostics = fit.diagnostics
     quantities = _records(diagnostics.quantities.reset_index(names="name"))
-    return {**vars(diagnostics), "quantities": quantities, "stopped": fit.settings.stopped}
+    figures = {name: value for name, value in vars(diagnostics).items() if name != "traces"}
+    return {**figures, "quantities": quantities, "stopped": fit.settings.stopped}
 
 
 def _finite(value: object) -> object:

@@ -1,4 +1,4 @@
-"""Plots of comparisons and solutions. Names are drawn as text, never as formulas."""
+"""Plots of comparisons and gradients. Names are drawn as text, never as formulas."""
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -7,15 +7,9 @@ from matplotlib.figure import Figure
 from ppl_crosscat.analysis.comparison import Comparison, Sweep
 from ppl_crosscat.analysis.generalization.generalizing import Generalization
 from ppl_crosscat.analysis.people.agreement import PEOPLE, Agreement
-from ppl_crosscat.analysis.solution import telling_features
-from ppl_crosscat.analysis.table_fit import TableFit
-from ppl_crosscat.data.table import Table
-from ppl_crosscat.data.trials import Trials
 from ppl_crosscat.report.generalization import learner_title
 from ppl_crosscat.report.people import TITLES
-from ppl_crosscat.report.wording import printable
-
-_MOST_SYSTEMS, _MOST_NAMES = 8, 130
+from ppl_crosscat.report.wording import literal, plot_title
 
 
 def plot_comparison(comparison: Comparison) -> Figure:
@@ -34,13 +28,13 @@ def plot_comparison(comparison: Comparison) -> Figure:
         axes.annotate(
             label, (row.log_evidence, place), (0, 8), textcoords="offset points", ha="center"
         )
-    axes.set_yticks(range(len(ranking)), [_literal(name) for name in ranking.index])
+    axes.set_yticks(range(len(ranking)), [literal(name) for name in ranking.index])
     axes.margins(x=0.2)
     axes.ticklabel_format(axis="x", useOffset=False)
     axes.set(
         xlabel="log evidence (nats); bars reach two standard errors",
         ylim=(len(ranking) - 0.5, -0.7),
-        title=_title(comparison.table),
+        title=plot_title(comparison.table),
     )
     return figure
 
@@ -64,13 +58,13 @@ def plot_sweep(sweep: Sweep) -> Figure:
         axes.axhline(0, color="grey", linewidth=0.8)
         unknown = rows["log_bayes_factor"].isna().sum()
         gaps = f"\n({unknown} unreliable points left out)" if unknown else ""
-        title = f"{_literal(model)} against {_literal(sweep.baseline)}{gaps}"
+        title = f"{literal(model)} against {literal(sweep.baseline)}{gaps}"
         axes.set(xlabel=along, ylabel="log Bayes factor, with two standard errors", title=title)
     if across:
         figure.legend(
             *axes.get_legend_handles_labels(), title=across[0], loc="outside right center"
         )
-    figure.suptitle(_title(sweep.table))
+    figure.suptitle(plot_title(sweep.table))
     return figure
 
 
@@ -99,48 +93,11 @@ def plot_agreement(result: Agreement) -> Figure:
                 ", not converged" * (not found[kind, name]["converged"]),
             )
             figure_text = "r not known" if np.isnan(r) else f"r = {r:.2f}"
-            axes.set_title(f"{_literal(name)}\n{figure_text}{doubt}", fontsize="medium")
+            axes.set_title(f"{literal(name)}\n{figure_text}{doubt}", fontsize="medium")
         row[0].set_ylabel(TITLES[kind] + ("" if kind == "categories" else ", people"))
         if kind == "categories":
             row[0].legend(fontsize="small")
-    figure.suptitle(f"{_title(result.table)} against {_literal(result.people.name)}")
-    return figure
-
-
-def plot_solution(fit: TableFit) -> Figure:
-    """The table sorted into the best solution's systems and categories (the paper's Figure 3)."""
-    systems, table = fit.best.systems[:_MOST_SYSTEMS], fit.table
-    frame, n_objects = table.to_frame(), len(table.objects)
-    widths = [0.12 * min(len(system.features), _MOST_NAMES) + 0.15 for system in systems]
-    size = max(sum(widths) + 1.1 * len(systems), 4.5), 2.4 + 0.14 * min(n_objects, _MOST_NAMES)
-    figure, panels = plt.subplots(
-        1, len(systems), figsize=size, layout="constrained", squeeze=False, width_ratios=widths
-    )
-    colours = plt.get_cmap("Greys").with_extremes(bad="mistyrose")
-    seen = np.append(table.values[table.observed], [0, 1])
-    for axes, system in zip(panels[0], systems, strict=True):
-        rows = [name for members in system.categories for name in members]
-        names = list(telling_features(system, table).index)
-        axes.imshow(
-            frame.loc[rows, names], colours, aspect="auto", vmin=seen.min(), vmax=seen.max() * 1.3
-        )
-        for edge in np.cumsum(list(map(len, system.categories)))[:-1]:
-            axes.axhline(edge - 0.5, color="C3", linewidth=1.2)
-        for ticks, shown, angle in ((axes.set_xticks, names, 90), (axes.set_yticks, rows, 0)):
-            shown = shown if len(shown) <= _MOST_NAMES else []
-            ticks(
-                range(len(shown)),
-                [_literal(name[:32]) for name in shown],
-                fontsize=7,
-                rotation=angle,
-            )
-    left = len(fit.best.systems) - len(systems)
-    notes = [
-        f"log joint {fit.best.log_joint:.2f}",
-        *[f"{left} smaller systems left out"] * bool(left),
-    ]
-    notes += ["not converged"] * (not fit.diagnostics.converged)
-    figure.suptitle(f"{_literal(fit.settings.model)} on {_title(table)}\n{', '.join(notes)}")
+    figure.suptitle(f"{plot_title(result.table)} against {literal(result.people.name)}")
     return figure
 
 
@@ -148,7 +105,7 @@ def plot_generalization(*results: Generalization) -> Figure:
     """Each gradient as a line, with its examples in a row of their own beneath."""
     figure, axes = plt.subplots(figsize=(7, 4), layout="constrained")
     for row, result in enumerate(results, 1):
-        order, label = np.argsort(result.at), _literal(learner_title(result))
+        order, label = np.argsort(result.at), literal(learner_title(result))
         style = "o-" if len(order) < 30 else "-"
         (line,) = axes.plot(result.at[order], result.probability[order], style, label=label)
         for points, marker in ((result.examples, "o"), (result.other, "x")):
@@ -166,11 +123,3 @@ def plot_generalization(*results: Generalization) -> Figure:
     )
     figure.legend(loc="outside upper center", fontsize="small")
     return figure
-
-
-def _title(table: Table | Trials) -> str:
-    return _literal(table.name + (f" ({table.note.partition(':')[0]})" if table.note else ""))
-
-
-def _literal(name: object) -> str:
-    return printable(str(name)).replace("$", r"\$")

@@ -27,7 +27,7 @@ def piles(categories: Sequence[Sequence[str]]) -> str:
     return " | ".join(shown + [f"and {len(categories) - 8} more"] * (len(categories) > 8))
 
 
-def about_table(subject: str, table: Table | Trials) -> list[str]:
+def about_table(subject: str, table: Table | Trials, types: bool = True) -> list[str]:
     """A title, and whatever a reader must know about the cells."""
     if isinstance(table, Trials):
         who = count(len(table.participants), "simulated " * bool(table.note) + "participant")
@@ -41,10 +41,10 @@ def about_table(subject: str, table: Table | Trials) -> list[str]:
     lines = [f"{subject} on {table.name}: {size}{gaps}"]
     if table.note:
         lines.append(f"This table is {table.note}.")
-    if len(table.of_kind("binary")) < len(table.features):
+    if types and len(table.of_kind("binary")) < len(table.features):
         typed = ((kind, table.of_kind(kind)) for kind in KINDS)
         lines += [f"Read as {kind}: {listing(names, 12)}" for kind, names in typed if names]
-    if table.left_out:
+    if types and table.left_out:
         lines.append(
             f"Left out: {listing([f'{k} ({why})' for k, why in table.left_out.items()], 12)}"
         )
@@ -75,6 +75,15 @@ def columns(header: list[str], rows: list[list[str]]) -> str:
 def printable(text: str) -> str:
     """A name may hold control characters, which a terminal would obey."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def literal(name: object) -> str:
+    """For a plot, which would take what lies between two dollar signs for a formula."""
+    return printable(str(name)).replace("$", r"\$")
+
+
+def plot_title(table: Table | Trials) -> str:
+    return literal(table.name + (f" ({table.note.partition(':')[0]})" if table.note else ""))
 
 
 def _wrap(line: str) -> str:

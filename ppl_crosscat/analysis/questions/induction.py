@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from html import escape
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +15,7 @@ from ppl_crosscat.analysis.questions.survey import Average, Survey
 from ppl_crosscat.analysis.solution import telling_features
 from ppl_crosscat.analysis.table_fit import TableFit
 from ppl_crosscat.data.table import positions
+from ppl_crosscat.display import as_html
 from ppl_crosscat.errors import InputError, ProgramError
 from ppl_crosscat.inference.forecasting import Forecast
 from ppl_crosscat.language.families.base import CellFamily
@@ -39,8 +39,7 @@ class Induction:
         return f"{self.objects}\n\n{self.systems}"
 
     def _repr_html_(self) -> str:
-        titles = {"Who has it": self.objects, "By which system": self.systems}
-        return "".join(f"<p>{escape(k)}</p>{x.to_html(max_rows=30)}" for k, x in titles.items())
+        return as_html("Who has it:", self.objects, "By which system:", self.systems)
 
 
 def induce(
@@ -154,7 +153,9 @@ def _by_system(
         chances.append(np.exp(fits[ones + 1, zeros] - fits[ones, zeros])[sort])
     chances.append(np.full(forecast.sorts.shape[1], fresh[-1, -1] / fresh[-2, -1]))
     with np.errstate(divide="ignore"):
-        return np.log(seats / seats.sum()) + [*scores, np.log(fresh[-2, -1])], np.array(chances)
+        return np.log(seats / seats.sum()) + np.append(scores, np.log(fresh[-2, -1])), np.array(
+            chances
+        )
 
 
 def _under_new_sort(prior: PartitionPrior, marginals: np.ndarray) -> np.ndarray:

@@ -68,7 +68,7 @@ def _information(chances: np.ndarray, seats: np.ndarray, starts: np.ndarray) -> 
 
 
 def _nodes(survey: Survey) -> tuple[np.ndarray, np.ndarray]:
-    """For the features that are not listed, quantiles of a new cell and the widths they stand for."""
+    """For features that are not listed, quantiles of a new cell and the widths they stand for."""
     shared, best, rng = survey.forecaster, survey.best, survey.rng
     listed, features = shared.listed, np.arange(len(shared.listed))
     nodes = np.full(

@@ -5,16 +5,18 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+import pandas as pd
 from scipy.special import xlogy
 
 from ppl_crosscat.analysis.questions.survey import check_fit
 from ppl_crosscat.analysis.solution import System, named_groups
 from ppl_crosscat.analysis.table_fit import TableFit
+from ppl_crosscat.display import as_html
 from ppl_crosscat.errors import InputError
 
 Loss = Literal["vi", "binder"]
 
-# Either loss is the sum of f(size) over both partitions' groups, less twice that over their overlaps.
+# A loss is the sum of f(size) over both partitions' groups, less twice that over their overlaps.
 _TERMS: dict[str, Callable[[np.ndarray, int], np.ndarray]] = {
     "vi": lambda size, n: xlogy(size, size) / (n * np.log(2)),
     "binder": lambda size, n: size * (size - 1) / max(n * (n - 1), 1),
@@ -33,6 +35,17 @@ class Summary:
     loss: str
     expected: tuple[float, ...]
     exact: bool  # whether every partition was tried, and not only searched
+
+    def to_frame(self) -> pd.DataFrame:
+        rows = [
+            (len(s.categories), loss, ", ".join(s.features))
+            for s, loss in zip(self.systems, self.expected[1:], strict=True)
+        ]
+        index = pd.RangeIndex(1, len(rows) + 1, name="system")
+        return pd.DataFrame(rows, index, ["categories", "expected_loss", "features"])
+
+    def _repr_html_(self) -> str:
+        return as_html(self.to_frame())
 
 
 def summarise(fit: TableFit, loss: Loss = "vi") -> Summary:

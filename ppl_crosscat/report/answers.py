@@ -1,0 +1,63 @@
+"""Tables of answers in plain text."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from ppl_crosscat.data.table import Table
+from ppl_crosscat.display import figure
+from ppl_crosscat.report.wording import about_table, count, paragraphs, printable
+
+if TYPE_CHECKING:
+    from ppl_crosscat.analysis.result import Fit
+
+_ROWS, _NAME = 40, 60
+
+
+def describe_types(table: Table) -> str:
+    """How each column was read."""
+    names = f"Objects: {', '.join(table.objects[:3])}{', ...' * (len(table.objects) > 3)}"
+    lines = about_table("Columns", table, types=False)
+    types = table.types()
+    return f"{paragraphs([[*lines, names]])}\n\n{describe_frame(types, len(types))}"
+
+
+def describe_answers(fit: "Fit", found: dict[str, Any]) -> str:
+    """Frames and single figures, and then whether to rely on them."""
+    parts = []
+    for name, x in found.items():
+        if isinstance(x, pd.DataFrame):
+            parts.append(
+                describe_frame(x.drop(columns=["chances"] * (name == "cells"), errors="ignore"))
+            )
+        else:
+            shown = x if isinstance(x, str) else f"{x:.4f}"
+            parts.append(f"{name.replace('_', ' ').capitalize()}: {shown}")
+    note = [f"This table is {fit.table.note}."] * bool(fit.table.note)
+    return "\n\n".join([*parts, paragraphs([[*note, fit.diagnostics.verdict]])])
+
+
+def describe_frame(frame: pd.DataFrame, most: int = _ROWS) -> str:
+    """Its first rows, without the columns that are empty in them."""
+    if frame.empty:
+        return "None."
+    shown = frame[:most].dropna(axis=1, how="all").reset_index(allow_duplicates=True)
+    columns = []
+    for name, cells in shown.items():
+        texts = [printable(str(name)), *map(_text, cells)]
+        pad = str.rjust if pd.api.types.is_numeric_dtype(cells) else str.ljust
+        columns.append([pad(text, max(map(len, texts))) for text in texts])
+    more = [f"and {count(len(frame) - most, 'more row')}; --out saves them all"] * (
+        len(frame) > most
+    )
+    return "\n".join([*("  ".join(row).rstrip() for row in zip(*columns, strict=True)), *more])
+
+
+def _text(cell: object) -> str:
+    if pd.isna(cell):
+        return ""
+    if isinstance(cell, float | np.floating):
+        return f"{cell:.0f}" if cell % 1 == 0 and abs(cell) < 1e15 else figure(float(cell))
+    text = printable(str(cell))
+    return text if len(text) <= _NAME + 20 else f"{text[:_NAME]}..."

@@ -1,0 +1,152 @@
+"""A fit as one HTML page that needs no other file."""
+
+import base64
+import io
+import os
+import warnings
+from collections.abc import Iterator
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+from typing import NamedTuple
+
+import jinja2
+import matplotlib.pyplot as plt
+import pandas as pd
+from matplotlib.figure import Figure
+
+from ppl_crosscat.analysis.generalization.result import TrialsFit
+from ppl_crosscat.analysis.questions.cells import impute
+from ppl_crosscat.analysis.questions.surprise import surprises
+from ppl_crosscat.analysis.solution import profiles, telling_features
+from ppl_crosscat.analysis.table_fit import TableFit
+from ppl_crosscat.data.storage import check_destination, write_whole
+from ppl_crosscat.display import figure
+from ppl_crosscat.errors import ConvergenceWarning, InputError
+from ppl_crosscat.report.pictures import plot_same_category, plot_same_system, plot_solution
+from ppl_crosscat.report.traces import plot_traces
+from ppl_crosscat.report.wording import about_table, count, listing
+
+_ROWS, _MAPS, _SYSTEMS, _NAMES = 30, 3, 20, 200
+_DRAWS = 200
+_SIGNATURE = b'<meta name="generator" content="ppl_crosscat">'
+
+
+class Part(NamedTuple):
+    kind: str  # "section", "heading", "text", "table" or "picture"
+    content: object
+    caption: str = ""
+
+
+def write_report(fit: TableFit | TrialsFit, path: str | os.PathLike[str]) -> None:
+    """Write the fit's results, pictures and diagnostics. It replaces only an earlier report."""
+    file = Path(path).expanduser()
+    check_report(file)
+    parts = [
+        *(_table_parts(fit) if isinstance(fit, TableFit) else _trial_parts(fit)),
+        *_ending(fit),
+    ]
+    loader = jinja2.PackageLoader("ppl_crosscat.report", "")
+    page = (
+        jinja2.Environment(loader=loader, autoescape=True)
+        .get_template("page.html")
+        .render(
+            title=f"{fit.settings.model} on {fit.table.name}",
+            diagnostics=fit.diagnostics,
+            parts=parts,
+            version=version("ppl_crosscat"),
+        )
+    )
+    write_whole(check_destination(file), lambda draft: draft.write_text(page, "utf-8"))
+
+
+def check_report(file: Path) -> None:
+    if file.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"Cannot save a report to {file}: end its name in .html.")
+    if check_destination(file).exists():
+        with file.open("rb") as earlier:
+            if _SIGNATURE not in earlier.read(1000):
+                raise InputError(f"Will not replace {file}, which is not one of these reports.")
+
+
+def _table_parts(fit: TableFit) -> Iterator[Part]:
+    table, systems = fit.table, fit.best.systems
+    yield from (Part("text", line) for line in about_table("A fit", table))
+    yield Part("section", "Systems and categories")
+    shares = ", ".join(f"{n} ({p:.0%})" for n, p in fit.n_systems().items() if p >= 0.005)
+    yield Part(
+        "text",
+        f"The best solution found has {count(len(systems), 'system')}. It is one of many, and "
+        f"over all of them the number of systems is {shares}.",
+    )
+    yield _picture(plot_solution(fit), "The table, sorted into the best solution")
+    leads = []
+    for number, system in enumerate(systems[:_SYSTEMS], 1):
+        names, rows = list(telling_features(system, table).index), profiles(system, table)
+        leads += names[:1] * (len(rows) > 1)
+        yield Part("heading", f"System {number}")
+        yield Part("text", f"Features, most telling first: {listing(names, _NAMES)}")
+        yield _table(rows.assign(members=[listing(each, 12) for each in rows["members"]]))
+    yield Part("section", "What belongs together")
+    yield Part("text", "These probabilities average over all solutions.")
+    yield _picture(plot_same_system(fit), "Features that share a system")
+    for name in leads[:_MAPS]:
+        yield _picture(plot_same_category(fit, name), f"Objects alike in the system of {name}")
+    yield Part("section", "Cells")
+    yield from _answers(fit)
+    yield Part("section", "Columns")
+    yield _table(table.types(), _NAMES)
+
+
+def _answers(fit: TableFit) -> list[Part]:
+    table = fit.table
+    gappy = [table.objects[i] for i in (~table.observed).any(1).nonzero()[0][:_ROWS]]
+    try:
+        # The verdict heads the page.
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            parts = [
+                Part("heading", "The most surprising"),
+                _table(surprises(fit, 15, draws=None if table.values.size > 20_000 else _DRAWS)),
+            ]
+            if gappy:
+                answers = impute(fit, gappy).drop(columns="chances")
+                parts += [Part("heading", "The first that are missing"), _table(answers)]
+    except InputError as error:
+        return [Part("text", f"Surprising and missing cells are not shown. {error}")]
+    return parts
+
+
+def _trial_parts(fit: TrialsFit) -> Iterator[Part]:
+    yield from (Part("text", line) for line in about_table("A fit", fit.table))
+    yield Part("section", "Participants")
+    yield _table(fit.traits(), _NAMES)
+
+
+def _ending(fit: TableFit | TrialsFit) -> Iterator[Part]:
+    if len(learned := fit.learned()):
+        yield from (Part("section", "Learned values"), _table(learned))
+    if fit.diagnostics.traces:
+        yield Part("section", "Convergence")
+        yield _picture(plot_traces(fit), "Traces and ranks of the chains")
+        yield _table(fit.diagnostics.worst_first().rename_axis("quantity"), 12)
+    settings = {
+        name: str(value) for name, value in asdict(fit.settings).items() if value or name == "seed"
+    }
+    yield Part("section", "Settings")
+    yield _table(pd.Series(settings, name="value").rename_axis("setting").to_frame())
+
+
+def _table(frame: pd.DataFrame, most: int = _ROWS) -> Part:
+    shown = frame[:most].dropna(axis=1, how="all").reset_index().astype(object)
+    cells = shown.map(lambda x: "" if pd.isna(x) else figure(x) if isinstance(x, float) else x)
+    caption = f"The first {most} of {len(frame):,}" * (len(frame) > most)
+    return Part("table", [list(shown.columns), *cells.to_numpy().tolist()], caption)
+
+
+def _picture(drawing: Figure, caption: str) -> Part:
+    file = io.BytesIO()
+    try:
+        drawing.savefig(file, format="png", dpi=130)
+    finally:
+        plt.close(drawing)
+    return Part("picture", base64.b64encode(file.getvalue()).decode(), caption)
