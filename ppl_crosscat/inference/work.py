@@ -16,7 +16,9 @@ def sweep_work(model: Model, blocked: bool = False) -> float:
     n_objects, plans = len(model.table.objects), plans_of(model)
     if blocked:
         columns = sum(plan.depth * len(plan.columns) for plan in plans)
-        return (n_objects + 1000) * (columns + 100) / 50 * (1 + model.learns / 2)
+        # Many labels make for many categories, and each draws a chance for every label.
+        labels = sum(plan.depth * len(plan.columns) for plan in plans if plan.depth > 3)
+        return ((n_objects + 1000) * (columns + 100) / 50 + 200 * labels) * (1 + model.learns / 2)
     nodes = max(1 if plan.radices else math.prod(plan.nodes) for plan in plans)
     n_features = collapsed_width(model.table)
     work = n_objects * (n_features * max(1, nodes / 4) + 50) + 10 * n_features
