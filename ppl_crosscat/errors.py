@@ -3,10 +3,12 @@
 import difflib
 import traceback
 from collections.abc import Iterable
+from itertools import islice
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
+_SUGGESTED_AMONG = 20_000  # names; a million would take a minute
 # JAX's own messages for these speak of its internals.
 _ADVICE = {
     "TracerBoolConversionError": "Python cannot branch on a sampled value. Use jnp.where.",
@@ -54,8 +56,9 @@ class TruncationWarning(UserWarning):
 
 def suggestion(name: object, known: Iterable[str], cutoff: float = 0.6) -> str:
     """A sentence that offers the closest known name, or nothing."""
-    close = difflib.get_close_matches(str(name), list(known), n=1, cutoff=cutoff)
-    return f" Did you mean {close[0]!r}?" if close else ""
+    spelled = {each.casefold(): each for each in islice(known, _SUGGESTED_AMONG)}
+    close = difflib.get_close_matches(str(name).casefold(), spelled, n=1, cutoff=cutoff)
+    return f" Did you mean {spelled[close[0]]!r}?" if close else ""
 
 
 def whole_number(name: str, value: object, least: int, most: int = 2**31 - 1) -> int:

@@ -87,10 +87,9 @@ def clear_gaps(sheet: Sheet, missing: Sequence[str]) -> None:
     """Spell every missing cell as empty. "None" is a label unless it also stands among numbers."""
     own = {text.casefold() for text in missing}
     numbers = [x for text in missing if (x := cell_value(text)) is not None]
-    texts = {name: cells for name, cells in sheet.columns.items() if isinstance(cells, Texts)}
-    for cells in texts.values():
-        words = {text.casefold() for text in cells.spellings if is_word(text)} - own
-        if words <= set(UNLESS_LABELS) and len(words) < len(cells.spellings):
+    for spellings in (x.spellings for x in sheet.columns.values() if isinstance(x, Texts)):
+        words = {text.casefold() for text in spellings if is_word(text)} - own
+        if words <= set(UNLESS_LABELS) and len(words) < len(spellings):
             own |= words
 
     def is_gap(text: str) -> bool:

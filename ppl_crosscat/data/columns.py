@@ -34,9 +34,11 @@ class Column:
             return cls()
         if kind == "categorical":
             return cls(kind, tuple(np.unique(seen).tolist()) or (0,))
-        centre, spread = (float(seen.mean()), float(seen.std())) if len(seen) else (0.0, 1.0)
-        varies = len(seen) > 1 and np.ptp(seen) > 0
-        return cls(kind, (), centre=centre, spread=spread if varies else abs(centre) or 1.0)
+        unit = float(np.abs(seen).max(initial=0))  # or squares could overflow
+        if not unit:
+            return cls(kind, ())
+        centre, spread = float(np.mean(seen / unit)), float(np.std(seen / unit))
+        return cls(kind, (), centre=unit * centre, spread=unit * (spread or 1))
 
     @classmethod
     def labelled(cls, labels: Sequence[str]) -> "Column":

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ppl_crosscat.data.cells import counts_up, holds_words, is_binary, is_corner, is_word
+from ppl_crosscat.data.cells import counts_up, holds_words, is_binary, is_corner
 from ppl_crosscat.data.table import check_size, position
 from ppl_crosscat.errors import InputError
 
@@ -96,7 +96,8 @@ class Sheet:
             names = _holds_names(cells, first if headed else None)
             second = self.columns[others[0]] if len(others) > 1 else None
             # An index that pandas or R saved before the real names.
-            if is_corner(first) and counts_up(cells) and _are_names(second):
+            numbered = counts_up(cells) or cells == ["0", "1"]
+            if names and is_corner(first) and numbered and _are_names(second):
                 del self.columns[first]
                 first = others[0]
         if isinstance(names, str):
@@ -137,7 +138,7 @@ class Sheet:
 
 def _are_names(cells: Texts | np.ndarray | None) -> bool:
     distinct = isinstance(cells, Texts) and len(cells.spellings) == len(cells.codes)
-    return distinct and all(map(is_word, cells.spellings))  # type: ignore[union-attr]
+    return distinct and holds_words(cells.spellings)  # type: ignore[union-attr]
 
 
 def _holds_names(cells: list[str], heading: str | None) -> bool:

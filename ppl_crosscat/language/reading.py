@@ -93,8 +93,8 @@ def read_program(program: Program, table: Table, arguments: Mapping[str, Any]) -
         known = [sites[1]] * isinstance(parts.categories, Known)
         _check_overlap(parts, [*known, *sites[3:]])
     levels = _level(first.systems, parts.systems), _level(first.categories, parts.categories)
-    found = blocks, parts, own if has_sites else None, quartiles, constrained
-    return Model(table, *levels, *found, source=(program, dict(arguments)))
+    learned, source = own if has_sites else None, (program, dict(arguments))
+    return Model(table, *levels, blocks, parts, learned, quartiles, constrained, source=source)
 
 
 def _level(statement: Partition, prior: Any) -> Level:

@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
 from ppl_crosscat.data.table import Table
@@ -57,7 +56,7 @@ def describe_frame(frame: pd.DataFrame, most: int = _ROWS) -> str:
 def _text(cell: object) -> str:
     if pd.isna(cell):
         return ""
-    if isinstance(cell, float | np.floating):
+    if isinstance(cell, float):
         return f"{cell:.0f}" if cell % 1 == 0 and abs(cell) < 1e15 else figure(float(cell))
     text = printable(str(cell))
     return text if len(text) <= _NAME + 20 else f"{text[:_NAME]}..."

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import jinja2
 import matplotlib.pyplot as plt
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
@@ -100,7 +101,7 @@ def _table_parts(fit: TableFit) -> Iterator[Part]:
 
 def _answers(fit: TableFit) -> list[Part]:
     table = fit.table
-    gappy = [table.objects[i] for i in (~table.observed).any(1).nonzero()[0][:_ROWS]]
+    gappy = [table.objects[i] for i in np.flatnonzero(~table.observed.all(1))[:_ROWS]]
     try:
         # The verdict heads the page.
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):

@@ -74,7 +74,7 @@ def _draw_system(axes: Axes, system: System, table: Table) -> None:
         np.add.reduceat(_colours(own, table.columns[name])[order], starts)
         for name, own in zip(names, cells, strict=True)
     ]
-    image = np.stack(image, 1) / np.diff(starts, append=n_objects)[:, None, None]  # type: ignore[assignment]
+    image = np.stack(image, 1) / np.diff(starts, append=n_objects)[:, None, None]
     extent = -0.5, len(names) - 0.5, n_objects - 0.5, -0.5
     axes.imshow(np.clip(image, 0, 1), aspect="auto", extent=extent, interpolation="nearest")
     sizes = np.bincount(labels)[1:]

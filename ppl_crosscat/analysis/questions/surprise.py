@@ -59,7 +59,7 @@ def _given_the_rest(forecast: Forecast, objects: slice) -> np.ndarray:
     listed = forecast.log_chances[places, :, features].swapaxes(1, 2) * (places >= 0)[:, None]
     scores, found = forecast.log_density(rows) + listed, np.empty_like(own)
     for system, (sort, sizes) in enumerate(zip(forecast.sorts, forecast.sizes, strict=True)):
-        new, members = np.count_nonzero(sizes), forecast.systems == system
+        new, members = int(np.count_nonzero(sizes)), forecast.systems == system
         labels, mine = sort[objects], scores[:, : new + 1, members]
         mine[each, labels] = own[:, members]
         at_home = np.eye(new + 1, dtype=int)[labels]

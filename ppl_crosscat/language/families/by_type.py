@@ -36,7 +36,7 @@ class ByType:
 
     def families(self, table: Table) -> dict[str, tuple[CellFamily, list[str]]]:
         """For each type that the table has, its family and features."""
-        delta, found = BetaBernoulli(self.delta).delta, {}
+        delta, found = BetaBernoulli(self.delta).delta, dict[str, tuple[CellFamily, list[str]]]()
         if delta.ndim and len(delta) not in (1, len(table.features)):
             raise ProgramError(
                 f"delta has shape {delta.shape}; give one value, or {len(table.features)} for one "

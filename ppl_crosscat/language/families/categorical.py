@@ -148,5 +148,5 @@ class _OfLevels(dist.Distribution):
 def _pick(options: Array, places: Array) -> Array:
     """The entry of the last axis of `options` at each place, with broadcasting."""
     n_axes = max(options.ndim, places.ndim + 1)
-    both = (x.reshape((1,) * (n_axes - x.ndim) + x.shape) for x in (options, places[..., None]))
-    return jnp.take_along_axis(*both, axis=-1)[..., 0]
+    options, places = (jnp.array(x, ndmin=n_axes) for x in (options, places[..., None]))
+    return jnp.take_along_axis(options, places, -1)[..., 0]
