@@ -25,16 +25,16 @@ def mean_score(fit, file):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", default=["nltcs", "plants"])
-    parser.add_argument("--warmup", type=int, default=100)
-    parser.add_argument("--draws", type=int, default=100)
+    parser.add_argument("--sweeps", type=int, default=40, help="of warm-up, and then draws")
+    parser.add_argument("--first", action="store_true", help="try only the default setting")
     options = parser.parse_args()
     warnings.simplefilter("ignore", cc.ConvergenceWarning)
     for name in options.tables:
         folder, tried = Path(os.environ["PPL_CROSSCAT_DATA"], name), []
-        for model, arguments in SETTINGS:
+        for model, arguments in SETTINGS[: 1 if options.first else None]:
             began = time.perf_counter()
             fit = cc.fit(
-                folder / "train.csv", model, arguments, warmup=options.warmup, draws=options.draws
+                folder / "train.csv", model, arguments, warmup=options.sweeps, draws=options.sweeps
             )
             tried.append((mean_score(fit, folder / "valid.csv")[0], f"{model} {arguments}", fit))
             sizes = [len(system.categories) for system in fit.best.systems]

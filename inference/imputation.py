@@ -1,4 +1,4 @@
-"""Filling hidden cells: a default fit against Lace and scikit-learn's iterative imputer.
+"""Filling hidden cells: a short fit of crosscat against Lace and scikit-learn's iterative imputer.
 
     PPL_CROSSCAT_DATA=FOLDER python inference/imputation.py [TABLE...] [--lace-python PATH]
 
@@ -35,7 +35,8 @@ def ours(shown, numbers, seed, options):
     types = {name: "number" if name in numbers else "categorical" for name in shown}
     types |= {name: "binary" for name in shown if set(shown[name].dropna()) <= {0, 1}}
     table = cc.read_table(shown, types=types)
-    fit = cc.fit(table, seed=seed, max_sweeps=options.max_sweeps)
+    sweeps = options.sweeps or (100 if len(shown) > 1000 else 500)
+    fit = cc.fit(table, seed=seed, warmup=sweeps, draws=sweeps)
     return cc.fill(table, cc.impute(fit))
 
 
@@ -99,7 +100,7 @@ def main():
     parser.add_argument("--lace-python", help="of an environment that has pylace")
     parser.add_argument("--without-lace", action="store_true")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
-    parser.add_argument("--max-sweeps", type=int)
+    parser.add_argument("--sweeps", type=int, help="ours: of warm-up, and then draws")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     sides, lines = [ours, iterative] if options.without_lace else [ours, lace, iterative], []

@@ -109,7 +109,7 @@ def report(name, trace, seconds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", nargs="?", default=PLANTED)
-    parser.add_argument("--sweeps", type=int, default=1000, help="ours makes ten times as many")
+    parser.add_argument("--sweeps", type=int, default=300, help="ours makes ten times as many")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     numpyro.enable_x64()

@@ -39,11 +39,11 @@ def test_an_example_is_short_and_public(example):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)
-def test_an_example_passes_check_and_can_be_fitted_and_compared(example):
+def test_an_example_passes_check(example):
     checked = run("check", example, "--json")
     assert checked.exit_code == 0 and json.loads(checked.stdout)["passed"], checked.stdout
-    if "cc.region(" in example.read_text():
-        return  # a learner takes trials, and `check` has just sampled it on some
+    if example.stem != "learned_hyperparameters":
+        return  # `check` has just sampled each, and one is enough for the other commands
     Path("t.csv").write_text("a,b,c,d\n1,1,0,1\n1,1,0,0\n0,1,1,\n0,0,1,1\n0,0,1,0\n")
     assert "System 1" in run("fit", "t.csv", "--model", example, "--draws", 50).stdout
     rows = json.loads(run("compare", "t.csv", example, "crosscat", "--json").stdout)["models"]

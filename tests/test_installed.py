@@ -47,6 +47,22 @@ def test_the_kemp_animals(public_data):
     assert comparison.verdict.startswith("crosscat leads")
 
 
+def test_the_api_page_is_current():
+    assert run(sys.executable, ROOT / "docs/make_api.py") == (ROOT / "docs/api.md").read_text()
+
+
+def test_the_benchmarks_of_prediction_run(public_data):
+    script = ROOT / "inference/imputation.py"
+    output = run(sys.executable, script, "zoo", "--without-lace", "--sweeps", "100")
+    # Guessing each column's commonest value gets about 0.3 wrong.
+    assert float(re.search(r"labels \| (\S+)", output)[1]) < 0.2
+    output = run(
+        sys.executable, ROOT / "inference/density.py", "nltcs", "--sweeps", "10", "--first"
+    )
+    # Independent features score about -9.2.
+    assert -6.3 < float(re.search(r"test (\S+)", output)[1]) < -5.9
+
+
 PAGES = [p for p in (ROOT / "README.md", *ROOT.glob("docs/*.md")) if "```python" in p.read_text()]
 
 

@@ -359,6 +359,12 @@ SCORED = {
         both(CRP),
         each(*(categorical(10, delta) for delta in (0.1, 1, 3))),
     ),
+    "values of their own": Variant(
+        edit(cc.DirichletCategorical([[7, -2], [0, 1, 5, 9], [3]], [0.3, 0.1, 1])),
+        np.array([[7, 9, 3], [7, 9, np.nan], [-2, 0, 3], [np.nan, 5, 3]]),
+        both(CRP),
+        each(categorical(2, 0.3), categorical(4, 0.1), categorical(1, 1)),
+    ),
     "trials for each feature": Variant(
         edit(cc.BetaBinomial([9, 12, 5], 2, 0.5)),
         COUNTS,
