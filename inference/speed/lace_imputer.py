@@ -6,7 +6,7 @@ import lace
 import pandas as pd
 import polars as pl
 
-STATES, ITERATIONS = 8, 500
+STATES, ITERATIONS = 8, 1000
 
 
 def main(file, seed, *numbers):
@@ -16,11 +16,8 @@ def main(file, seed, *numbers):
         as_text = [None if pd.isna(x) else f"v{x:g}" for x in own]
         columns[name] = pl.Series(own.to_numpy(), nan_to_null=True) if name in numbers else as_text
     frame = pl.DataFrame(columns)
-    codebook = lace.Codebook.infer("table", frame, cat_cutoff=2)
-    for name in numbers:
-        if codebook.column_metadata[name].coltype != "Continuous":
-            print(name, codebook.column_metadata[name], file=sys.stderr)
-    engine = lace.Engine.from_df(frame, codebook, n_states=STATES, rng_seed=int(seed))
+    engine = lace.Engine.from_df(frame, n_states=STATES, rng_seed=int(seed))
+    assert all(engine.ftype(name) == "Continuous" for name in numbers), engine.ftypes
     engine.update(ITERATIONS, transitions="sams", quiet=True)
     for name in cells.columns[cells.isna().any()]:
         rows = cells.index[cells[name].isna()]

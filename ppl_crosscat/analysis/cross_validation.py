@@ -24,6 +24,8 @@ from ppl_crosscat.inference.remote import Executor, run_all
 
 @dataclass(frozen=True, eq=False)
 class CrossValidation:
+    """What `cross_validate` found."""
+
     table: Table
     folds: pd.Series  # the fold of each observed cell, by (object, feature)
     pointwise: pd.DataFrame  # each cell's log probability when held out, one column a model

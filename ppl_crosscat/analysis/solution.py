@@ -87,7 +87,7 @@ def profiles(system: System, table: Table, n_features: int = 4) -> pd.DataFrame:
         marks.append(_marks(cells, labels, column).assign(feature=name))
     ranked = pd.concat(marks).dropna().sort_values("gap", ascending=False, kind="stable")
     top = ranked.groupby(level=0).head(n_features)
-    typical = (top["feature"] + " " + top["words"].astype(str)).groupby(level=0).agg(", ".join)
+    typical = (top["feature"] + top["words"].astype(str)).groupby(level=0).agg(", ".join)
     rows = [(len(names), typical.get(i, ""), names) for i, names in enumerate(system.categories)]
     index = pd.RangeIndex(1, len(rows) + 1, name="category")
     return pd.DataFrame(rows, index, ["size", "typical", "members"])
@@ -97,11 +97,13 @@ def _marks(cells: pd.Series, labels: np.ndarray, column: Column) -> pd.DataFrame
     """Each category's usual value, and on a scale of 0 to 1 how unlike the table's that is."""
     if not column.levels:
         gap = (2 * cells.rank(pct=True).groupby(labels).mean() - 1).abs()
-        words = cells.groupby(labels).median().map(lambda x: f"about {column.name_of(x)}")
+        words = cells.groupby(labels).median().map(lambda x: f" about {column.name_of(x)}")
         return pd.DataFrame({"gap": gap, "words": words})
     shares = cells.groupby(labels).value_counts(normalize=True).groupby(level=0).head(1)
     usual, overall = shares.index.get_level_values(1), cells.value_counts(normalize=True)
-    words = [f"{column.name_of(x)} ({share:.0%})" for x, share in zip(usual, shares, strict=True)]
+    words = [
+        f" = {column.name_of(x)} ({share:.0%})" for x, share in zip(usual, shares, strict=True)
+    ]
     found = {"gap": shares.to_numpy() - overall[usual].to_numpy(), "words": words}
     return pd.DataFrame(found, shares.index.get_level_values(0))
 

@@ -6,12 +6,12 @@ import pandas as pd
 
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.display import figure
-from ppl_crosscat.report.wording import about_table, count, paragraphs, printable
+from ppl_crosscat.report.wording import about_table, count, paragraphs, printable, shortened
 
 if TYPE_CHECKING:
     from ppl_crosscat.analysis.result import Fit
 
-_ROWS, _NAME = 40, 60
+_ROWS, _WIDEST = 40, 80
 
 
 def describe_types(table: Table) -> str:
@@ -58,5 +58,4 @@ def _text(cell: object) -> str:
         return ""
     if isinstance(cell, float):
         return f"{cell:.0f}" if cell % 1 == 0 and abs(cell) < 1e15 else figure(float(cell))
-    text = printable(str(cell))
-    return text if len(text) <= _NAME + 20 else f"{text[:_NAME]}..."
+    return shortened(printable(str(cell)), _WIDEST)

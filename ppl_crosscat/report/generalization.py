@@ -19,6 +19,7 @@ def learner_title(result: Generalization) -> str:
 
 
 def describe_generalization(result: Generalization) -> str:
+    """The probability at each point."""
     rivals = f", and {len(result.other):,} of another category" * bool(len(result.other))
     title = f"{learner_title(result)} after {count(len(result.examples), 'example')}{rivals}"
     rows = [[f"{x:g}", f"{p:.4f}"] for x, p in zip(result.at, result.probability, strict=True)]

@@ -16,7 +16,7 @@ from ppl_crosscat.analysis.solution import System, memberships, telling_features
 from ppl_crosscat.analysis.table_fit import TableFit
 from ppl_crosscat.data.columns import Column
 from ppl_crosscat.data.table import Table
-from ppl_crosscat.report.wording import count, literal, plot_title
+from ppl_crosscat.report.wording import count, literal, plot_title, shortened
 
 _MOST_SYSTEMS, _MOST_NAMES = 8, 130
 _MOST_ROWS = 1500  # past which neighbours are averaged
@@ -147,7 +147,7 @@ def _ticks(place: Any, names: list[str], rotation: int = 0) -> None:
 
 
 def _short(name: str) -> str:
-    return literal(name if len(name) <= 32 else f"{name[:31]}…")
+    return literal(shortened(name))
 
 
 def _title(figure: Figure, fit: TableFit, *notes: str) -> None:

@@ -9,7 +9,15 @@ from ppl_crosscat.analysis.solution import Solution, System, profiles, telling_f
 from ppl_crosscat.analysis.table_fit import TableFit
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.report.generalization import describe_traits
-from ppl_crosscat.report.wording import about_path, about_table, count, listing, paragraphs, piles
+from ppl_crosscat.report.wording import (
+    about_path,
+    about_table,
+    count,
+    listing,
+    paragraphs,
+    piles,
+    shortened,
+)
 
 _TELLING = 8
 _MEMBERS = 40
@@ -113,7 +121,8 @@ def _system(number: int, system: System, table: Table) -> list[str]:
 def _profiles(system: System, table: Table) -> list[str]:
     rows, lines = profiles(system, table), []
     for number, size, typical, members in rows[:_CATEGORIES].itertuples():
-        who = f" ({listing(members, _EXAMPLES)})" * table.has_names
+        some = [*map(shortened, members[:_EXAMPLES]), *["..."] * (size > _EXAMPLES)]
+        who = f" ({', '.join(some)})" * table.has_names
         lines.append(f"  {number}. {count(size, 'object')}{who}: {typical}")
     return lines + [f"  and {len(rows) - _CATEGORIES} smaller categories"] * (
         len(rows) > _CATEGORIES

@@ -21,6 +21,10 @@ def listing(names: Sequence[str], most: int) -> str:
     return ", ".join(names[:most]) + more
 
 
+def shortened(name: str, most: int = 32) -> str:
+    return name if len(name) <= most else f"{name[: most - 3]}..."
+
+
 def piles(categories: Sequence[Sequence[str]]) -> str:
     """A sort on one line."""
     shown = [listing(members, 8) for members in categories[:8]]

@@ -26,6 +26,8 @@ _REFINEMENT = 2
 
 
 class Experiment(NamedTuple):
+    """Simulated trials, and the traits behind them."""
+
     trials: Trials
     truth: pd.DataFrame  # each simulated participant's traits
 
