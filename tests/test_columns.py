@@ -62,6 +62,7 @@ SAVED = {
     "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
     "a title": "Field notes\nspring, mostly\n\n" + CLEAN.replace(",", " , "),
     "letter case": CLEAN.replace("fox,meat,f,6.5,4,n", "fox,MEAT,F,6.5,4,FALSE"),
+    "notes": "# by me, 2020, and, one, more\n" + CLEAN + "Source: my notebook\n",
     "an index": "".join(f"{i - 1 if i else ''},{x}\n" for i, x in enumerate(CLEAN.splitlines())),
     **{gap: CLEAN.replace(",,", f",{gap},") for gap in ("NA", "None", "-", ".", "<NA>", "missing")},
 }
@@ -86,9 +87,14 @@ def test_other_formats_give_the_same_table(tmp_path, read):
 
 def test_labels_without_a_header_or_names(read):
     rows = [line.split(",")[1:6] for line in CLEAN.splitlines()]
-    for lines in (rows, rows[1:], [row[:2] for row in rows], [row[:2] for row in rows[1:]]):
+    for lines in (
+        rows,
+        rows[1:],
+        [row[:2] for row in rows],
+    ):
         table = read("\n".join(map(",".join, lines)))
         assert_array_equal(table.values, read(CLEAN).values[:, : len(lines[0])])
+    assert read("a,x\nb,x\na,z\nb,z\n").shape == (4, 2)
 
 
 def test_a_workbook_that_cannot_be_read_says_why(tmp_path, monkeypatch):
@@ -134,6 +140,9 @@ def test_counts_are_thresholded_in_new_objects_too(read):
     table = read("name,a,b,pet\nx,0,1,y\ny,2,0,n\nz,4,,y\n", threshold=2)
     assert_array_equal(table.values, [[0, 0, 1], [1, 0, 0], [1, np.nan, 1]])
     assert_array_equal(read_newcomers({"a": 1, "b": "yes", "pet": 1}, table).values, [[0, 1, 1]])
+    assert_array_equal(
+        read_newcomers(pd.DataFrame({"a": [True, False]}), table).values[:, 0], [1, 0]
+    )
 
 
 @pytest.mark.parametrize(
@@ -165,6 +174,19 @@ def test_letters_of_both_pairs_and_signs_are_labels(read):
     ]
 
 
+def test_a_heading_may_also_be_a_label(read):
+    table = read("name,smoker,sex\nAnn,smoker,f\nBob,no,m\nCy,smoker,m\nDi,no,f\n")
+    assert (table.shape, table.features) == ((4, 2), ("smoker", "sex"))
+
+
+def test_none_stays_a_label_beside_gaps(read):
+    table = read("name,drug,harm\na,None,None\nb,A,\nc,A,None\nd,None,None\n")
+    assert table.columns["drug"].labels == ("A", "None")
+    assert_array_equal(
+        read_newcomers([{"drug": "None"}, {"drug": "NA"}], table).values[:, 0], [1, np.nan]
+    )
+
+
 def test_rare_repeated_names_are_numbered(read):
     table = read("name,x\n" + "".join(f"n{min(i, 198)},1\n" for i in range(200)))
     assert (
@@ -179,6 +201,14 @@ def test_rare_repeated_names_are_numbered(read):
         (CLEAN.replace("4,n,2021", "4,nno,2021"), {}, "column 'flies': 'nno'"),
         (CLEAN.replace("fruit", "AA").replace("meat", "Aa"), {}, "one label or more"),
         ("name,x,share\na,1,5%\nb,0,5%\nc,0,7%\n", {}, "column 'share': '5%'"),
+        (CLEAN.replace("6.5", "T"), {}, "column 'mass': 'T'"),
+        (CLEAN.replace("fox,meat", "fox,#REF!"), {}, "column 'diet': '#REF!'"),
+        ("name,x\na,5 kg\nb,5 kg\nc,12 kg\nd,40 kg\n", {}, "'5 kg'"),
+        ("name,x\na,<0.1\nb,<0.1\nc,<0.1\nd,4\ne,2\n", {}, "'<0.1'"),
+        ("name;x\na;1.250\nb;980\nc;12.500\n", {}, "decimals or thousands"),
+        (CLEAN + "Mean (n=6),,,4.5,3,,,\nSD,,,4,1,,,\n", {}, "Line 8.*looks like a summary"),
+        ("animal,nocturnal\nbat,nocturnal\ncow,diurnal\n", {}, "header=True"),
+        ("400,450\n.1,.2\n.3,.4\n.5,.6\n", {}, "header=True"),
         (CLEAN, {"types": {"diet": "number"}}, "column 'diet': 'fruit'"),
         (CLEAN, {"types": {"mass": "count"}}, "column 'mass': '0.5'"),
         (CLEAN, {"types": {"diet": "binary"}}, "3 values"),

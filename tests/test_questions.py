@@ -124,6 +124,23 @@ def test_property_induction(fit, posterior, weighed):
     assert found.systems["probability"].sum() == approx(1)
 
 
+def test_induction_keeps_to_the_most_systems_allowed():
+    capped = cc.fit(CELLS, "crosscat", PRIOR, method="exact", max_systems=1, draws=5)
+    assert cc.induce(capped, "object1").systems.at["its own", "probability"] == 0
+
+
+def test_surprise_has_no_units_under_a_users_own_prior():
+    def measured(table, unit):
+        systems = cc.partition("system", table.features, cc.SingleGroup())
+        categories = cc.partition("category", table.objects, cc.SingleGroup(), systems)
+        cc.observe("cells", table, cc.Normal(0, unit), systems, categories)
+
+    doses = np.repeat([[2], [5]], [4, 3], axis=0)
+    fits = (cc.fit(doses * x, measured, {"unit": x}, method="exact", draws=1) for x in (1, 1000))
+    grams, milligrams = (cc.surprises(fit)["bits"].to_numpy() for fit in fits)
+    assert grams == approx(milligrams)
+
+
 @pytest.mark.parametrize("prior", [cc.PitmanYor(0.6, 0.3), cc.FiniteDirichlet(2, 1.5)], ids=repr)
 def test_a_new_systems_sorts_are_summed_exactly(prior):
     def seated(sort):
@@ -413,7 +430,9 @@ def test_learned_values_are_averaged_over():
     [
         (lambda fit: cc.predict(fit, {"mas": 1}), "Did you mean 'mass'"),
         (lambda fit: cc.predict(fit, {"hue": "pink"}), "one of blue, red, tan"),
-        (lambda fit: cc.predict(fit, {"legs": 3}), "column 'legs': 3 cannot come from"),
+        (lambda fit: cc.predict(fit, {"legs": 3}), "column 'legs': the fit allows 2, 4, and not 3"),
+        (lambda fit: cc.predict(fit, {"mass": "yes"}), "'mass' is a number"),
+        (lambda fit: cc.predict(fit, [{"weight": 1.5, "legs": 2}]), "no feature named 'weight'"),
         (lambda fit: cc.log_probability(fit, [[1, 2]]), "need all 3"),
         (lambda fit: cc.induce(fit, ["a"], ["a"]), "both have and lack"),
         (lambda fit: cc.induce(fit), "from 1 to 60"),

@@ -8,7 +8,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from ppl_crosscat.data.cells import UNLESS_LABELS, cell_value, is_binary, is_corner, is_word
+from ppl_crosscat.data.cells import (
+    UNLESS_LABELS,
+    cell_value,
+    is_binary,
+    is_corner,
+    is_quantity,
+    is_word,
+)
 from ppl_crosscat.data.columns import KINDS, MAX_LEVELS, Column, is_whole
 from ppl_crosscat.data.sheet import Sheet, Texts, as_texts
 from ppl_crosscat.data.table import Table, position
@@ -22,6 +29,8 @@ _ROW_NUMBERS = 8
 # A thousand to some, and about one to others.
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
 _ADORNED = re.compile(r"[-+$€£¥\s]*\d[\d.,'\s]*[%$€£¥]?")
+_MEASURE = re.compile(r"[<>≤≥~]?\s*-?\d[\d.,]*\s*([^\W\d_]{0,4}|°[CF]?|\w+/\w+)")
+_FAILED_FORMULA = re.compile(r"#[A-Z][A-Z/0]+[!?]")
 _IDENTIFIER = re.compile(r"(?i:(.*[\W_])?(id|uuid))|.*[a-z](ID|Id)")
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _TIME = r"\d\d?:\d\d.{0,20}"
@@ -56,6 +65,8 @@ def code_sheet(
             left_out[name] = why
         elif not words:
             values[name] = cells.mapped(cell_value) if isinstance(cells, Texts) else cells
+        elif failed := set(filter(_FAILED_FORMULA.fullmatch, words)):
+            slips[name] = failed
         elif asked in ("count", "number") or (not asked and _are_slips(words, counts)):
             slips[name] = words
         elif not asked and (why := _no_categories(counts, len(sheet.objects))):
@@ -63,7 +74,9 @@ def code_sheet(
         else:
             columns[name], values[name] = _label(sheet, name, exact=bool(asked))
     if slips:
-        raise sheet.refusal("These cells are text, among numbers or yes and no:", slips, _OVERRIDE)
+        raise sheet.refusal(
+            "These cells cannot be read like the rest of their column:", slips, _OVERRIDE
+        )
     if not values:
         reasons = "".join(f" {name!r} is left out: {why}." for name, why in [*left_out.items()][:5])
         raise InputError(f"No column can be modelled.{reasons}")
@@ -89,7 +102,7 @@ def clear_gaps(sheet: Sheet, missing: Sequence[str]) -> None:
     numbers = [x for text in missing if (x := cell_value(text)) is not None]
     for spellings in (x.spellings for x in sheet.columns.values() if isinstance(x, Texts)):
         words = {text.casefold() for text in spellings if is_word(text)} - own
-        if words <= set(UNLESS_LABELS) and len(words) < len(spellings):
+        if words <= set(UNLESS_LABELS) and any(is_binary(x) or is_quantity(x) for x in spellings):
             own |= words
 
     def is_gap(text: str) -> bool:
@@ -109,15 +122,19 @@ def clear_gaps(sheet: Sheet, missing: Sequence[str]) -> None:
 
 def refuse_thousands(sheet: Sheet, names: Sequence[str]) -> None:
     texts = {n: c.spellings for n in names if isinstance(c := sheet.columns[n], Texts)}
-    if commas := [text for own in texts.values() for text in own if "," in text]:
-        decimal = "." if all(map(_THOUSANDS.fullmatch, commas)) else ","
-        doubtful = {
-            name: {m[0] for m in filter(None, map(_THOUSANDS.fullmatch, own)) if m[1] != decimal}
-            for name, own in texts.items()
-        }
-        if any(doubtful.values()):
-            problem = "These could be decimals or thousands. Save them without thousands' marks:"
-            raise sheet.refusal(problem, doubtful)
+    commas = [text for own in texts.values() for text in own if "," in text]
+    decimal = "." if all(map(_THOUSANDS.fullmatch, commas)) else ","
+    doubtful = {}
+    for name, own in texts.items():
+        marked = [match for match in map(_THOUSANDS.fullmatch, own) if match]
+        # 1.250 beside 980 is written neither with fixed decimals nor with the fewest.
+        small = [text for text in own if text.isdecimal() and len(text) < 4]
+        grouped = small and len(small) + len(marked) == len(list(filter(None, own)))
+        grouped = grouped and any(match[0].endswith("0") for match in marked)
+        doubtful[name] = {m[0] for m in marked if m[1] != decimal or (grouped and not commas)}
+    if any(doubtful.values()):
+        problem = "These could be decimals or thousands. Save them without thousands' marks:"
+        raise sheet.refusal(problem, doubtful)
 
 
 def folded(label: str) -> str:
@@ -125,10 +142,12 @@ def folded(label: str) -> str:
 
 
 def _words(counts: Counter[str]) -> set[str]:
-    """Letters from both y/n and t/f are labels, as two of them would share a value."""
+    """Yes and no are words among quantities. So are y, n, t and f together, or two would merge."""
     letters = {text.lower() for text in counts}
     mixed = letters & {"y", "n"} and letters & {"t", "f"} and max(map(len, letters)) == 1
-    return {text for text in counts if is_word(text) or (mixed and text.isalpha())}
+    flags = {text for text in counts if text.isalpha()}
+    words = set(filter(is_word, counts))
+    return words | flags if flags and (mixed or any(map(is_quantity, counts))) else words
 
 
 def _in_words(cells: Texts | np.ndarray) -> bool:
@@ -156,9 +175,13 @@ def _are_slips(words: set[str], counts: Counter[str]) -> bool:
     n_flags = sum(counts[text] for text in flags)
     # An "f" alone is as likely to stand beside "m".
     answers = len(set(map(cell_value, flags))) > 1 or any(len(text) > 1 for text in flags)
+    n_numbers = len(counts) - len(words) - len(flags)
+    units = {match and match[1] for match in map(_MEASURE.fullmatch, words)}
     return (
         counts.total() - n_words - n_flags >= n_words
         or (answers and n_words <= max(1, _SLIPS * n_flags) and n_words < n_flags)
+        or (n_numbers > 0 and not any(map(is_word, words)))
+        or (len(units) == 1 and None not in units and len(counts) > 2)
         or all(map(_ADORNED.fullmatch, words))
     )
 

@@ -56,7 +56,10 @@ def has_names(frame: pd.DataFrame) -> bool:
 
 
 def _cells(column: pd.Series) -> Texts | np.ndarray:
-    if column.dtype.kind in "biuf":
+    if column.dtype.kind == "b":  # as words, which no threshold applies to
+        codes, flags = pd.factorize(column, use_na_sentinel=False)
+        return Texts(["" if pd.isna(x) else str(x) for x in flags], codes.astype(np.uint8))
+    if column.dtype.kind in "iuf":
         return column.to_numpy(float, na_value=np.nan)
     cells = zip(column.to_numpy(object), column.isna(), strict=True)
     return Texts.of(["" if gap else str(cell).strip() for cell, gap in cells])

@@ -4,7 +4,6 @@ from collections import Counter
 from itertools import chain
 
 from ppl_crosscat.data.cells import (
-    SUMMARIES,
     counts_up,
     holds_words,
     is_binary,
@@ -27,6 +26,11 @@ def find_sheet(
     # Above cells that are all 0 or 1, other numbers can only be a header.
     lower = set(chain.from_iterable(row.cells[1:] for row in rows[len(rows) // 2 :]))
     binary = not any(map(is_quantity, lower))
+    last = max((i for i, row in enumerate(rows) if any(row.cells[1:])), default=len(rows))
+    notes = (
+        rows[last + 1 :] if rows[last + 1 :] and _is_footnote(rows[last + 1], rows[last]) else []
+    )
+    rows = rows[: len(rows) - len(notes)]
     rows = rectangle(rows if header is False else _without_title(rows, binary))
     if transpose:
         check_size(len(rows[0].cells), max(1, len(rows) - 1))
@@ -34,6 +38,8 @@ def find_sheet(
         rows = [Row(place, list(cells)) for place, cells in enumerate(turned, 1)]
     headed = _has_header(rows[:_SAMPLE], binary) if header is None else header
     sheet = sheet_of(rows, headed, "column" if transpose else "line")
+    if notes:
+        sheet.remarks += (f"Line {notes[0].line} and any below it were dropped as notes.",)
     sheet.take_names(names, headed)
     if not sheet.columns:
         raise InputError(
@@ -44,7 +50,6 @@ def find_sheet(
         sheet.columns = {f"feature{j}": cells for j, cells in enumerate(sheet.columns.values(), 1)}
     if "" in sheet.columns:
         raise InputError("Column 1 has values but no name.")
-    _refuse_summary(rows[-1])
     for row, name in enumerate(sheet.objects):
         if "\n" in name and set(name) & set(SEPARATORS):
             raise InputError(
@@ -65,10 +70,13 @@ def sheet_of(rows: list[Row], headed: bool, unit: str = "line") -> Sheet:
     return Sheet.of(headings, columns, [row.line for row in body], unit)
 
 
-def _refuse_summary(row: Row) -> None:
-    line, (name, *cells) = row
-    if name.lower().rstrip(":") in SUMMARIES and any(map(is_quantity, cells)):
-        raise InputError(f"Line {line}, {name!r}, looks like a summary. Remove it, or rename it.")
+def _is_footnote(row: Row, above: Row) -> bool:
+    """Prose by itself, below a row that has none in that place."""
+
+    def prose(text: str) -> bool:
+        return ": " in text or len(text.split()) > 4
+
+    return not any(row.cells[1:]) and prose(row.cells[0]) and not prose(above.cells[0])
 
 
 def _has_header(rows: list[Row], binary: bool) -> bool:
@@ -77,14 +85,22 @@ def _has_header(rows: list[Row], binary: bool) -> bool:
     labelled = [j for j, cells in enumerate(columns) if _holds_labels(cells[1:])]
     kept = [j for j in range(len(columns)) if j == 0 or j not in labelled]
     rest = [Row(row.line, [row.cells[j] for j in kept]) for row in rows]
+    corner = rest[0].cells[0]
     if _is_header(rest[0].cells, binary) or (
-        labelled and 0 not in labelled and is_word(rest[0].cells[0])
+        labelled and is_word(corner) and (0 not in labelled or is_corner(corner))
     ):
         return True
-    recurring = [columns[j][0].lower() in map(str.lower, columns[j][1:]) for j in labelled]
-    if any(recurring) and (len(kept) > 1 or 2 * sum(recurring) >= len(recurring) - 1):
-        return False
-    return len(kept) == 1 < len(columns) or _starts_with_header(rest, binary)
+    top = [cell.lower() for cell in rows[0].cells]
+    others = [cells for row in rows[1:] if (cells := [x.lower() for x in row.cells]) != top]
+    recurring = [j for j in labelled if any(cells[j] == top[j] for cells in others)]
+    if len(kept) > 1 or len(columns) == 1:
+        return not recurring and _starts_with_header(rest, binary)
+    if recurring and len(recurring) < len(columns) and is_word(corner):
+        raise InputError(
+            f"Line {rows[0].line} could be a header or an object, as {top[recurring[0]]!r} recurs "
+            "below it. Read with header=True or header=False."
+        )
+    return not recurring
 
 
 def _holds_labels(cells: tuple[str, ...]) -> bool:
@@ -99,7 +115,9 @@ def _without_title(rows: list[Row], binary: bool) -> list[Row]:
     width = Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
     for start, row in enumerate(rows):
         filled = [cell for cell in row.cells if cell]
-        sparse = len(filled) < width and (len(filled) == 1 or 2 * len(filled) <= width)
+        sparse = len(filled) < width and (
+            len(filled) == 1 or 2 * len(filled) <= width or filled[0].startswith("#")
+        )
         values = not any(is_word(cell) or is_quantity(cell) for cell in filled)
         if not sparse or values or any(map(is_binary, row.cells[1:])):
             # Text with no header below it may be the header itself, or an object with no values.
@@ -137,12 +155,13 @@ def _heads_numbers(rows: list[Row], named: bool) -> bool:
     """Whether a first row with few words is a header, above cells that are not binary."""
     (line, top), body = rows[0], [cell for row in rows[1:50] for cell in row.cells[named:]]
     lettered = all(map(str.isalpha, top)) and not any(is_binary(c) and c.isalpha() for c in body)
+    whole = all(map(str.isdecimal, top)) and len(body) > 2 * len(top) > 2
     numbered = top == [str(i) for i in range(len(top))] and len(top) > 1
     if lettered or (named and not top[0]) or (not named and is_word(top[0])):
         return True
     if numbered and not all(cell.isdecimal() or not cell for cell in body):
         return True
-    if numbered or (named and is_word(top[0])):
+    if numbered or (named and is_word(top[0])) or (whole and not any(map(str.isdecimal, body))):
         raise InputError(
             f"Line {line} could be a header of numbers or a row of values. Put a header of words "
             "above the values, or read with header=True or header=False."

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from ppl_crosscat.data.cells import cell_value
+from ppl_crosscat.data.cells import cell_value, holds_words, is_corner
 from ppl_crosscat.data.coding import clear_gaps, folded, refuse_thousands
 from ppl_crosscat.data.columns import Column
 from ppl_crosscat.data.frames import PARQUET, frame_sheet, has_names, read_parquet
@@ -69,12 +69,13 @@ def _by_position(sheet: Sheet, table: Table) -> Sheet:
 
 
 def _name(sheet: Sheet, table: Table) -> Sheet:
-    """A first column that is no feature has the names, unless it seems to be a misspelt one."""
+    """A first column that is no feature may have the names. Otherwise it is refused later."""
     first, known = next(iter(sheet.columns)), (*table.features, *table.left_out)
     absent = [name for name in table.features if name not in sheet.columns]
-    if folded(first) in map(folded, known) or suggestion(first, absent, cutoff=0.8):
-        sheet.objects = [f"new{i + 1}" for i in range(len(sheet.objects))]
-    else:
+    feature = folded(first) in map(folded, known) or suggestion(first, absent, cutoff=0.8)
+    sheet.objects = [f"new{i + 1}" for i in range(len(sheet.objects))]
+    wordy = table.has_names and holds_words(as_texts(sheet.columns[first]).spellings)
+    if not feature and (wordy or is_corner(first)):
         sheet.take_names(True)
     return sheet
 
@@ -91,16 +92,16 @@ def _coded(sheet: Sheet, table: Table) -> Table:
     sheet.columns = {
         n: c for n, c in columns.items() if position(n, known, "feature") < table.shape[1]
     }
-    # A label of the table's own is never a gap.
     as_given = dict(columns)
     clear_gaps(sheet, table.missing)
     values = np.full((len(sheet.objects), len(table.features)), np.nan)
     for name, cells in sheet.columns.items():
         assert isinstance(cells, Texts)
         column = table.columns[name]
-        if column.labels and set(column.labels) >= set(as_given[name].spellings) - {""}:
-            cells = as_given[name]
-        meanings = {text: _value(text, column) for text in cells.spellings}
+        # A label of the table's own is never a gap.
+        gaps = set(as_given[name].spellings) - {*cells.spellings, *column.labels}
+        cells = as_given[name]
+        meanings = {x: _value("" if x in gaps else x, column) for x in cells.spellings}
         if wrong := {text for text, value in meanings.items() if value is None}:
             shown = ", ".join(map(column.name_of, column.levels[:10]))
             allowed = f"one of {shown}{', ...' * (len(column.levels) > 10)}" if shown else ""
@@ -115,7 +116,9 @@ def _value(text: str, column: Column) -> float | None:
     """Whether a number is possible is for the program's cell family to say."""
     value = cell_value(text)
     if not text or not column.labels:
-        return value
+        return None if text.isalpha() and column.kind != "binary" else value
+    if text not in column.labels:
+        text = text.removeprefix("'")  # as exported, so that a spreadsheet would not run it
     if column.threshold is not None:
         return value if value is None or text.isalpha() else float(value >= column.threshold)
     labels = column.labels if text in column.labels else tuple(map(folded, column.labels))

@@ -8,11 +8,19 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ppl_crosscat.data.cells import counts_up, holds_words, is_binary, is_corner
+from ppl_crosscat.data.cells import (
+    SUMMARIES,
+    counts_up,
+    holds_words,
+    is_binary,
+    is_corner,
+    is_quantity,
+)
 from ppl_crosscat.data.table import check_size, position
 from ppl_crosscat.errors import InputError
 
 _SHOWN = 5
+_LAST = 4  # rows, among which a summary is looked for
 _MANY_DISTINCT = 8  # whole numbers, which then look like identifiers
 _RARE = 0.01  # the share of repeated names that can be told apart by a number
 
@@ -29,10 +37,21 @@ class Texts(NamedTuple):
         return cls(spellings.tolist(), codes.astype(np.min_scalar_type(len(spellings))))
 
     def counts(self) -> Counter[str]:
-        return Counter(dict(zip(self.spellings, np.bincount(self.codes).tolist(), strict=True)))
+        return Counter(
+            dict(
+                zip(
+                    self.spellings,
+                    np.bincount(self.codes, minlength=len(self.spellings)).tolist(),
+                    strict=True,
+                )
+            )
+        )
 
     def mapped(self, value_of: Callable[[str], float | None]) -> np.ndarray:
         return np.array(list(map(value_of, self.spellings)), float)[self.codes]
+
+    def at(self, row: int) -> str:
+        return self.spellings[self.codes[row]]
 
     def cells(self) -> list[str]:
         return np.array(self.spellings, object)[self.codes].tolist()
@@ -78,7 +97,7 @@ class Sheet:
         for j, (name, spellings) in enumerate(wrong.items()):
             texts = as_texts(self.columns[name])
             rows = np.flatnonzero(texts.mapped(spellings.__contains__))
-            found += [(i, j, name, texts.spellings[texts.codes[i]]) for i in rows[:_SHOWN]]
+            found += [(i, j, name, texts.at(i)) for i in rows[:_SHOWN]]
             total += len(rows)
         shown = [
             f"{'' if self.lines is None else self.place(i) + ', '}row {self.objects[i]!r}, "
@@ -100,11 +119,28 @@ class Sheet:
             if names and is_corner(first) and numbered and _are_names(second):
                 del self.columns[first]
                 first = others[0]
+        self._refuse_summaries(names if isinstance(names, str) and names in self.columns else first)
         if isinstance(names, str):
             position(names, tuple(self.columns), "column")
         if names is not False:
             heading = first if names is True else str(names)
             self.name_objects(as_texts(self.columns.pop(heading)).cells())
+
+    def _refuse_summaries(self, heading: str) -> None:
+        cells = self.columns[heading]
+        for row in range(max(1, len(self.objects) - _LAST), len(self.objects)):
+            own = cells.at(row) if isinstance(cells, Texts) else ""
+            for name in (own, self.objects[row]):
+                # A label that recurs, such as "average", is not a summary.
+                if (
+                    name.lower().partition("(")[0].strip(": ") in SUMMARIES
+                    and as_texts(cells).counts()[name] <= 1
+                    and any(is_quantity(as_texts(x).at(row)) for x in self.columns.values())
+                ):
+                    raise InputError(
+                        f"{self.place(row).capitalize()}, {name!r}, looks like a summary. "
+                        "Remove it, or rename it."
+                    )
 
     def name_objects(self, names: list[str]) -> None:
         self.objects = self._distinct(names)

@@ -65,7 +65,7 @@ class Part:
             given = np.asarray(value)
             if given.dtype.kind not in "iuf" or not np.all(np.isfinite(given) & test(given)):
                 shown = np.array2string(given, threshold=6) if given.dtype.kind == "f" else value
-                raise ProgramError(f"{where} must be {what}, not {shown}.")
+                raise ProgramError(f"{where} must be {what}, not {str(shown).rstrip('.')}.")
             array = given.astype(float)  # type: ignore[assignment]
         if array.ndim > most_axes:
             allowed = "one number or one per feature" if most_axes else "one number"

@@ -22,7 +22,7 @@ _MOST_SYSTEMS, _MOST_NAMES = 8, 130
 _MOST_ROWS = 1500  # past which neighbours are averaged
 _MOST_ITEMS = 400  # in a map
 _MISSING = to_rgb("mistyrose")
-_LABELS = np.array([*plt.get_cmap("tab10")([0, 1, 2, 4, 5, 6, 8, 9])[:, :3], to_rgb("silver")])
+_LABELS = np.array([*plt.get_cmap("tab10")([1, 2, 4, 8, 5, 6])[:, :3], to_rgb("silver")])
 _KEYS = {
     "binary": "binary: dark for present",
     "categorical": "categorical: a colour for each common value",

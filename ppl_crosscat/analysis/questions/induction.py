@@ -70,6 +70,8 @@ def induce(
             )
             tables = fits, _under_new_sort(forecast.parts.categories, np.exp(fits))
         log_weights, chances = _by_system(forecast, yes, no, *tables)
+        if len(forecast.sorts) == fit.settings.max_systems:
+            log_weights[-1] = -np.inf
         total = logsumexp(log_weights)
         shares, members = np.exp(log_weights - total), np.eye(len(forecast.sorts))[forecast.systems]
         common = members.T @ homes

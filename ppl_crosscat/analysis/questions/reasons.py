@@ -32,8 +32,9 @@ def reasons(
             return "no other member has a known value"
         if survey.forecaster.listed[feature]:
             return f"{last - first - own:,} of {n:,} other members have {name_of(value)}"
-        places = np.array([0, n // 2, n - 1])
-        low, middle, high = map(name_of, cells[places + own * (places >= first)])
+        places = np.array([0, (n - 1) // 2, n // 2, n - 1])
+        ordered = cells[places + own * (places >= first)]
+        low, middle, high = map(name_of, (ordered[0], ordered[1:3].mean(), ordered[3]))
         return f"{n:,} other members have {low} to {high}, median {middle}"
 
     return pd.DataFrame(

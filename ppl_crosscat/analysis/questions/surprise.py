@@ -9,6 +9,7 @@ from ppl_crosscat.analysis.questions.cells import cell_index, shown
 from ppl_crosscat.analysis.questions.reasons import reasons
 from ppl_crosscat.analysis.questions.survey import Average, Survey, in_parts
 from ppl_crosscat.analysis.table_fit import TableFit
+from ppl_crosscat.data.columns import Column
 from ppl_crosscat.errors import whole_number
 from ppl_crosscat.inference.forecasting import Forecast
 from ppl_crosscat.language.known import UNKNOWN, Known
@@ -33,7 +34,7 @@ def surprises(fit: TableFit, n: int = 20, *, draws: int | None = None) -> pd.Dat
     nats, error = (figure.reshape(table.shape) for figure in average.log_mean_weight())
     for block in survey.model.blocks:
         for j in block.columns if not block.discrete else ():
-            nats[:, j] -= np.log(table.columns[table.features[j]].spread)
+            nats[:, j] -= np.log(Column.of("number", table.values[:, j]).spread)
     seen = np.flatnonzero(table.observed)
     worst = seen[np.argsort(-nats.ravel()[seen], kind="stable")[:n]]
     rows, features = np.unravel_index(worst, table.shape)

@@ -89,6 +89,13 @@ class Newcomers:
         survey.require_open("a new object")
         model, shared = survey.model, survey.forecaster
         self.table = table = read_newcomers(rows, survey.table)
+        places = shared.places(table.values)
+        for row, j in np.argwhere((places < 0) & table.observed & shared.listed)[:1]:
+            allowed = ", ".join(f"{x:g}" for x in shared.levels[:20, j] if not np.isnan(x))
+            raise InputError(
+                f"Row {table.objects[row]!r}, column {table.features[j]!r}: the fit allows "
+                f"{allowed}{', ...' * (len(shared.levels) > 20)}, and not {table.values[row, j]:g}."
+            )
         for block, family in zip(model.blocks, model.parts.families, strict=True):
             vet_cells(block, family, table)
         self._level, self._feature = np.nonzero(~np.isnan(shared.levels))
@@ -99,7 +106,7 @@ class Newcomers:
             f"A question about {len(table.objects):,} objects",
             "Ask about fewer at a time.",
         )
-        self._hits = shared.places(table.values)[:, self._feature] == self._level
+        self._hits = places[:, self._feature] == self._level
         self._measured = bool(table.observed[:, ~shared.listed].any())
 
     def place(self, forecast: Forecast) -> tuple[np.ndarray, np.ndarray]:
