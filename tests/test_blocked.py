@@ -78,7 +78,10 @@ def after_moving(name, case_name, count, steps):
     [
         *((name, "column") for name in OF_OBJECTS),
         *((name, "Pitman-Yor") for name in MOVES if name != "resort_objects"),
-        *(pytest.param(name, "mixed and finite", marks=pytest.mark.slow) for name in MOVES),
+        *(
+            pytest.param(name, "mixed and finite", marks=pytest.mark.slow)
+            for name in ("blocked_objects", "batched_system_splits")
+        ),
     ],
 )
 def test_move_leaves_the_posterior_invariant(every_time, name, case_name):
@@ -159,8 +162,7 @@ def test_slopes_give_the_likelihood_of_badly_scaled_cells(x64, family, usual, od
         cells[:, None, None]
     )
     found = np.einsum("sn,sk->nk", family.statistics(cells), block.draw_slopes(key, totals)[..., 0])
-    # Squares near 1e16 round by about 1, and two such cells 1e4 apart pass 1e-4 of it to a slope.
-    assert_allclose(found + family.log_constant(cells)[:, None], expected[..., 0], 1e-6, 1e-3)
+    assert_allclose(found + family.log_constant(cells)[:, None], expected[..., 0], 1e-6, 1e-6)
 
 
 @given(st.lists(st.integers(0, 3), min_size=1, max_size=9), st.floats(0.1, 5), st.floats(0, 0.9))

@@ -145,7 +145,7 @@ def test_a_name_outside_the_outputs_encoding_is_escaped():
     ],
 )
 def test_bad_input_exits_2_with_a_message(words, message):
-    Path("bad.csv").write_text("name,x\na,1\nb,2\n")
+    Path("bad.csv").write_text("name,x,y\na,1,0\nb,2,1\n")
     Path("bad.py").write_text("def (")
     result = run(*words.split())
     assert (result.exit_code, result.stdout) == (2, "") and message in result.stderr

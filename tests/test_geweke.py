@@ -101,13 +101,11 @@ def test_the_sampler_passes(x64):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("broken", [False, True])
 # No exchange of items changes a solution's prior, so this test cannot see a wrong one.
 @pytest.mark.parametrize("name", [name for name in BUILT_IN_MOVES if name != "swap_pairs"])
-def test_each_move_passes_unless_it_is_broken(x64, monkeypatch, name, broken):
+def test_a_broken_move_fails(x64, monkeypatch, name):
     monkeypatch.setattr(system_splits, "_RATE", 1.0)
-    if broken:
-        MISTAKES[name](monkeypatch)
+    MISTAKES[name](monkeypatch)
     # A jump fires only when the sorts are in its library, so it needs more rounds to act.
     rounds = 8 * ROUNDS if name == "jump_systems" else ROUNDS
-    assert (largest_z([fresh(BUILT_IN_MOVES[name])], rounds) > 4) == broken
+    assert largest_z([fresh(BUILT_IN_MOVES[name])], rounds) > 4

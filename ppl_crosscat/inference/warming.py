@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from ppl_crosscat.inference.blocked.chain import BlockedChain
+from ppl_crosscat.inference.blocked.chain import FIRST_SYSTEMS, BlockedChain
 from ppl_crosscat.inference.chain import Chain
 from ppl_crosscat.inference.chains import Chains
 from ppl_crosscat.inference.draws import Draws
@@ -17,6 +17,7 @@ from ppl_crosscat.inference.work import draws_at_once
 Step = Callable[[], object]
 
 _SEARCHES = 3  # on a large table, once the chains have disagreed
+_QUICK_TO_SEARCH = 5000  # objects; up to here, every chain tries every kind of start
 
 
 def warm_up(chains: Chains, sweeps: int) -> None:
@@ -32,7 +33,8 @@ def warm_up_steps(chains: Chains, start: int, end: int, discarded: Run | None = 
         steps.append(partial(chains.each, partial(work, **arguments)))
 
     if chains.blocked:
-        for _ in range(1 if discarded is None else _SEARCHES):
+        first = len(FIRST_SYSTEMS) if len(model.table.objects) <= _QUICK_TO_SEARCH else 1
+        for _ in range(first if discarded is None else _SEARCHES):
             each(BlockedChain.search)
     if model.learns and discarded is None:
         steps.append(partial(_tune, chains, min(sweeps // 2, TUNING_SWEEPS)))

@@ -87,7 +87,8 @@ def _table_parts(fit: TableFit) -> Iterator[Part]:
         leads += names[:1] * (len(rows) > 1)
         yield Part("heading", f"System {number}")
         yield Part("text", f"Features, most telling first: {listing(names, _NAMES)}")
-        yield _table(rows.assign(members=[listing(each, 12) for each in rows["members"]]))
+        members = [listing(each, 12) if table.has_names else None for each in rows["members"]]
+        yield _table(rows.assign(members=members))
     yield Part("section", "What belongs together")
     yield Part("text", "These probabilities average over all solutions.")
     yield _picture(plot_same_system(fit), "Features that share a system")
@@ -129,7 +130,8 @@ def _ending(fit: TableFit | TrialsFit) -> Iterator[Part]:
     if fit.diagnostics.traces:
         yield Part("section", "Convergence")
         yield _picture(plot_traces(fit), "Traces and ranks of the chains")
-        yield _table(fit.diagnostics.worst_first().rename_axis("quantity"), 12)
+        worst = fit.diagnostics.worst_first().rename_axis("quantity")
+        yield _table(worst.assign(r_hat=worst["r_hat"].map("{:.3f}".format)), 12)
     settings = {
         name: str(value) for name, value in asdict(fit.settings).items() if value or name == "seed"
     }

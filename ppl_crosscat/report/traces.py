@@ -37,7 +37,7 @@ def plot_traces(fit: Fit) -> Figure:
         ranks = (np.argsort(order).reshape(trace.shape) + 0.5) / trace.size
         for chain, (values, own) in enumerate(zip(trace, ranks, strict=True)):
             left.plot(values, linewidth=0.6, alpha=0.7, label=f"chain {chain}")
-            right.hist(own, _BINS, (0, 1), density=True, histtype="step", linewidth=1.3)
+            right.hist(own, _BINS, range=(0, 1), density=True, histtype="step", linewidth=1.3)
         right.axhline(1, color="grey", linestyle=":")
         left.set_title(literal(name[:80]), fontsize="medium", loc="left")
         figures = f"R-hat {row.r_hat:.3f}, ESS {row.ess:,.0f}" + ": fails" * (not row.passed)

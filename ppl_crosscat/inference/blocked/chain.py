@@ -29,7 +29,7 @@ BLOCKED_MOVES = (
     batched_system_splits,
 )
 
-_FIRST_SYSTEMS = (2, 6, 1, 12)  # that successive chains, and searches, start from
+FIRST_SYSTEMS = (2, 6, 1, 12)  # that successive chains, and searches, start from
 _CLIMBS = 5
 
 
@@ -53,7 +53,7 @@ class BlockedChain(Walker):
     def search(self) -> Solution:
         """Search from scratch. A chain that has a solution keeps it unless that is worse."""
         rng = np.random.default_rng([int(self.seed), self.number, 3, self.searches])
-        n_systems = _FIRST_SYSTEMS[(self.number + self.searches) % len(_FIRST_SYSTEMS)]
+        n_systems = FIRST_SYSTEMS[(self.number + self.searches) % len(FIRST_SYSTEMS)]
         if self.solution is None and self.tuning is not None:
             self._hold(self.tuning.centre)
 

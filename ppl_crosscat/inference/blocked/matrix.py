@@ -164,11 +164,16 @@ def _probe(
 
 
 def _pivots(statistics: np.ndarray) -> np.ndarray:
-    """A typical cell, and then those that differ most, so that no cell is extrapolated to."""
+    """A typical cell, the largest, and then those that point furthest away from these.
+
+    Extrapolating to the largest would lose digits, and so would relying on two outliers.
+    """
     lengths = np.linalg.norm(statistics, axis=0)
+    statistics /= np.where(lengths > 0, lengths, 1)
     if lengths.any():
         typical = np.argmax(lengths == np.quantile(lengths[lengths > 0], 0.5, method="lower"))
-        statistics[:, typical] *= 2 * lengths.max() / lengths[typical]
+        statistics[:, typical] *= 4
+        statistics[:, lengths.argmax()] *= 2
     return qr(statistics, mode="r", pivoting=True)[1][: len(statistics)]
 
 
