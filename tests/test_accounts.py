@@ -241,6 +241,7 @@ def attention_posterior(truth):
     return {solution: p for solution, p in chance.items() if p}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["exact", "mcmc"])
 def test_whole_solutions_under_attention(method):
     chance = attention_posterior(accounts.Brute(SMALL, 1.5))

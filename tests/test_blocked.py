@@ -73,15 +73,13 @@ def after_moving(name, case_name, count, steps):
     return oracle.goodness_of_fit(outcomes, posterior), oracle.by_counts(outcomes, posterior)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "case_name"),
     [
         *((name, "column") for name in OF_OBJECTS),
         *((name, "Pitman-Yor") for name in MOVES if name != "resort_objects"),
-        *(
-            pytest.param(name, "mixed and finite", marks=pytest.mark.slow)
-            for name in ("blocked_objects", "batched_system_splits")
-        ),
+        *((name, "mixed and finite") for name in ("blocked_objects", "batched_system_splits")),
     ],
 )
 def test_move_leaves_the_posterior_invariant(every_time, name, case_name):

@@ -106,6 +106,7 @@ def refitted(values, hidden, cell, **parameters):
     return evidence_of(with_cell, **parameters) - evidence_of(without, **parameters)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["auto", "estimate"])
 def test_cross_validation_matches_brute_force(method):
     result = cc.cross_validate(VALUES, ["crosscat", "independent"], folds=3, method=method)

@@ -42,6 +42,7 @@ def test_an_estimate_matches_enumeration(table, model, arguments):
     assert result.fit.best.log_joint <= result.lower_bound <= exact + 1e-9
 
 
+@pytest.mark.slow
 def test_more_effort_reaches_a_smaller_error_and_the_seed_fixes_it():
     rough, again = (cc.evidence(BUGS, method="estimate") for _ in range(2))
     assert rough.replicates == again.replicates

@@ -96,6 +96,7 @@ def largest_z(moves, rounds=ROUNDS):
     ).max()
 
 
+@pytest.mark.slow
 def test_the_sampler_passes(x64):
     assert largest_z(cc.DEFAULT_MOVES) < 4
 

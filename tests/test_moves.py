@@ -134,6 +134,7 @@ def test_a_single_system_is_sampled_correctly(moves):
     assert chain_p_value(values, "single_system", arguments, probabilities, moves) > PASS
 
 
+@pytest.mark.slow
 def test_a_delta_for_each_feature_is_sampled_correctly():
     values, arguments = CASES["paper"][0], {"delta": np.array([0.05, 1.0, 4.0])}
     probabilities = oracle.posterior(values, **arguments)

@@ -70,6 +70,7 @@ def kernel_run():
         return jax.tree.map(np.asarray, (mcmc.get_samples(), mcmc.get_extra_fields()))
 
 
+@pytest.mark.slow
 def test_kernel_samples_the_posterior(kernel_run):
     sites, extra = kernel_run
     assert oracle.goodness_of_fit(outcomes(sites), oracle.posterior(VALUES, **ARGUMENTS)) > 1e-4
@@ -79,6 +80,7 @@ def test_kernel_samples_the_posterior(kernel_run):
     np.testing.assert_allclose(extra["log_joint"][:20], expected)
 
 
+@pytest.mark.slow
 def test_posterior_predictive_tables_are_new_draws(x64, kernel_run):
     sites = jax.tree.map(lambda x: x[:200], kernel_run[0])
     blank = cc.read_table(VALUES).blank()
@@ -86,6 +88,7 @@ def test_posterior_predictive_tables_are_new_draws(x64, kernel_run):
     assert 0.5 < (np.asarray(cells) == VALUES)[:, ~np.isnan(VALUES)].mean() < 0.9
 
 
+@pytest.mark.slow
 def test_kernel_fills_in_every_site_as_importance_sampling_does(x64, kernel_run):
     """Prior draws weighted by their likelihood give the posterior of every site."""
 
@@ -145,6 +148,7 @@ def test_kernel_runs_several_chains_in_single_precision(program, method):
     assert az.from_numpyro(mcmc).posterior["system"].shape == (2, 300, 6)
 
 
+@pytest.mark.slow
 def test_kernel_stops_when_the_sticks_run_out():
     def two_sticks(table):
         systems = cc.partition("system", table.features, cc.SingleGroup())

@@ -260,6 +260,7 @@ def test_the_search_finds_a_partition_that_no_draw_has(loss):
     assert (summary.least_loss(noisy, np.ones(200), loss)[0] == truth).all()
 
 
+@pytest.mark.slow
 def test_added_objects_are_sampled_with_the_rest(tmp_path):
     cc.fit(CELLS[:2], "crosscat", PRIOR, method="exact").save(tmp_path / "fit.nc")
     longer = cc.add_objects(cc.load(tmp_path / "fit.nc"), CELLS[2:], warmup=100, draws=4000)

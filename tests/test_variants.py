@@ -116,6 +116,7 @@ def test_ten_trials_do_not_trap_the_default_moves():
     assert_allclose(fit.same_system(), exact.same_system(), atol=tolerance)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["known in one system, logit-normal", "mixed and finite"])
 def test_the_program_as_written_has_the_engines_prior(name):
     """With no cells, brute force gives the prior, which NumPyro must draw from the sticks."""
