@@ -49,7 +49,7 @@ def saved(tmp_path_factory):
         (["surprises", "--cells", 4], "cells", 4),
         (["dependence"], "pairs", 3),
         (["similar", "=A1", "--feature", "$m_$"], "objects", 4),
-        (["summarise", "--loss", "binder"], "objects", 5),
+        (["summarise", "--loss", "vi"], "objects", 5),
         (["score", "ROWS"], "objects", 5),
     ],
     ids=lambda x: x[0] if isinstance(x, list) else "",

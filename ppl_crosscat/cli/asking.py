@@ -177,7 +177,7 @@ def summarise(
     saved: Saved,
     loss: Annotated[
         Loss, typer.Option(help="The variation of information, or the share of wrong pairs.")
-    ] = Loss.vi,
+    ] = Loss.binder,
     out: Out = None,
     plot: Plot = None,
     as_json: AsJson = False,

@@ -1,6 +1,7 @@
 """What the text of a cell means, and whether a column holds names or values."""
 
 import math
+import unicodedata
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -28,6 +29,11 @@ def cell_value(text: str) -> float | None:
     except ValueError:
         return None
     return value if math.isfinite(value) and "_" not in word else None
+
+
+def folded(text: str) -> str:
+    """What is left of a label without its letter case, its spacing and how accents are stored."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def is_binary(text: str) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 from ppl_crosscat.data.cells import (
     UNLESS_LABELS,
     cell_value,
+    folded,
     is_binary,
     is_corner,
     is_quantity,
@@ -135,10 +136,6 @@ def refuse_thousands(sheet: Sheet, names: Sequence[str]) -> None:
     if any(doubtful.values()):
         problem = "These could be decimals or thousands. Save them without thousands' marks:"
         raise sheet.refusal(problem, doubtful)
-
-
-def folded(label: str) -> str:
-    return " ".join(label.casefold().split())
 
 
 def _words(counts: Counter[str]) -> set[str]:

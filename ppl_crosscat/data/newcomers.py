@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from ppl_crosscat.data.cells import cell_value, holds_words, is_corner
-from ppl_crosscat.data.coding import clear_gaps, folded, refuse_thousands
+from ppl_crosscat.data.cells import cell_value, folded, holds_words, is_corner
+from ppl_crosscat.data.coding import clear_gaps, refuse_thousands
 from ppl_crosscat.data.columns import Column
 from ppl_crosscat.data.frames import PARQUET, frame_sheet, has_names, read_parquet
 from ppl_crosscat.data.headings import sheet_of

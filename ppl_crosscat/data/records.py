@@ -1,7 +1,6 @@
 """Records under named columns, from a file or a DataFrame."""
 
 import os
-import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
-from ppl_crosscat.data.cells import cell_value, counts_up
+from ppl_crosscat.data.cells import cell_value, counts_up, folded
 from ppl_crosscat.data.lines import read_rows, rectangle
 from ppl_crosscat.errors import InputError
 
@@ -46,7 +45,7 @@ def name_of(source: Source, otherwise: str) -> str:
 
 def plain_name(name: object) -> str:
     """What is left of a name without its letter case and spacing."""
-    return "_".join(_folded(str(name)).replace("_", " ").split())
+    return "_".join(folded(str(name)).replace("_", " ").split())
 
 
 def find_column(frame: pd.DataFrame, names: Sequence[str]) -> str | None:
@@ -69,7 +68,7 @@ def labels(cells: "pd.Series | pd.DataFrame") -> "pd.Series | pd.DataFrame":
         value = cell_value(text)
         if text == "-" or (value is not None and np.isnan(value)):
             return ""
-        return _folded(text if value is None else text.removesuffix(".0"))
+        return folded(text if value is None else text.removesuffix(".0"))
 
     return cells.map({text: label(text) for text in pd.unique(cells.to_numpy().ravel())}.get)
 
@@ -80,10 +79,6 @@ def refuse_rows(wrong: pd.Series, cells: pd.Series, problem: str) -> None:
         shown = [f"{where}: {text[:40]!r}" for where, text in cells[wrong][:_SHOWN].items()]
         more = [f"and {wrong.sum() - _SHOWN:,} more"] * bool(wrong.sum() > _SHOWN)
         raise InputError("\n  ".join([f"Column {cells.name!r} {problem}:", *shown, *more]))
-
-
-def _folded(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).casefold()
 
 
 def _from_file(path: Path) -> pd.DataFrame:

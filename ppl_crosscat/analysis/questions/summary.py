@@ -48,7 +48,7 @@ class Summary:
         return as_html(self.to_frame())
 
 
-def summarise(fit: TableFit, loss: Loss = "vi") -> Summary:
+def summarise(fit: TableFit, loss: Loss = "binder") -> Summary:
     """The partition of the features with the least expected loss, and then each system's sort.
 
     "vi" is the variation of information, in bits. "binder" is the share of the pairs on which
