@@ -303,7 +303,7 @@ class Mixed:
             )
             return scale * (1 + ((cell - middle) / width) ** 2 / dof) ** (-(dof + 1) / 2)
         n = {"hue": 3, "legs": 2}[name]
-        delta = 0.25 * math.sqrt(2 / n)
+        delta = 0.5 / n
         return (seen.count(cell) + delta) / (len(seen) + n * delta)
 
     @classmethod

@@ -13,34 +13,19 @@ from ppl_crosscat.data.cells import (
     cell_value,
     folded,
     is_binary,
-    is_corner,
     is_quantity,
     is_word,
 )
 from ppl_crosscat.data.columns import KINDS, MAX_LEVELS, Column, is_whole
+from ppl_crosscat.data.judging import are_slips, why_no_categories, why_unusable, words_among
 from ppl_crosscat.data.sheet import Sheet, Texts, as_texts
 from ppl_crosscat.data.table import Table, position
 from ppl_crosscat.errors import InputError, suggestion
 
 _TYPES = (*KINDS, "ignore")
-_USUAL_LEVELS = 100
-_SLIPS = 0.05
-_SENTENCE = 7  # words
-_ROW_NUMBERS = 8
 # A thousand to some, and about one to others.
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
-_ADORNED = re.compile(r"[-+$€£¥\s]*\d[\d.,'\s]*[%$€£¥]?")
-_MEASURE = re.compile(r"[<>≤≥~]?\s*-?\d[\d.,]*\s*([^\W\d_]{0,4}|°[CF]?|\w+/\w+)")
 _FAILED_FORMULA = re.compile(r"#[A-Z][A-Z/0]+[!?]")
-_IDENTIFIER = re.compile(r"(?i:(.*[\W_])?(id|uuid))|.*[a-z](ID|Id)")
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_TIME = r"\d\d?:\d\d.{0,20}"
-_DATE = re.compile(
-    rf"(\d{{1,4}}([-/.])\d\d?\2\d{{1,4}}|(19|20)\d\d[-/][01]\d"
-    rf"|(\d\d?[-. ]+)?{_MONTH}[-, ]+\d[\d, ]*"
-    rf"|\d\d?[-. ]+{_MONTH}|(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d)([ T]{_TIME})?|{_TIME}",
-    re.IGNORECASE,
-)
 _OVERRIDE = "Correct them, read with missing=SPELLING, or give the column a type (types=, --type)."
 
 
@@ -60,17 +45,19 @@ def code_sheet(
         asked = types.get(name)
         counts = cells.counts() if isinstance(cells, Texts) else Counter()
         del counts[""]
-        words = _words(counts)
-        why = "on request" if asked == "ignore" else "" if asked else _unusable(name, cells, words)
+        words = words_among(counts)
+        why = (
+            "on request" if asked == "ignore" else "" if asked else why_unusable(name, cells, words)
+        )
         if why:
             left_out[name] = why
         elif not words:
             values[name] = cells.mapped(cell_value) if isinstance(cells, Texts) else cells
         elif failed := set(filter(_FAILED_FORMULA.fullmatch, words)):
             slips[name] = failed
-        elif asked in ("count", "number") or (not asked and _are_slips(words, counts)):
+        elif asked in ("count", "number") or (not asked and are_slips(words, counts)):
             slips[name] = words
-        elif not asked and (why := _no_categories(counts, len(sheet.objects))):
+        elif not asked and (why := why_no_categories(counts, len(sheet.objects))):
             left_out[name] = why
         else:
             columns[name], values[name] = _label(sheet, name, exact=bool(asked))
@@ -138,59 +125,8 @@ def refuse_thousands(sheet: Sheet, names: Sequence[str]) -> None:
         raise sheet.refusal(problem, doubtful)
 
 
-def _words(counts: Counter[str]) -> set[str]:
-    """Yes and no are words among quantities. So are y, n, t and f together, or two would merge."""
-    letters = {text.lower() for text in counts}
-    mixed = letters & {"y", "n"} and letters & {"t", "f"} and max(map(len, letters)) == 1
-    flags = {text for text in counts if text.isalpha()}
-    words = set(filter(is_word, counts))
-    return words | flags if flags and (mixed or any(map(is_quantity, counts))) else words
-
-
 def _in_words(cells: Texts | np.ndarray) -> bool:
     return isinstance(cells, Texts) and any(map(str.isalpha, cells.spellings))
-
-
-def _unusable(name: str, cells: Texts | np.ndarray, words: set[str]) -> str:
-    named = is_corner(name) or _IDENTIFIER.fullmatch(name)
-    if words and isinstance(cells, Texts):
-        n_dates = sum(bool(_DATE.fullmatch(text)) for text in cells.spellings)
-        return "dates or times" if 2 * n_dates > len(words) else "identifiers" * bool(named)
-    numbers = cells.mapped(cell_value) if isinstance(cells, Texts) else cells
-    seen = numbers[~np.isnan(numbers)]
-    if not len(seen) or seen.max() <= 1 or not is_whole(np.minimum(seen, 2**53)):
-        return ""
-    if named or (len(seen) >= _ROW_NUMBERS and seen[0] <= 1 and (np.diff(seen) == 1).all()):
-        return "identifiers"
-    return "dates or times" * all(_DATE.fullmatch(f"{x:.0f}") for x in seen)
-
-
-def _are_slips(words: set[str], counts: Counter[str]) -> bool:
-    """Whether the column was meant to hold numbers, or yes and no."""
-    n_words = sum(counts[text] for text in words)
-    flags = [text for text in counts if text.isalpha() and is_binary(text) and text not in words]
-    n_flags = sum(counts[text] for text in flags)
-    # An "f" alone is as likely to stand beside "m".
-    answers = len(set(map(cell_value, flags))) > 1 or any(len(text) > 1 for text in flags)
-    n_numbers = len(counts) - len(words) - len(flags)
-    units = {match and match[1] for match in map(_MEASURE.fullmatch, words)}
-    return (
-        counts.total() - n_words - n_flags >= n_words
-        or (answers and n_words <= max(1, _SLIPS * n_flags) and n_words < n_flags)
-        or (n_numbers > 0 and not any(map(is_word, words)))
-        or (len(units) == 1 and None not in units and len(counts) > 2)
-        or all(map(_ADORNED.fullmatch, words))
-    )
-
-
-def _no_categories(counts: Counter[str], n_rows: int) -> str:
-    n_labels, n_cells = len(set(map(folded, counts))), counts.total()
-    if np.mean([len(text.split()) for text in counts]) >= _SENTENCE:
-        return "free text"
-    unique = n_labels == n_cells and (n_cells > 2 or n_cells < n_rows)
-    if unique or n_labels > max(10, n_cells / 2):
-        return f"identifiers or free text: {n_labels:,} values in {n_cells:,} cells"
-    return f"{n_labels:,} values, which is over {_USUAL_LEVELS}" * (n_labels > _USUAL_LEVELS)
 
 
 def _label(sheet: Sheet, name: str, exact: bool) -> tuple[Column, np.ndarray]:

@@ -37,15 +37,8 @@ class Texts(NamedTuple):
         return cls(spellings.tolist(), codes.astype(np.min_scalar_type(len(spellings))))
 
     def counts(self) -> Counter[str]:
-        return Counter(
-            dict(
-                zip(
-                    self.spellings,
-                    np.bincount(self.codes, minlength=len(self.spellings)).tolist(),
-                    strict=True,
-                )
-            )
-        )
+        counts = np.bincount(self.codes, minlength=len(self.spellings)).tolist()
+        return Counter(dict(zip(self.spellings, counts, strict=True)))
 
     def mapped(self, value_of: Callable[[str], float | None]) -> np.ndarray:
         return np.array(list(map(value_of, self.spellings)), float)[self.codes]
@@ -143,14 +136,12 @@ class Sheet:
                     )
 
     def name_objects(self, names: list[str]) -> None:
-        self.objects = self._distinct(names)
-
-    def _distinct(self, names: list[str]) -> list[str]:
+        self.objects = names
         if "" in names:
             raise InputError(f"{self.place(names.index('')).capitalize()} has no object name.")
         taken, rows, repeats = set(names), dict[str, int](), []
         if len(taken) == len(names):
-            return names
+            return
         for row, name in enumerate(names):
             if rows.setdefault(name, row) != row:
                 repeats.append(row)
@@ -169,7 +160,6 @@ class Sheet:
                 names[row] = f"{name} ({copies[name] + 1})"
             taken.add(names[row])
         self.remarks += (f"Repeated names were numbered, {len(repeats):,} in all: {clash}.",)
-        return names
 
 
 def _are_names(cells: Texts | np.ndarray | None) -> bool:

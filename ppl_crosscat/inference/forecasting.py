@@ -16,7 +16,7 @@ from ppl_crosscat.inference.blocked.values import parts_at
 from ppl_crosscat.inference.compiling import Compiler
 from ppl_crosscat.inference.draws import Draws
 from ppl_crosscat.inference.scoring.plan import plans_of
-from ppl_crosscat.language.families.base import CellFamily
+from ppl_crosscat.language.families.base import CellFamily, described
 from ppl_crosscat.language.model import Model
 
 SAMPLES = 8  # of each cell, in one call
@@ -189,14 +189,8 @@ def _levels(family: CellFamily, n_features: int) -> np.ndarray:
 
 
 def _described(family: CellFamily, cells: Array, usual: Array) -> tuple[Array, Array]:
-    """Statistics and constants, which are 0 for a missing cell."""
-    missing = jnp.isnan(cells)
-    filled = jnp.where(missing, usual, cells)
-    constants = family.log_constant(filled)
-    return (
-        jnp.where(missing, 0, family.statistics(filled)).astype(float),
-        jnp.where(missing, 0, 0.0 if constants is None else constants),
-    )
+    statistics, constants = described(family, cells, usual)
+    return statistics.astype(float), jnp.zeros_like(cells) if constants is None else constants
 
 
 def _totals(family: CellFamily, cells: Array, usual: Array, labels: Array, n_slots: int) -> Array:

@@ -12,7 +12,7 @@ from ppl_crosscat.inference.library import Library
 from ppl_crosscat.inference.seating import Fixed, Seating, tabulate_prior
 from ppl_crosscat.inference.state import State
 from ppl_crosscat.language.attention import Attention
-from ppl_crosscat.language.families.base import Scorer
+from ppl_crosscat.language.families.base import Scorer, described
 from ppl_crosscat.language.priors import PartitionPrior
 
 _SLOTS_AT_ONCE = 4
@@ -138,12 +138,9 @@ def build_target(
     systems: PartitionPrior, categories: PartitionPrior, family: Any, values: Any
 ) -> Target:
     n_objects, n_features = values.shape
-    missing = jnp.isnan(values)
     # Any value that the family allows will do, but one that it does not would spoil gradients.
-    filled = jnp.where(missing, jnp.nan_to_num(jnp.nanmax(values, axis=0), nan=1.0), values)
-    statistics = jnp.where(missing, 0, family.statistics(filled))
-    constants = family.log_constant(filled)
-    constants = None if constants is None else jnp.where(missing, 0, constants)
+    usual = jnp.nan_to_num(jnp.nanmax(values, axis=0), nan=1.0)
+    statistics, constants = described(family, values, usual)
     over_features, known_features = tabulate_prior(systems, n_features)
     over_objects, known_objects = tabulate_prior(categories, n_objects)
     offset, anchor = jnp.zeros(()) if constants is None else constants.sum(), None

@@ -15,7 +15,7 @@ from scipy.linalg import qr
 from ppl_crosscat.inference.blocked.linear import Columns, Linear
 from ppl_crosscat.inference.compiling import Compiler
 from ppl_crosscat.inference.scoring.plan import Plan, plans_of
-from ppl_crosscat.language.families.base import CellFamily
+from ppl_crosscat.language.families.base import CellFamily, described
 from ppl_crosscat.language.model import Model
 
 _LEAST_ROWS = 64
@@ -131,11 +131,9 @@ def usual_values(values: np.ndarray, columns: tuple[int, ...], width: int) -> np
 
 
 def _statistics(family: CellFamily, values: Array, usual: Array) -> tuple[Array, Array, Array]:
-    missing = jnp.isnan(values)
-    filled = jnp.where(missing, usual, values)
-    rows = jnp.where(missing, 0, family.statistics(filled)).swapaxes(0, 1).reshape(len(values), -1)
-    constants = family.log_constant(filled)
-    constant = jnp.where(missing, 0, 0.0 if constants is None else constants).sum()
+    statistics, constants = described(family, values, usual)
+    rows = statistics.swapaxes(0, 1).reshape(len(values), -1)
+    constant = jnp.zeros(()) if constants is None else constants.sum()
     return rows, constant, (rows == rows.astype(jnp.int8)).all()
 
 

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from typing import Any, Protocol
 
 import jax
+import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax import Array
 
@@ -86,6 +87,15 @@ def _written_with(kind: type, method: str, *others: str) -> bool:
     line = kind.__mro__
     own, *rest = (next(c for c in line if name in vars(c)) for name in (method, *others))
     return own is not CellFamily and all(line.index(own) <= line.index(c) for c in rest)
+
+
+def described(family: Any, values: Array, usual: Array) -> tuple[Array, Array | None]:
+    """Statistics and any constants, with 0 for a missing cell. `usual` values must be allowed."""
+    missing = jnp.isnan(values)
+    filled = jnp.where(missing, usual, values)
+    constants = family.log_constant(filled)
+    statistics = jnp.where(missing, 0, family.statistics(filled))
+    return statistics, None if constants is None else jnp.where(missing, 0, constants)
 
 
 def draw_each(

@@ -1,6 +1,5 @@
 """A cell family for each type of feature."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,8 +22,8 @@ _DOF = 2.0
 class ByType:
     """For `observe`: the family that suits each column's type, unless one is given for that type.
 
-    Binary cells are BetaBernoulli(delta), as in the paper, and categorical ones with n values are
-    Dirichlet with delta sqrt(2 / n) for each. Counts are Poisson at an exponential rate with the
+    Binary cells are BetaBernoulli(delta), as in the paper. Categorical ones are Dirichlet, with the
+    same 2 delta shared among their values. Counts are Poisson at an exponential rate with the
     column's mean. Numbers are Normal, with a prior in units of the column's own spread.
     """
 
@@ -55,7 +54,7 @@ def _usual(kind: str, columns: list[Column], delta: Any) -> CellFamily:
     if kind == "binary":
         return BetaBernoulli(delta)
     if kind == "categorical":
-        shares = np.array([math.sqrt(2 / len(column.levels)) for column in columns])
+        shares = np.array([2 / len(column.levels) for column in columns])
         return DirichletCategorical([column.levels for column in columns], delta * shares)
     centre, spread = np.array([(column.centre, column.spread) for column in columns]).T
     if kind == "count":
