@@ -1,8 +1,9 @@
 """What goes wrong because of the caller's input, as opposed to a bug of ours."""
 
+import contextlib
 import difflib
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from numbers import Integral
 from pathlib import Path
@@ -30,7 +31,7 @@ class ProgramError(InputError):
     @classmethod
     def raised_in(cls, program: str, error: BaseException) -> "ProgramError":
         """Describe an exception from a user's code, with the line of theirs that led to it."""
-        ours = (str(Path(__file__).parent), "<frozen")
+        ours = (str(Path(__file__).parent), "<frozen", contextlib.__file__)
         frames = traceback.extract_tb(error.__traceback__)
         theirs = [frame for frame in frames if not frame.filename.startswith(ours)]
         where = f" at {Path(theirs[0].filename).name}, line {theirs[0].lineno}" if theirs else ""
@@ -52,6 +53,21 @@ class ConvergenceWarning(UserWarning):
 
 class TruncationWarning(UserWarning):
     """A program's sticks may be too few for NumPyro's own tools to be accurate."""
+
+
+@contextlib.contextmanager
+def blaming(subject: str) -> Iterator[None]:
+    """Report a failure in a user's code as theirs."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise ProgramError.raised_in(subject, error) from error
+
+
+def checked_seed(seed: object) -> int:
+    return whole_number("seed", seed, 0, 2**32 - 1)
 
 
 def suggestion(name: object, known: Iterable[str], cutoff: float = 0.6) -> str:

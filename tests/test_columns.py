@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import ppl_crosscat as cc
+from ppl_crosscat.analysis.predictive_checks import predictive_checks
 from ppl_crosscat.data import workbooks
 from ppl_crosscat.data.newcomers import read_newcomers
 
@@ -302,3 +303,30 @@ def test_types_are_saved_with_a_fit(tmp_path, read):
         table.left_out,
         ("n.d.",),
     )
+
+
+def test_the_codes_of_labels_are_never_measured(read):
+    tables = read(CLEAN), read(CLEAN.replace("fruit", "plums"))
+    first, second = (predictive_checks(x, np.nan_to_num(x.values)[None])["table"] for x in tables)
+    pd.testing.assert_series_equal(first, second)
+    with pytest.raises(cc.InputError, match="'diet' has labels"):
+        cc.simplicity(tables[0], [])
+    words = pd.DataFrame(
+        [["high", "low", "low"], ["low", "high", "low"], ["low"] * 3], [*"abc"], [*"abc"]
+    )
+    with pytest.raises(cc.InputError, match="has words"):
+        cc.read_similarity(words)
+
+
+@pytest.mark.slow
+def test_check_reaches_a_family_kept_for_one_type():
+    class Wrong(cc.GammaPoisson):
+        def log_marginal(self, totals):
+            return 2 * super().log_marginal(totals)
+
+    def program(table):
+        systems = cc.partition("system", table.features, cc.SingleGroup())
+        categories = cc.partition("category", table.objects, cc.SingleGroup(), systems)
+        cc.observe("cells", table, cc.ByType(count=Wrong(2, 1)), systems, categories)
+
+    assert any("cells_count" in x.subject and not x.passed for x in cc.check(program).findings)

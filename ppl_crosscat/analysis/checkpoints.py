@@ -59,7 +59,7 @@ class Checkpoint:
             raise InputError(f"checkpoint must be the name of a file, not {path!r}.")
         self.file, self._due = check_destination(path), 0.0
         digest = hashlib.sha256(np.ascontiguousarray(table.values).data)
-        digest.update(repr((table.objects, table.features)).encode())
+        digest.update(repr((table.objects, table.columns)).encode())
         releases = {f"{name} version": version(name) for name in ("ppl_crosscat", "jax", "numpy")}
         self.job = {"table": digest.hexdigest(), **asdict(asked), **releases}
         self.saved = self._read() if self.file.exists() else None

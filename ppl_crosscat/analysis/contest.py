@@ -9,12 +9,12 @@ from ppl_crosscat.data.table import Table
 from ppl_crosscat.data.trials import Trials
 from ppl_crosscat.errors import InputError, suggestion
 from ppl_crosscat.language.arguments import parameters_of
-from ppl_crosscat.language.execution import Program, program_name
+from ppl_crosscat.language.execution import Program
 from ppl_crosscat.language.generalization.learner import Learner, is_learner
 from ppl_crosscat.language.generalization.reading import settable
 from ppl_crosscat.language.model import Model
 from ppl_crosscat.language.reading import read_program
-from ppl_crosscat.models.lookup import ModelLike, find_program
+from ppl_crosscat.models.lookup import ModelLike, find_program, model_name
 
 Models = Sequence[ModelLike] | Mapping[str, ModelLike]
 
@@ -51,7 +51,7 @@ def named(models: Any, name_of: Callable[[Any], str | None] = lambda _: None) ->
         raise InputError("Give the models as a list, or as a dict from names to models.")
     if isinstance(models, Mapping):
         return dict(models)
-    names = [name_of(m) or (program_name(m) if callable(m) else str(m)) for m in models]
+    names = [name_of(m) or model_name(m) for m in models]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise InputError(f"Two models are both named {repeated[0]!r}; each needs its own name.")
     return dict(zip(names, models, strict=True))

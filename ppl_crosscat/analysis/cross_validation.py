@@ -17,7 +17,7 @@ from ppl_crosscat.analysis.paths import require_collapsible
 from ppl_crosscat.data.read import TableLike, read_table
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.data.trials import Trials
-from ppl_crosscat.errors import InputError, whole_number
+from ppl_crosscat.errors import InputError, checked_seed, whole_number
 from ppl_crosscat.inference.cell_scores import cell_log_probabilities
 from ppl_crosscat.inference.remote import Executor, run_all
 
@@ -68,7 +68,7 @@ def cross_validate(
     require_collapsible(table, "Cross-validation")
     entrants = line_up(table, models, arguments)
     cells = np.argwhere(table.observed)
-    rng = np.random.default_rng(whole_number("seed", seed, 0, 2**32 - 1))
+    rng = np.random.default_rng(checked_seed(seed))
     fold_of = rng.permutation(len(cells)) % check_folds(folds, table)
 
     sampling, jobs = {"chains": chains, "max_sweeps": max_sweeps, "progress": progress}, []

@@ -21,7 +21,7 @@ from ppl_crosscat.analysis.sampling import Venue, sample
 from ppl_crosscat.analysis.table_fit import TableFit
 from ppl_crosscat.data.read import TableLike, read_table
 from ppl_crosscat.data.trials import Trials
-from ppl_crosscat.errors import InputError, whole_number
+from ppl_crosscat.errors import InputError, checked_seed, whole_number
 from ppl_crosscat.inference.exact_attention import enumeration_of
 from ppl_crosscat.inference.moves.catalogue import find_moves, is_blocked
 from ppl_crosscat.inference.remote import Executor
@@ -32,7 +32,7 @@ from ppl_crosscat.language.execution import program_name
 from ppl_crosscat.language.model import Model
 from ppl_crosscat.language.procedures import is_procedure
 from ppl_crosscat.language.reading import read_program
-from ppl_crosscat.models.lookup import BUILT_IN_MODELS, ModelLike, find_model
+from ppl_crosscat.models.lookup import BUILT_IN_MODELS, ModelLike, find_model, model_name
 
 _PRIOR_WARMUP = 1500
 
@@ -120,11 +120,11 @@ def fit(
     ):
         raise InputError("checkpoint and executor apply only to sampling a program on a table.")
     settings = Settings(
-        model=name if callable(model) else str(model),
+        model=model_name(model),
         built_in=BUILT_IN_MODELS.get(name) is program,
         arguments=plain(arguments if of_trials else bind_arguments(program, arguments)),
         method=method,
-        seed=whole_number("seed", seed, 0, 2**32 - 1),
+        seed=checked_seed(seed),
         chains=whole_number("chains", chains, 1, 1000),
         draws=DRAWS if draws is None else whole_number("draws", draws, 1),
         stopped="requested",

@@ -3,25 +3,38 @@
 import numpy as np
 import pandas as pd
 
+from ppl_crosscat.data.table import Table
+
 _MOST_COMPARED = 150  # features or objects, in the statistics of their pairs
 _COLUMNS = ["table", "5%", "median", "95%", "share_above"]
 
 
-def predictive_checks(real: np.ndarray, simulated: np.ndarray) -> pd.DataFrame:
-    """Only the cells that `real` has are used, each feature in the units of its real spread."""
+def predictive_checks(table: Table, simulated: np.ndarray) -> pd.DataFrame:
+    """Only the cells that the table has are used, each feature in the units of its spread."""
+    real = _with_indicators(table, table.values)
     seen = ~np.isnan(real)
     if not seen.any():
         return pd.DataFrame(columns=_COLUMNS)
     masked = np.ma.masked_invalid(real)
     centre, unit = masked.mean(0).filled(0), masked.std(0).filled(0)
     unit = np.where(unit > 0, unit, 1)
-    rows = [_statistics((cells - centre) / unit, seen) for cells in (real, *simulated)]
+    tables = (_with_indicators(table, cells) for cells in (table.values, *simulated))
+    rows = [_statistics((cells - centre) / unit, seen) for cells in tables]
     frame = pd.DataFrame(rows).round(10)
     own, others = frame.iloc[0], frame.iloc[1:]
     # Ties count half, so that a statistic which cannot vary is not an alarm.
     above = (others > own).mean() + (others == own).mean() / 2
     columns = own, *(others.quantile(q) for q in (0.05, 0.5, 0.95)), above
     return pd.DataFrame(dict(zip(_COLUMNS, columns, strict=True))).rename_axis("statistic")
+
+
+def _with_indicators(table: Table, cells: np.ndarray) -> np.ndarray:
+    """The codes of three or more labels are in no order, so each label gets a column."""
+    columns = [
+        np.where(np.isnan(own), np.nan, own == column.levels) if len(column.labels) > 2 else own
+        for own, column in zip(cells.T[..., None], table.columns.values(), strict=True)
+    ]
+    return np.hstack(columns)
 
 
 def _statistics(cells: np.ndarray, seen: np.ndarray) -> dict[str, float]:

@@ -14,7 +14,7 @@ from ppl_crosscat.analysis.record import Settings, Truncation
 from ppl_crosscat.analysis.running import progress_bar
 from ppl_crosscat.analysis.table_fit import TableFit
 from ppl_crosscat.data.table import Table
-from ppl_crosscat.errors import InputError, ProgramError
+from ppl_crosscat.errors import InputError, ProgramError, blaming
 from ppl_crosscat.inference.chains import score_draws
 from ppl_crosscat.inference.compiling import Compiler
 from ppl_crosscat.inference.draws import Draws
@@ -111,13 +111,8 @@ class _Attempt:
 
     def follow(self, procedure: Program, arguments: Mapping[str, Any]) -> Outcome:
         name = program_name(procedure)
-        try:
-            with jax.enable_x64(True):
-                outcome = procedure(self.learners, **arguments)
-        except InputError:
-            raise
-        except Exception as error:
-            raise ProgramError.raised_in(name, error) from error
+        with blaming(name), jax.enable_x64(True):
+            outcome = procedure(self.learners, **arguments)
         shape = len(self.learners), len(self.table.features)
         if not isinstance(outcome, Outcome) or np.shape(outcome.systems) != shape:
             raise ProgramError(f"{name} must return an Outcome with a row of systems a learner.")

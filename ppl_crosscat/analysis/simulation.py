@@ -23,7 +23,7 @@ from ppl_crosscat.analysis.table_fit import TableFit
 from ppl_crosscat.data.read import TableLike, read_table
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.data.trials import Trials
-from ppl_crosscat.errors import InputError, whole_number
+from ppl_crosscat.errors import InputError, checked_seed, whole_number
 from ppl_crosscat.inference.blueprint import Blueprint, blueprint_of
 from ppl_crosscat.inference.compiling import Compiler
 from ppl_crosscat.inference.draws import Draws
@@ -32,10 +32,9 @@ from ppl_crosscat.inference.learning import Position
 from ppl_crosscat.inference.positions import chunks_of, with_enough_slots
 from ppl_crosscat.inference.sharing.storage import pack
 from ppl_crosscat.inference.state import Slots
-from ppl_crosscat.language.execution import program_name
 from ppl_crosscat.language.model import Model
 from ppl_crosscat.language.reading import read_program
-from ppl_crosscat.models.lookup import ModelLike, find_program
+from ppl_crosscat.models.lookup import ModelLike, find_program, model_name
 
 _MAX_CELLS = 50_000_000
 
@@ -70,7 +69,7 @@ class Simulation:
     @cached_property
     def checks(self) -> pd.DataFrame:
         """Statistics of the real table beside their range over the simulated ones."""
-        return predictive_checks(self.table.values, self.cells)
+        return predictive_checks(self.table, self.cells)
 
     def to_arviz(self) -> Any:
         """The group `prior_predictive` or `posterior_predictive`, beside `observed_data`."""
@@ -111,13 +110,13 @@ def simulate(
     table = source.table if isinstance(source, TableFit) else read_table(source)
     require_collapsible(table, "Simulation")
     count = whole_number("tables", tables, 1, _MAX_CELLS // table.values.size)
-    seed = whole_number("seed", seed, 0, 2**32 - 1)
+    seed = checked_seed(seed)
     if isinstance(source, TableFit):
         given = source if model is None and not arguments else source.with_code(model, arguments)
         return _from_draws(given, table, "posterior", count, seed)
     program = find_program(model or "crosscat")
     read = read_program(program, table, arguments or {})
-    name = program_name(program) if callable(model) else str(model or "crosscat")
+    name = model_name(model or "crosscat")
     if read.own is not None and read.own.observed:
         # Factors and observed sites reshape the prior, which then has to be sampled.
         return _from_draws(fit_prior(read, name, seed), table, "prior", count, seed)

@@ -16,6 +16,8 @@ def check(
         str | None, typer.Option(help="For a program that needs a table's names or values.")
     ] = None,
     assignments: Assignments = None,
+    reading: Reading = None,
+    types: Types = None,
     seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:
@@ -27,7 +29,9 @@ def check(
         with running_models():
             from ppl_crosscat.report.as_json import check_json
 
-            result = cc.check(model, arguments, table=table, seed=seed)
+            result = cc.check(
+                model, arguments, table=table and read_data(table, reading, types), seed=seed
+            )
         print(check_json(result) if as_json else cc.describe_check(result))
     raise typer.Exit(0 if result.passed else 1)
 

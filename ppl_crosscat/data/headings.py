@@ -1,6 +1,5 @@
 """Find the table among a file's rows: its title, header and names."""
 
-from collections import Counter
 from itertools import chain
 
 from ppl_crosscat.data.cells import (
@@ -11,7 +10,7 @@ from ppl_crosscat.data.cells import (
     is_quantity,
     is_word,
 )
-from ppl_crosscat.data.lines import SEPARATORS, Row, rectangle
+from ppl_crosscat.data.lines import SEPARATORS, Row, rectangle, usual_width
 from ppl_crosscat.data.sheet import Sheet, Texts
 from ppl_crosscat.data.table import check_size
 from ppl_crosscat.errors import InputError
@@ -112,7 +111,7 @@ def _holds_labels(cells: tuple[str, ...]) -> bool:
 
 def _without_title(rows: list[Row], binary: bool) -> list[Row]:
     """Drop lines of text that stand above the header."""
-    width = Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
+    width = usual_width(rows)
     for start, row in enumerate(rows):
         filled = [cell for cell in row.cells if cell]
         sparse = len(filled) < width and (

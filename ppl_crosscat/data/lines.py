@@ -44,6 +44,11 @@ def read_rows(path: Path, most: int, limit: str, sheet: str | None = None) -> li
     return rows
 
 
+def usual_width(rows: list[Row]) -> int:
+    """In a tie, the last rows decide, as a title comes first."""
+    return Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
+
+
 def rectangle(rows: list[Row]) -> list[Row]:
     """Check that rows are equally long, then drop columns with neither a name nor a value."""
     width = len(rows[0].cells)

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from ppl_crosscat.data.cells import cell_value, counts_up, folded
-from ppl_crosscat.data.lines import read_rows, rectangle
+from ppl_crosscat.data.lines import read_rows, rectangle, usual_width
 from ppl_crosscat.errors import InputError
 
 Source: TypeAlias = "str | os.PathLike[str] | pd.DataFrame"
@@ -83,7 +83,7 @@ def refuse_rows(wrong: pd.Series, cells: pd.Series, problem: str) -> None:
 
 def _from_file(path: Path) -> pd.DataFrame:
     rows = read_rows(path, MAX_RECORDS, "rows")
-    width = Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
+    width = usual_width(rows)
     fullest = max(sum(map(bool, row.cells[:width])) for row in rows[:50])
     # A title fills fewer cells than the header below it, which leaves at most its corner empty.
     least = max(fullest - 1, fullest // 2 + 1)

@@ -156,6 +156,8 @@ def read_similarity(source: "TableLike | Similarity") -> Similarity:
     if isinstance(source, Similarity):
         return source
     table = read_table(source)
+    if worded := [name for name, column in table.columns.items() if column.labels]:
+        raise InputError(f"{table.name}: similarities are numbers, but {worded[0]!r} has words.")
     rows, columns = (
         [plain_name(name) for name in side] for side in (table.objects, table.features)
     )

@@ -44,7 +44,7 @@ class Chains:
         self.first_slots = slots or (Slots(1, 16) if self.blocked else likely_slots(model))
         self.tick: Tick = int
         self._stop = threading.Event()
-        kind = BlockedChain if self.blocked else SharingChain if model.overlaps else Chain
+        kind = _kind(model, self.blocked)
         self.members: list[Any] = [
             kind(model, moves, seed, number, self.first_slots, self._call(number), self._heard)
             for number in range(count)
@@ -116,6 +116,10 @@ class Chains:
         self.tick(sweeps)
 
 
+def _kind(model: Model, blocked: bool) -> type[Chain | BlockedChain]:
+    return BlockedChain if blocked else SharingChain if model.overlaps else Chain
+
+
 def _visit(code: bytes, chain: Walker, work: Callable[[Any], Result]) -> tuple[Result, Walker]:
     model, moves = _revived(code)
     chain.attach(model, moves, Compiler().for_chain(chain.number, is_blocked(moves)), int)
@@ -130,5 +134,5 @@ def score_draws(
     model: Model, draws: Draws, call: Compiler | None = None, blocked: bool = False
 ) -> np.ndarray:
     """The log joints of a row of solutions under `model`."""
-    kind = BlockedChain if blocked else SharingChain if model.overlaps else Chain
+    kind = _kind(model, blocked)
     return kind(model, (), 0, 0, likely_slots(model), call or Compiler(), int).log_joints(draws)

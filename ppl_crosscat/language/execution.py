@@ -13,9 +13,9 @@ from numpyro.distributions.transforms import biject_to
 from numpyro.primitives import Messenger
 
 from ppl_crosscat.data.table import Table
-from ppl_crosscat.errors import InputError, ProgramError, TruncationWarning
+from ppl_crosscat.errors import ProgramError, TruncationWarning, blaming
 from ppl_crosscat.language.families.base import CellFamily
-from ppl_crosscat.language.observing import Observation
+from ppl_crosscat.language.observing import GivenTypes, Observation
 from ppl_crosscat.language.partitioning import Partition
 from ppl_crosscat.language.statements import (
     ONE_PROGRAM_AT_A_TIME,
@@ -61,19 +61,15 @@ class Execution(Messenger):
         self.assign, self.choose, self.hidden = assign, choose, hidden
         self.partitions: list[Partition] = []
         self.observations: list[Observation] = []
+        self.given_types = GivenTypes()
         self.names: set[str] = set()
         self.terms: dict[str, Array] = {}
         self.values: dict[str, Array] = {}
 
     def run(self, program: Program, table: Table, arguments: Mapping[str, Any]) -> Outcome:
-        try:
-            with ONE_PROGRAM_AT_A_TIME, self, warnings.catch_warnings():
-                warnings.simplefilter("ignore", TruncationWarning)
-                program(table, **arguments)
-        except InputError:
-            raise
-        except Exception as error:
-            raise ProgramError.raised_in(program_name(program), error) from error
+        with blaming(program_name(program)), ONE_PROGRAM_AT_A_TIME, self, warnings.catch_warnings():
+            warnings.simplefilter("ignore", TruncationWarning)
+            program(table, **arguments)
         if not self.observations:
             raise ProgramError("A program must call observe(); this one does not.")
         first = self.observations[0]
@@ -100,7 +96,9 @@ class Execution(Messenger):
         statement = msg["value"]
         if isinstance(statement, HiddenSite):
             raise _changed(statement)
-        if isinstance(statement, Partition):
+        if isinstance(statement, GivenTypes):
+            self.given_types = statement
+        elif isinstance(statement, Partition):
             msg["value"] = replace(statement, assignments=self.assign(statement))
             self.partitions.append(msg["value"])
         else:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ppl_crosscat.data.columns import Kind
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.language.attention import Attention
 from ppl_crosscat.language.execution import Parts, Program
@@ -43,6 +44,7 @@ class Model:
     constrained: bool = False  # whether own sites rule some solutions out, or nearly
     refinement: int = 0  # how often quadrature's nodes are doubled beyond those first chosen
     source: tuple[Program, Mapping[str, Any]] | None = None  # to read it again on another table
+    given_types: tuple[Kind, ...] = ()  # for which `ByType` was given a family
 
     def __getstate__(self) -> dict[str, Any]:
         """Workers need only what was read, and a program may not pickle."""

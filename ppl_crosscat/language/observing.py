@@ -11,6 +11,7 @@ import numpyro
 import numpyro.distributions as dist
 from jax import Array
 
+from ppl_crosscat.data.columns import KINDS, Kind
 from ppl_crosscat.data.table import Table, position
 from ppl_crosscat.errors import ProgramError
 from ppl_crosscat.language.families.base import CellFamily
@@ -38,6 +39,10 @@ class Observation:
     discrete: bool
 
 
+class GivenTypes(tuple[Kind, ...]):
+    """Those for which a program has chosen a family, whether or not the table has them."""
+
+
 def observe(
     name: str,
     table: Table,
@@ -57,6 +62,7 @@ def observe(
     if isinstance(family, ByType):
         if features is not None:
             raise ProgramError(f"Site {name!r}: ByType observes every feature, so name none.")
+        announce(GivenTypes(kind for kind in KINDS if getattr(family, kind)))
         blocks, order = [], []
         for kind, (each, names) in family.families(table).items():
             site = name if kind == "binary" else f"{name}_{kind}"

@@ -94,7 +94,17 @@ def read_program(program: Program, table: Table, arguments: Mapping[str, Any]) -
         _check_overlap(parts, [*known, *sites[3:]])
     levels = _level(first.systems, parts.systems), _level(first.categories, parts.categories)
     learned, source = own if has_sites else None, (program, dict(arguments))
-    return Model(table, *levels, blocks, parts, learned, quartiles, constrained, source=source)
+    return Model(
+        table,
+        *levels,
+        blocks,
+        parts,
+        learned,
+        quartiles,
+        constrained,
+        source=source,
+        given_types=tuple(run.given_types),
+    )
 
 
 def _level(statement: Partition, prior: Any) -> Level:

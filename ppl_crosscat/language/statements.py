@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from numpyro.primitives import Messenger, apply_stack
 
-from ppl_crosscat.errors import InputError, ProgramError
+from ppl_crosscat.errors import InputError, ProgramError, blaming
 
 Message = dict[str, Any]
 Statement = TypeVar("Statement")
@@ -36,13 +36,8 @@ def at_site(name: str) -> Iterator[None]:
 def calling_family(site: str, family: object) -> Iterator[None]:
     """Name the site if a family's method fails, or makes a site itself."""
     subject = f"Site {site!r}: {type(family).__name__}"
-    try:
-        with _NoSites(subject):
-            yield
-    except InputError:
-        raise
-    except Exception as error:
-        raise ProgramError.raised_in(subject, error) from error
+    with blaming(subject), _NoSites(subject):
+        yield
 
 
 class _NoSites(Messenger):

@@ -10,7 +10,7 @@ from jax import Array, lax
 from jax.experimental import checkify
 
 from ppl_crosscat.data.table import Table
-from ppl_crosscat.errors import InputError, ProgramError
+from ppl_crosscat.errors import InputError, ProgramError, blaming
 from ppl_crosscat.language.execution import Parts, program_name
 from ppl_crosscat.language.families.base import CellFamily, draw_each
 from ppl_crosscat.language.model import Block
@@ -114,21 +114,14 @@ def vet_cells(block: Block, family: CellFamily, table: Table) -> None:
     kind, depth = type(family).__name__, getattr(family, "n_values", 1)
     size = max(1, _CELLS_AT_ONCE // (len(block.columns) * depth))
     wrong = np.zeros((len(table.objects), len(block.columns)), bool)
-    try:
-        with at_site(block.site):
-            for start in range(0, len(wrong), size):
-                values = table.values[start : start + size, block.columns]
-                wrong[start : start + size] = ~np.asarray(_possible(family, values)) & ~np.isnan(
-                    values
-                )
-            if family.is_conjugate:
-                _check_shapes(family, values)
-            else:
-                _check_likelihood(family, values.shape[1])
-    except InputError:
-        raise
-    except Exception as error:
-        raise ProgramError.raised_in(f"Site {block.site!r}: {kind}", error) from error
+    with blaming(f"Site {block.site!r}: {kind}"), at_site(block.site):
+        for start in range(0, len(wrong), size):
+            values = table.values[start : start + size, block.columns]
+            wrong[start : start + size] = ~np.asarray(_possible(family, values)) & ~np.isnan(values)
+        if family.is_conjugate:
+            _check_shapes(family, values)
+        else:
+            _check_likelihood(family, values.shape[1])
     if count := wrong.sum():
         row, column = divmod(int(wrong.argmax()), len(block.columns))
         others = f" (nor can {count - 1:,} more cells)" if count > 1 else ""

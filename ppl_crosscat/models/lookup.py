@@ -47,6 +47,11 @@ BUILT_IN_MODELS = {model.__name__: model for model in (*_PROGRAMS, *_PROCEDURES,
 _MODULE = "ppl_crosscat_hypothesis"
 
 
+def model_name(model: ModelLike) -> str:
+    """As it was given."""
+    return program_name(model) if callable(model) else str(model)
+
+
 def find_program(model: ModelLike) -> Program:
     """Like `find_model`, for work that needs a generative model of the table."""
     found = find_model(model)

@@ -134,12 +134,14 @@ def _quantities(diagnostics: Diagnostics) -> list[str]:
     if frame.empty:
         return []
     is_pair = frame.index.str.startswith("same_")
-    worst = frame[is_pair].sort_values(["passed", "r_hat"], ascending=[True, False])[:6]
+    ranked = diagnostics.worst_first()
+    ranked_pair = ranked.index.str.startswith("same_")
+    worst = ranked[ranked_pair][:6]
     lines = [f"{'mean':>12} {'MCSE':>7} {'R-hat':>7} {'ESS':>7}"]
     # Of many participants' traits, too, only the worst are shown.
     others = frame[~is_pair]
     if len(others) > _QUANTITIES:
-        others = others.sort_values(["passed", "r_hat"], ascending=[True, False])[:_QUANTITIES]
+        others = ranked[~ranked_pair][:_QUANTITIES]
     for row in (*others.itertuples(), *worst.itertuples()):
         figures = f"{row.mean:12.2f} {row.mcse:7.3f} {row.r_hat:7.3f} {row.ess:7.0f}"
         lines.append(f"{figures} {'ok  ' if row.passed else 'FAIL'} {row.Index}")

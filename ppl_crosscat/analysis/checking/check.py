@@ -14,10 +14,11 @@ from ppl_crosscat.analysis.checking.parts import check_parts
 from ppl_crosscat.analysis.generalization.setup import Setup
 from ppl_crosscat.analysis.paths import describe_path
 from ppl_crosscat.analysis.simulation import draw_from_prior
+from ppl_crosscat.data.columns import Column
 from ppl_crosscat.data.read import TableLike, read_table
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.data.trials import Trials
-from ppl_crosscat.errors import InputError, whole_number
+from ppl_crosscat.errors import InputError, checked_seed
 from ppl_crosscat.inference.exact import enumerable
 from ppl_crosscat.inference.moves.base import Move
 from ppl_crosscat.inference.moves.catalogue import BUILT_IN_MOVES, find_moves
@@ -26,7 +27,7 @@ from ppl_crosscat.language.execution import Program, program_name
 from ppl_crosscat.language.generalization.learner import is_learner
 from ppl_crosscat.language.generalization.reading import read_learner
 from ppl_crosscat.language.reading import read_program
-from ppl_crosscat.models.lookup import ModelLike, find_program
+from ppl_crosscat.models.lookup import ModelLike, find_program, model_name
 
 _SHAPE = 5, 4
 
@@ -64,8 +65,8 @@ def check(
             drawn from the program.
     """
     program, arguments = find_program(model), arguments or {}
-    seed = whole_number("seed", seed, 0, 2**32 - 1)
-    name = program_name(program) if callable(model) else str(model)
+    seed = checked_seed(seed)
+    name = model_name(model)
     if is_learner(program):
         if table is not None or moves is not None:
             raise InputError("A learner is checked on simulated trials, with no table or moves.")
@@ -96,7 +97,13 @@ def check(
 def _tiny_table(program: Program, arguments: Mapping[str, Any], seed: int) -> Table:
     blank = read_table(np.zeros(_SHAPE)).blank()
     try:
-        values = draw_from_prior(read_program(program, blank, arguments), 1, seed)[1][0].copy()
+        model = read_program(program, blank, arguments)
+        # Or a family that the program keeps for such columns would go untested.
+        if kinds := [kind for kind in model.given_types if kind != "binary"]:
+            typed = (Column.of(kind, np.arange(3.0)) for kind in kinds)
+            blank = replace(blank, columns=dict(zip(blank.features[1:], typed, strict=False)))
+            model = read_program(program, blank, arguments)
+        values = draw_from_prior(model, 1, seed)[1][0].copy()
     except InputError as error:
         raise type(error)(
             f"{error} (This was on an empty table of {_SHAPE[0]} by {_SHAPE[1]}. If the program "

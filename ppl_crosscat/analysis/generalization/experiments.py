@@ -14,7 +14,7 @@ from jax import Array
 from ppl_crosscat.data import design as paper
 from ppl_crosscat.data.read_trials import read_trials
 from ppl_crosscat.data.trials import MAX_PARTICIPANTS, SIMULATED, Trials
-from ppl_crosscat.errors import InputError, whole_number
+from ppl_crosscat.errors import InputError, checked_seed, whole_number
 from ppl_crosscat.inference.compiling import Compiler
 from ppl_crosscat.inference.generalization.likelihood import People, arrange, by_trial, predict
 from ppl_crosscat.language.arguments import parameters_of
@@ -49,7 +49,7 @@ def simulate_experiment(
         design: Trials, of which all but the responses is used.
     """
     program, given = find_model(learner), dict(arguments or {})
-    seed = whole_number("seed", seed, 0, 2**32 - 1)
+    seed = checked_seed(seed)
     named = parameters_of(program)[0]
     read = read_learner(program, {key: given.pop(key) for key in list(given) if key in named})
     if participants is None:

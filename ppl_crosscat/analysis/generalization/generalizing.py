@@ -16,11 +16,10 @@ from ppl_crosscat.data.trials import Examples
 from ppl_crosscat.errors import InputError, ProgramError
 from ppl_crosscat.inference.compiling import Compiler
 from ppl_crosscat.inference.generalization.gradients import gradient, lay_out
-from ppl_crosscat.language.execution import program_name
 from ppl_crosscat.language.generalization.learner import Learner, unconstrained
 from ppl_crosscat.language.generalization.reading import read_learner
 from ppl_crosscat.language.statements import Message
-from ppl_crosscat.models.lookup import ModelLike, find_model
+from ppl_crosscat.models.lookup import ModelLike, find_model, model_name
 
 _TOLERANCE = 1e-8
 _MAX_POINTS = 10_000
@@ -77,7 +76,7 @@ def generalize(
                 "these examples?"
             )
         if read.two is None or np.abs(found - coarser).max() < _TOLERANCE:
-            name = program_name(program) if callable(learner) else str(learner)
+            name = model_name(learner)
             return Generalization(found, given[0], given[1], given[2], ends, name, settings)
     raise ProgramError(NOT_SMOOTH)
 

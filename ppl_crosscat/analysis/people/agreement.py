@@ -20,7 +20,7 @@ from ppl_crosscat.data.read import TableLike, read_table
 from ppl_crosscat.data.records import Source
 from ppl_crosscat.data.sorts import UNPLACED, Similarity, Sorts, in_order, read_sorts
 from ppl_crosscat.data.table import Table
-from ppl_crosscat.errors import InputError, whole_number
+from ppl_crosscat.errors import InputError, checked_seed, whole_number
 from ppl_crosscat.inference.exact import enumerable
 from ppl_crosscat.inference.sorting.listed import listable
 from ppl_crosscat.language.procedures import is_procedure
@@ -77,7 +77,7 @@ def against_people(
     table = read_table(table)
     people = people if isinstance(people, Similarity) else read_sorts(people)
     resamples = whole_number("resamples", resamples, 100, 100_000)
-    seed = whole_number("seed", seed, 0, 2**32 - 1)
+    seed = checked_seed(seed)
     theirs, ours, notes = match_objects(people.objects, table.objects, drop_unmatched)
     if (
         isinstance(people, Sorts)

@@ -11,7 +11,13 @@ from scipy.special import softmax
 from ppl_crosscat.analysis.effort import require_memory
 from ppl_crosscat.analysis.table_fit import TableFit
 from ppl_crosscat.data.newcomers import Rows, read_newcomers
-from ppl_crosscat.errors import ConvergenceWarning, InputError, ProgramError, whole_number
+from ppl_crosscat.errors import (
+    ConvergenceWarning,
+    InputError,
+    ProgramError,
+    checked_seed,
+    whole_number,
+)
 from ppl_crosscat.inference.draws import Draws
 from ppl_crosscat.inference.forecasting import Forecast, Forecaster
 from ppl_crosscat.language.vetting import vet_cells
@@ -39,7 +45,7 @@ class Survey:
         check_fit(fit, warn, depth=4)
         self.fit, self.table, self.model = fit, fit.table, fit.read_model
         self.wanted = None if draws is None else whole_number("draws", draws, 1)
-        self.rng = np.random.default_rng(whole_number("seed", seed, 0, 2**32 - 1))
+        self.rng = np.random.default_rng(checked_seed(seed))
         most = max(fit.run.draws.categories.max(), fit.best_draw.categories.max())
         self.forecaster = Forecaster(self.model, int(most) + 2)
         self.n_batches = 2 * fit.settings.chains

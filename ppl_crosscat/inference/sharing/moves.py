@@ -37,12 +37,12 @@ def gibbs_gates(key: Array, target: SharingTarget, state: SharingState) -> Resul
 def gibbs_gated_objects(
     key: Array, target: SharingTarget, state: SharingState, frozen: Array | None = None
 ) -> Result:
-    """`gibbs_objects`, with the gates as the cells."""
+    """`gibbs_objects`, with the gates as the cells. The acceptance ratio is 1."""
     return on_gates(partial(scan_objects, pick, key, frozen=frozen), target, state)
 
 
 def split_merge_gated_categories(key: Array, target: SharingTarget, state: SharingState) -> Result:
-    """`split_merge_categories`, with the gates as the cells."""
+    """`split_merge_categories`, with the gates as the cells and with the same ratio."""
     return on_gates(partial(split_merge_categories, key), target, state)
 
 

@@ -8,9 +8,9 @@ from jax import Array
 from ppl_crosscat.arrays import look_up
 
 
-def counted(base: Any, most: int, step: float = 1.0) -> Array:
-    """base + step * n for n up to `most`, with a row for each feature if `base` has one."""
-    return jnp.asarray(base)[..., None] + step * jnp.arange(most + 1)
+def counted(base: Any, most: int) -> Array:
+    """base + n for n up to `most`, with a row for each feature if `base` has one."""
+    return jnp.asarray(base)[..., None] + jnp.arange(most + 1.0)
 
 
 def at_count(table: Array, count: Array) -> Array:

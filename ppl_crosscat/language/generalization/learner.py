@@ -12,7 +12,7 @@ from jax import Array
 from numpyro.distributions.transforms import biject_to
 from numpyro.primitives import Messenger
 
-from ppl_crosscat.errors import InputError, ProgramError
+from ppl_crosscat.errors import ProgramError, blaming
 from ppl_crosscat.language.execution import Program, program_name, require_proper
 from ppl_crosscat.language.generalization.beliefs import UNSEEN, Exemplars, Region
 from ppl_crosscat.language.generalization.distributions import Respond, ratings
@@ -97,13 +97,8 @@ class Learner:
 
     def run(self, pick: Pick, fixed: Mapping[str, Any] | None = None) -> Mind:
         name, running = program_name(self.program), _Running({**self.fixed, **(fixed or {})}, pick)
-        try:
-            with ONE_PROGRAM_AT_A_TIME, running:
-                respond = self.program(UNSEEN, **self.arguments) or ratings()
-        except InputError:
-            raise
-        except Exception as error:
-            raise ProgramError.raised_in(name, error) from error
+        with blaming(name), ONE_PROGRAM_AT_A_TIME, running:
+            respond = self.program(UNSEEN, **self.arguments) or ratings()
         beliefs = running.beliefs
         if len(beliefs) != 1 or not isinstance(beliefs[0], Region | Exemplars):
             raise ProgramError(f"{name} must pass its examples to one region() or exemplars().")

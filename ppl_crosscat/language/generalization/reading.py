@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from ppl_crosscat.errors import InputError, ProgramError, suggestion
+from ppl_crosscat.errors import ProgramError, blaming, suggestion
 from ppl_crosscat.language.arguments import bind_arguments, parameters_of
 from ppl_crosscat.language.execution import Program, program_name
 from ppl_crosscat.language.generalization.beliefs import Region
@@ -62,16 +62,11 @@ def read_learner(program: Program, given: Mapping[str, Any]) -> Learner:
         for key, site in mind.sites.items()
         if key not in fixed
     )
-    with jax.enable_x64(True):
-        try:
-            response = mind.respond(jnp.full(2, 0.5))
-            if isinstance(mind.belief, Region):
-                for free in (-0.8, 0.6):
-                    _require_size_alone(learner.at(jnp.full(len(traits), free)).belief)
-        except InputError:
-            raise
-        except Exception as error:
-            raise ProgramError.raised_in(name, error) from error
+    with jax.enable_x64(True), blaming(name):
+        response = mind.respond(jnp.full(2, 0.5))
+        if isinstance(mind.belief, Region):
+            for free in (-0.8, 0.6):
+                _require_size_alone(learner.at(jnp.full(len(traits), free)).belief)
     if not isinstance(response, dist.Distribution):
         raise ProgramError(f"The function that {name} returns must give a distribution.")
     two = mind.belief.two if isinstance(mind.belief, Region) else None
