@@ -131,7 +131,9 @@ def test_a_checkpoint_serves_only_its_own_run(tmp_path):
 
 @pytest.mark.slow
 def test_the_command_survives_a_kill_and_then_ctrl_c(tmp_path):
-    command = [sys.executable, "-c", "from ppl_crosscat.cli.main import app; app()", "fit"]
+    # A job in the background would inherit a SIGINT that is ignored.
+    heed = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
+    command = [sys.executable, "-c", f"{heed}; from ppl_crosscat.cli.main import app; app()", "fit"]
     command += ["bugs_3_2", "--chains", "2", "--draws", "3000", "--thin", "25"]
     file = tmp_path / "run"
 
