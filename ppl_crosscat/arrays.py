@@ -1,8 +1,13 @@
 """Small array operations that compile to fast inner loops."""
 
+from typing import Any, TypeVar
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+
+_Tree = TypeVar("_Tree")
 
 
 def sums_before(terms: Array) -> Array:
@@ -33,6 +38,11 @@ def first_empty(sizes: Array) -> Array:
 
 def append(options: Array, last: Array) -> Array:
     return jnp.concatenate([options, last[..., None]], axis=-1)
+
+
+def select(condition: Any, yes: _Tree, no: _Tree) -> _Tree:
+    """`jnp.where` on whole states."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), yes, no)
 
 
 def pick(log_weights: Array, uniform: Array, many: bool = False) -> Array:

@@ -3,7 +3,7 @@
 import contextlib
 import difflib
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 from numbers import Integral
 from pathlib import Path
@@ -68,6 +68,14 @@ def blaming(subject: str) -> Iterator[None]:
 
 def checked_seed(seed: object) -> int:
     return whole_number("seed", seed, 0, 2**32 - 1)
+
+
+def one_of(
+    name: str, value: object, options: Collection[str], error: type[InputError] = ProgramError
+) -> None:
+    if not isinstance(value, str) or value not in options:
+        listed = ", ".join(options)
+        raise error(f"{name} must be one of {listed}, not {value!r}.{suggestion(value, options)}")
 
 
 def suggestion(name: object, known: Iterable[str], cutoff: float = 0.6) -> str:

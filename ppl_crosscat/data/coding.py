@@ -20,7 +20,7 @@ from ppl_crosscat.data.columns import KINDS, MAX_LEVELS, Column, is_whole
 from ppl_crosscat.data.judging import are_slips, why_no_categories, why_unusable, words_among
 from ppl_crosscat.data.sheet import Sheet, Texts, as_texts
 from ppl_crosscat.data.table import Table, position
-from ppl_crosscat.errors import InputError, suggestion
+from ppl_crosscat.errors import InputError, one_of
 
 _TYPES = (*KINDS, "ignore")
 # A thousand to some, and about one to others.
@@ -34,11 +34,7 @@ def code_sheet(
 ) -> Table:
     for name, kind in types.items():
         position(name, tuple(sheet.columns), "feature")
-        if kind not in _TYPES:
-            raise InputError(
-                f"The type of {name!r} must be one of {', '.join(_TYPES)}, not {kind!r}."
-                f"{suggestion(kind, _TYPES)}"
-            )
+        one_of(f"The type of {name!r}", kind, _TYPES, InputError)
     clear_gaps(sheet, missing)
     values, columns, left_out, slips = {}, {}, {}, {}
     for name, cells in sheet.columns.items():

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from ppl_crosscat.arrays import select
 from ppl_crosscat.inference.chain import Chain
 from ppl_crosscat.inference.draws import Draws
 from ppl_crosscat.inference.moves.features import scan_features
@@ -25,7 +26,7 @@ def _climb(target: Target, state: State) -> tuple[State, Array]:
         *_, best = carry
         state, info = scan_objects(best_category, jax.random.key(0), target, best)
         state, _ = scan_features(_best_system, jax.random.key(0), target, state)
-        state = jax.tree.map(lambda a, b: jnp.where(info.out_of_categories, a, b), best, state)
+        state = select(info.out_of_categories, best, state)
         return best, target.log_joint(best), state
 
     def improves(carry: tuple[State, Array, State]) -> Array:

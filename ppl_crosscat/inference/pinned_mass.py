@@ -9,7 +9,7 @@ from jax import Array, lax
 from jax.nn import logsumexp
 from jax.scipy.stats import logistic
 
-from ppl_crosscat.arrays import group_sizes, look_up, matches, pick
+from ppl_crosscat.arrays import group_sizes, look_up, matches, pick, select
 from ppl_crosscat.inference.learning import Learning
 from ppl_crosscat.inference.moves.values import redraw_values
 from ppl_crosscat.inference.state import State
@@ -55,7 +55,7 @@ def _impute(key: Array, target: Target, state: State, fits: Array, held: Array, 
         options = look_up(target.systems.log_join, sizes) + fits[:, feature]
         choice = pick(options, jax.random.uniform(jax.random.fold_in(key, feature), (n,)))
         step = sizes + matches(choice, n_slots), log_weights + logsumexp(options, 1)
-        return jax.tree.map(lambda a, b: jnp.where(held[feature], a, b), carry, step), choice
+        return select(held[feature], carry, step), choice
 
     # The surest features go first, so that the doubtful ones see nearly final sizes.
     order = jnp.argsort(-jax.nn.log_softmax(fits, axis=0).max(0))

@@ -101,9 +101,10 @@ def vet_sites(own: OwnSites, free: np.ndarray, systems: Partition, categories: P
         if not np.allclose(both[:, 0], both[:, 1], 1e-9, 1e-9, equal_nan=True):
             raise ProgramError(
                 f"Site {site!r} depends on how the groups are numbered, which means nothing in "
-                "the engine. Use only who shares a group, as in z[0] == z[1], and reach a system's "
-                "categories through a feature, as in categories.assignments[systems.assignments[0]]"
-                ". A variable with parameters for each category belongs in the table, as a feature."
+                "the engine. Use only who shares a group, as in sort[0] == sort[1], and reach a "
+                "system's categories through a feature, as in "
+                "sort = categories.assignments[systems.assignments[0]]. A variable with parameters "
+                "for each category belongs in the table, as a feature."
             )
     tilt = np.maximum(sum(terms[site][:, 0] for site in own.tilting) + np.zeros(1), RULED_OUT)
     return bool(np.ptp(tilt) > _STEEP or tilt.min() == RULED_OUT)

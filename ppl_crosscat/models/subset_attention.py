@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from ppl_crosscat.errors import one_of
 from ppl_crosscat.language.families.beta import BetaBernoulli
 from ppl_crosscat.language.priors import DirichletProcess
 from ppl_crosscat.language.procedures import Learners, Outcome, Sorter, procedure
-from ppl_crosscat.models.subsets import attending, choose_size, grow, has_room, one_of
+from ppl_crosscat.models.subsets import attending, choose_size, grow, has_room
 
 
 @procedure

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ppl_crosscat.errors import ProgramError
+from ppl_crosscat.errors import ProgramError, one_of
 from ppl_crosscat.language.attention import log_subset_weights
 from ppl_crosscat.language.families.beta import BetaBernoulli
 from ppl_crosscat.language.priors import DirichletProcess
 from ppl_crosscat.language.procedures import Learners, Outcome, Sorter, procedure
 from ppl_crosscat.models.similarity import INDICES, feature_similarity
-from ppl_crosscat.models.subsets import attending, choose_size, fractions, grow, has_room, one_of
+from ppl_crosscat.models.subsets import attending, choose_size, fractions, grow, has_room
 
 TENTHS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 _GRAIN = 2.0**-36  # sums of its multiples are exact, so the order of choices cannot part a tie

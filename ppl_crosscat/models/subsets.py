@@ -1,21 +1,13 @@
 """What the accounts that attend to a subset of the features have in common."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 
 import numpy as np
 from scipy.special import softmax
 
-from ppl_crosscat.errors import ProgramError, suggestion, whole_number
+from ppl_crosscat.errors import ProgramError, whole_number
 from ppl_crosscat.language.attention import log_size_weights, log_subset_weights
 from ppl_crosscat.language.procedures import IGNORED, Learners, Outcome, Sorter
-
-
-def one_of(name: str, value: object, options: Collection[str]) -> None:
-    if not isinstance(value, str) or value not in options:
-        listed = ", ".join(options)
-        raise ProgramError(
-            f"{name} must be one of {listed}, not {value!r}.{suggestion(value, options)}"
-        )
 
 
 def fractions(name: str, values: object) -> np.ndarray:

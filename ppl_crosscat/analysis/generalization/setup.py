@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ppl_crosscat.data.trials import Trials
-from ppl_crosscat.errors import InputError, ProgramError
+from ppl_crosscat.errors import InputError, ProgramError, one_of
 from ppl_crosscat.inference.generalization.likelihood import arrange
 from ppl_crosscat.inference.generalization.population import POOLINGS, Population
 from ppl_crosscat.language.execution import Program, program_name
@@ -35,8 +35,7 @@ class Setup(NamedTuple):
         """Refuses whatever could not be run, and compiles nothing."""
         own = dict(arguments)
         pooling, name = own.pop(POOLING, "none"), program_name(program)
-        if pooling not in POOLINGS:
-            raise ProgramError(f"pooling must be one of {', '.join(POOLINGS)}, not {pooling!r}.")
+        one_of("pooling", pooling, POOLINGS)
         learner, people = read_learner(program, own), len(trials.participants)
         personal = [trait for trait in learner.traits if pooling == "none" or not trait.shared]
         if not personal:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from ppl_crosscat.arrays import select
 from ppl_crosscat.inference.state import State
 from ppl_crosscat.inference.target import Target
 
@@ -63,7 +64,7 @@ def screen(
             after, threshold = tilt(moved), jax.random.uniform(jax.random.fold_in(key, system))
             # A lack of slots must reach the caller.
             accept = (jnp.log(threshold) < after - before) | (sort == state.category_slots).any()
-            return jax.tree.map(lambda a, b: jnp.where(accept, a, b), (moved, after), tilted)
+            return select(accept, (moved, after), tilted)
 
         return lax.cond((sort != state.categories[system]).any(), judge, lambda: tilted)
 

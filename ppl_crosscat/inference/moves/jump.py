@@ -9,7 +9,7 @@ from jax import Array, lax
 from jax.nn import logsumexp
 from jax.scipy.special import gammaln
 
-from ppl_crosscat.arrays import group_sizes, look_up, matches, pick
+from ppl_crosscat.arrays import group_sizes, look_up, matches, pick, select
 from ppl_crosscat.inference.library import (
     SET_SIZE,
     UNUSED,
@@ -27,11 +27,16 @@ _CANDIDATES = 256
 _FLOOR = 1e-18  # keeps every feature able to go anywhere
 
 
+def score_sorts(target: Target, sorts: Array, n_slots: int) -> tuple[Array, Array]:
+    """Each sort's log prior, and each feature's log probability under it."""
+    sorts = sorts.astype(jnp.int32)
+    fits = lax.map(lambda sort: target.feature_fit(sort, n_slots), sorts)
+    return target.categories.log_prob(group_sizes(sorts, n_slots)), fits
+
+
 def tabulate(target: Target, pool: Pool, sets: Sets, n_slots: int) -> Library:
     """Score a pool, whose sorts have at most `n_slots` categories."""
-    sorts = jnp.asarray(pool.sorts, jnp.int32)
-    fits = lax.map(lambda sort: target.feature_fit(sort, n_slots), sorts)
-    log_prior = target.categories.log_prob(group_sizes(sorts, n_slots))
+    log_prior, fits = score_sorts(target, jnp.asarray(pool.sorts), n_slots)
     return Library(
         jnp.asarray(pool.sorts),
         jnp.asarray(pool.hashes),
@@ -152,7 +157,7 @@ def _try(
     new, (n_systems, n_slots) = wide.canonical(), state.slots
     flags = accept & (entry != picked.entry), accept & (new.systems.max() >= n_systems)
     new = new.replace(categories=new.categories[:n_systems])
-    new = jax.tree.map(lambda a, b: jnp.where(accept & ~flags[1], a, b), new, state)
+    new = select(accept & ~flags[1], new, state)
     return new, jnp.stack([*flags, wide.categories.max() >= n_slots])
 
 

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from ppl_crosscat.arrays import select
 from ppl_crosscat.inference.moves.base import MoveInfo
 from ppl_crosscat.inference.state import State
 from ppl_crosscat.inference.target import Target
@@ -37,7 +38,7 @@ def swap_pairs(
             differs &= ~frozen[system, objects].any()
         after = lax.cond(differs, lambda: target.log_joint(new), lambda: before)
         accept = differs & _accepts(uniforms[5], after - before)
-        kept = jax.tree.map(lambda a, b: jnp.where(accept, a, b), (new, after), carry)
+        kept = select(accept, (new, after), carry)
         return kept, jnp.stack([differs, accept])
 
     uniforms = jax.random.uniform(key, (_ATTEMPTS, 6))

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ppl_crosscat.arrays import append, first_empty, look_up, matches, pick
+from ppl_crosscat.arrays import append, first_empty, look_up, matches, pick, select
 from ppl_crosscat.inference.moves.base import MoveInfo
 from ppl_crosscat.inference.state import State
 from ppl_crosscat.inference.target import Target
@@ -37,7 +37,7 @@ def split_merge_systems(key: Array, target: Target, state: State) -> tuple[State
         accept = threshold < target.log_joint(new) - target.log_joint(state)
         full = accept & (new.systems.max() == state.slots.systems)
         new = new.replace(categories=new.categories[:-1])
-        new = jax.tree.map(lambda a, b: jnp.where(accept & ~full, a, b), new, state)
+        new = select(accept & ~full, new, state)
         return new, jnp.stack([accept, full, too_many])
 
     new, flags = lax.cond(now, attempt, lambda: (state, jnp.zeros(3, bool)))

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ppl_crosscat.arrays import first_empty, matches, pick
+from ppl_crosscat.arrays import first_empty, matches, pick, select
 from ppl_crosscat.inference.moves.base import MoveInfo
 from ppl_crosscat.inference.moves.category_splits import split_merge_categories
 from ppl_crosscat.inference.moves.objects import scan_objects
@@ -168,7 +168,7 @@ def birth_death_systems(
         gates = jnp.where(matches(feature[0], n_features), gates, state.gates)
         new = SharingState(members, sorts, gates, n_slots)
         flags = jnp.stack([birth | slot.any(), accept, birth & ~slot.any(), birth & too_many])
-        return jax.tree.map(lambda a, b: jnp.where(accept, a, b), new, state), flags
+        return select(accept, new, state), flags
 
     state, flags = lax.scan(attempt, state, jax.random.split(key, _BIRTHS))
     return state, MoveInfo(*flags.sum(0))

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 from scipy.special import betaln
 
-from ppl_crosscat.arrays import group_sizes
+from ppl_crosscat.arrays import group_sizes, select
 from ppl_crosscat.inference.chain import Chain, KeyedCalls
 from ppl_crosscat.inference.climb import best_category
 from ppl_crosscat.inference.draws import Draws
@@ -125,6 +125,6 @@ def _best_sorts(target: SharingTarget, state: SharingState) -> SharingState:
         key = jax.random.key(0)
         new, info = on_gates(lambda *where: scan_objects(best_category, key, *where), target, state)
         short = jnp.logical_or(info.out_of_categories, info.out_of_systems)
-        return jax.tree.map(lambda a, b: jnp.where(short, a, b), state, new)
+        return select(short, state, new)
 
     return lax.fori_loop(0, _PASSES, improve, state).canonical()

@@ -8,7 +8,8 @@ import numpy as np
 
 from ppl_crosscat.inference.compiling import Compiler
 from ppl_crosscat.inference.library import sort_hashes
-from ppl_crosscat.inference.sorting.runs import BATCH, score_rows
+from ppl_crosscat.inference.moves.jump import score_sorts
+from ppl_crosscat.inference.sorting.runs import BATCH
 from ppl_crosscat.inference.target import Target
 
 
@@ -27,7 +28,7 @@ class Archive:
         log_priors, fits = [self.log_prior], [self.fits]
         for part in (new[start : start + BATCH] for start in range(0, len(new), BATCH)):
             padded = np.pad(part, ((0, BATCH - len(part)), (0, 0)))
-            log_prior, fit = self.call(score_rows, self.target, padded, n_slots=n_slots)
+            log_prior, fit = self.call(score_sorts, self.target, padded, n_slots=n_slots)
             log_priors.append(np.asarray(log_prior)[: len(part)])
             fits.append(np.asarray(fit)[: len(part)])
         self.sorts = np.concatenate([self.sorts, new])

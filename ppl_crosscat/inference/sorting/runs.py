@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ppl_crosscat.arrays import group_sizes
+from ppl_crosscat.arrays import group_sizes, select
 from ppl_crosscat.inference.climb import best_category
 from ppl_crosscat.inference.library import UNUSED, Labels, Pool, sort_hashes
 from ppl_crosscat.inference.moves.base import MoveInfo, sweep
@@ -68,13 +68,6 @@ def score_pool(target: Target, pool: Pool, n_slots: int) -> Pooled:
     fits = lax.fori_loop(0, real.sum(), fill, jnp.zeros((len(sorts), n_features)))
     log_prior = target.categories.log_prob(group_sizes(sorts, n_slots))
     return Pooled(pool, jnp.where(real, log_prior, -jnp.inf), fits)
-
-
-def score_rows(target: Target, sorts: Array, n_slots: int) -> tuple[Array, Array]:
-    """Each sort's log prior, and each feature's log probability under it."""
-    sorts = sorts.astype(jnp.int32)
-    fits = lax.map(lambda sort: target.feature_fit(sort, n_slots), sorts)
-    return target.categories.log_prob(group_sizes(sorts, n_slots)), fits
 
 
 def pool_shares(pooled: Pooled, subset: Array, power: Array | float) -> Array:
@@ -139,7 +132,7 @@ def _segment(
             jax.random.split(jax.random.fold_in(key, number)),
         )
         jumped = redraw_in_pool(jump_key, pool, below, state, schedule.from_pool & (number == 0))
-        state = jax.tree.map(lambda a, b: jnp.where(schedule.heating > 0, a, b), state, jumped)
+        state = select(schedule.heating > 0, state, jumped)
         heat = schedule.hottest ** jnp.maximum(
             1 - (number + 1) / jnp.maximum(schedule.heating, 1), 0
         )

@@ -11,7 +11,7 @@ from jax import Array
 from numpyro.handlers import scale
 
 from ppl_crosscat.data.trials import Examples
-from ppl_crosscat.errors import ProgramError
+from ppl_crosscat.errors import ProgramError, one_of
 from ppl_crosscat.language.own_sites import RULED_OUT
 from ppl_crosscat.language.statements import announce, require_type
 
@@ -85,8 +85,7 @@ def region(
     require_type(name, "size", size, dist.Distribution, "such as dist.Beta(phi, 2)")
     if not callable(sampling) or isinstance(sampling, dist.Distribution):
         raise ProgramError(f"Site {name!r}: sampling must be a function of an interval's two ends.")
-    if two not in TREATMENTS:
-        raise ProgramError(f"two must be one of {', '.join(TREATMENTS)}, not {two!r}.")
+    one_of("two", two, TREATMENTS)
     belief = Region(name, size, sampling, two, weight)
     if examples is UNSEEN:
         announce(belief)
