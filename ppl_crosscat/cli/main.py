@@ -1,5 +1,7 @@
 """The entry point. Commands import JAX only when they run, so that `--help` is prompt."""
 
+import atexit
+import gc
 import io
 import sys
 
@@ -26,6 +28,8 @@ app.command()(testing.simulate)
 @app.callback()
 def main() -> None:
     """Bayesian models of categorization."""
+    # Collecting JAX's objects one by one would delay the exit by most of a second.
+    atexit.register(gc.freeze)
     # A name that the output's encoding lacks must not cost the user their result.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
