@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_equal
@@ -16,6 +17,8 @@ from typer.testing import CliRunner
 
 import ppl_crosscat as cc
 from ppl_crosscat.cli.main import app
+from ppl_crosscat.inference.work import worth_accelerating
+from ppl_crosscat.language.reading import read_program
 from ppl_crosscat.models.lookup import find_model
 
 MODELS = Path(__file__).parents[1] / "models"
@@ -98,6 +101,15 @@ def test_a_dask_cluster_runs_a_users_file_that_it_cannot_see(tmp_path):
     for pair in zip(frames, expected, strict=True):
         pd.testing.assert_frame_equal(*pair, check_exact=True)
     assert json.loads(output)["models"][0]["log_evidence"] == frames[0].loc["mine", "log_evidence"]
+
+
+@pytest.mark.parametrize(
+    ("n_objects", "blocked", "expected"),
+    [(10_000, True, False), (40_000, True, True), (40_000, False, False)],
+)
+def test_only_long_matrix_products_go_to_an_accelerator(n_objects, blocked, expected):
+    model = read_program(cc.crosscat, cc.read_table(np.eye(n_objects, 50)), {})
+    assert worth_accelerating(model, blocked) == expected
 
 
 @pytest.mark.slow

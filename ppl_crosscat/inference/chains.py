@@ -18,6 +18,7 @@ from ppl_crosscat.inference.remote import Executor, run_all
 from ppl_crosscat.inference.sharing.chain import SharingChain
 from ppl_crosscat.inference.state import Slots, likely_slots
 from ppl_crosscat.inference.walker import Run, Tick, Walker
+from ppl_crosscat.inference.work import worth_accelerating
 from ppl_crosscat.language.model import Model
 
 Result = TypeVar("Result")
@@ -108,7 +109,7 @@ class Chains:
         return cloudpickle.dumps((self.model, self.moves))
 
     def _call(self, number: int) -> Compiler:
-        return self.call.for_chain(number, accelerate=self.blocked)
+        return self.call.for_chain(number, worth_accelerating(self.model, self.blocked))
 
     def _heard(self, sweeps: int) -> None:
         if self._stop.is_set():
@@ -122,7 +123,8 @@ def _kind(model: Model, blocked: bool) -> type[Chain | BlockedChain]:
 
 def _visit(code: bytes, chain: Walker, work: Callable[[Any], Result]) -> tuple[Result, Walker]:
     model, moves = _revived(code)
-    chain.attach(model, moves, Compiler().for_chain(chain.number, is_blocked(moves)), int)
+    call = Compiler().for_chain(chain.number, worth_accelerating(model, is_blocked(moves)))
+    chain.attach(model, moves, call, int)
     return work(chain), chain
 
 

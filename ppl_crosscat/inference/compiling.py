@@ -15,8 +15,11 @@ from jax.experimental.compilation_cache import compilation_cache
 
 _LOCK = threading.Lock()
 _FOLDER, _LEAST_SECONDS = "jax_compilation_cache_dir", "jax_persistent_cache_min_compile_time_secs"
-# Sweeps then compile a third sooner and run as fast. Later releases have no such option.
-_QUICKLY = (("xla_cpu_use_fusion_emitters", False),) * (jax.__version_info__ < (0, 11))
+# On a CPU, sweeps then compile much sooner and run as fast. Later releases lack the second option.
+_QUICKLY = (
+    ("xla_backend_optimization_level", 1),
+    *(("xla_cpu_use_fusion_emitters", False),) * (jax.__version_info__ < (0, 11)),
+)
 
 
 class Compiler:
@@ -35,7 +38,8 @@ class Compiler:
         return Compiler(devices[number % len(devices)], self._spent)
 
     def __call__(self, function: Callable[..., Any], *arguments: Any, **static: Any) -> Any:
-        compiled = self._code(function, arguments, static, _QUICKLY)
+        options = _QUICKLY if self.device.platform == "cpu" else ()
+        compiled = self._code(function, arguments, static, options)
         with self.running():
             return jax.block_until_ready(compiled(*arguments))
 
@@ -71,7 +75,7 @@ class Compiler:
 
 
 def _devices(accelerate: bool) -> list[Any]:
-    """Only matrix products gain from an accelerator. A user's `jax.default_device` comes first."""
+    """A user's `jax.default_device` comes first."""
     if chosen := jax.config.jax_default_device:  # type: ignore[attr-defined]
         return jax.local_devices(backend=chosen) if isinstance(chosen, str) else [chosen]
     with suppress(RuntimeError):  # JAX_PLATFORMS may leave the CPU out

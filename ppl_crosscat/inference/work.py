@@ -9,6 +9,7 @@ from ppl_crosscat.language.model import Model
 BLOCK_WORK = 3e6  # about half a second, so that progress and Ctrl-C stay prompt
 _BLOCKS_AT_ONCE = 4
 _BLOCKED_SWEEPS = 40  # each has a fixed cost in Python, and many categories can make it far dearer
+_ACCELERATED_CELLS = 1_500_000  # below this, a GPU's launches cost more than its speed saves
 
 
 def sweep_work(model: Model, blocked: bool = False) -> float:
@@ -23,6 +24,11 @@ def sweep_work(model: Model, blocked: bool = False) -> float:
     n_features = collapsed_width(model.table)
     work = n_objects * (n_features * max(1, nodes / 4) + 50) + 10 * n_features
     return work * (1 + model.learns + 2 * model.tilted + model.attends + 4 * model.overlaps)
+
+
+def worth_accelerating(model: Model, blocked: bool) -> bool:
+    """Only long matrix products gain from a GPU."""
+    return blocked and len(model.table.objects) * collapsed_width(model.table) >= _ACCELERATED_CELLS
 
 
 def collapsed_width(table: Table) -> float:
