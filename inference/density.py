@@ -14,7 +14,22 @@ from pathlib import Path
 
 import ppl_crosscat as cc
 
-SETTINGS = [("crosscat", {}), ("single_system", {"alpha": 10.0, "delta": 0.1})]
+
+def base_rates(table, alpha):
+    """One system, in which each feature's prior is centred on its share of the training rows."""
+    share = table.values.mean(0).clip(0.005, 0.995)
+    systems = cc.partition("system", table.features, cc.SingleGroup())
+    categories = cc.partition("category", table.objects, cc.DirichletProcess(alpha), systems)
+    cc.observe("cells", table, cc.BetaBernoulli(share / 2, (1 - share) / 2), systems, categories)
+
+
+# Chains stay in their modes, so many short ones average over more of the posterior.
+MANY = {"chains": 16, "warmup": 10, "draws": 5}
+SETTINGS = {
+    "crosscat": (cc.crosscat, {}, {}),
+    "base_rates, alpha=10": (base_rates, {"alpha": 10.0}, MANY),
+    "base_rates, alpha=300": (base_rates, {"alpha": 300.0}, MANY),
+}
 
 
 def mean_score(fit, file):
@@ -25,21 +40,20 @@ def mean_score(fit, file):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", default=["nltcs", "plants"])
-    parser.add_argument("--sweeps", type=int, default=40, help="of warm-up, and then draws")
+    parser.add_argument("--sweeps", type=int, default=40, help="crosscat's warm-up, and its draws")
     parser.add_argument("--first", action="store_true", help="try only the default setting")
     options = parser.parse_args()
     warnings.simplefilter("ignore", cc.ConvergenceWarning)
     for name in options.tables:
         folder, tried = Path(os.environ["PPL_CROSSCAT_DATA"], name), []
-        for model, arguments in SETTINGS[: 1 if options.first else None]:
-            began = time.perf_counter()
-            fit = cc.fit(
-                folder / "train.csv", model, arguments, warmup=options.sweeps, draws=options.sweeps
-            )
-            tried.append((mean_score(fit, folder / "valid.csv")[0], f"{model} {arguments}", fit))
+        for setting in list(SETTINGS)[: 1 if options.first else None]:
+            began, (model, arguments, effort) = time.perf_counter(), SETTINGS[setting]
+            effort = effort or {"warmup": options.sweeps, "draws": options.sweeps}
+            fit = cc.fit(folder / "train.csv", model, arguments, **effort)
+            tried.append((mean_score(fit, folder / "valid.csv")[0], setting, fit))
             sizes = [len(system.categories) for system in fit.best.systems]
             print(
-                f"{name}, {tried[-1][1]}: validation {tried[-1][0]:.3f}, categories {sizes}, "
+                f"{name}, {setting}: validation {tried[-1][0]:.3f}, categories {sizes}, "
                 f"converged {fit.diagnostics.converged}, {time.perf_counter() - began:.0f} s",
                 flush=True,
             )
