@@ -10,11 +10,10 @@ from functools import lru_cache, partial
 from typing import Any
 
 import jax
-import platformdirs
-from jax.experimental.compilation_cache import compilation_cache
+
+from ppl_crosscat.inference.code_cache import keeping_compiled_code
 
 _LOCK = threading.Lock()
-_FOLDER, _LEAST_SECONDS = "jax_compilation_cache_dir", "jax_persistent_cache_min_compile_time_secs"
 # On a CPU, sweeps then compile much sooner and run as fast. Later releases lack the second option.
 _QUICKLY = (
     ("xla_backend_optimization_level", 1),
@@ -88,27 +87,6 @@ def one_to_a_core(n_jobs: int) -> ThreadPoolExecutor:
     """Threads are enough, as compiled code runs outside Python's lock."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return ThreadPoolExecutor(min(n_jobs, cores or 1))
-
-
-@contextmanager
-def keeping_compiled_code() -> Iterator[None]:
-    """Have JAX reuse its compilations across runs, unless the user has set that up already."""
-    before = {name: jax.config.values[name] for name in (_FOLDER, _LEAST_SECONDS)}
-    if ours := before[_FOLDER] is None:
-        with suppress(OSError):  # a read-only home only costs time
-            folder = platformdirs.user_cache_dir("ppl_crosscat", ensure_exists=True)
-            _configure({_FOLDER: folder, _LEAST_SECONDS: 0.0})
-    try:
-        yield
-    finally:
-        if ours:
-            _configure(before)
-
-
-def _configure(settings: dict[str, Any]) -> None:
-    for name, value in settings.items():
-        jax.config.update(name, value)
-    compilation_cache.reset_cache()
 
 
 # Compiled code holds up to thousands of memory mappings, and Linux kills a process at 65,530.
