@@ -238,7 +238,7 @@ def test_a_saved_fit_extends_as_a_longer_run_would(large, tmp_path):
 
 
 def test_a_similar_table_and_other_arguments_compile_nothing(large):
-    misses = compiling._compile.cache_info
+    misses = compiling._compile_built_in.cache_info
     cc.fit(large.table, warmup=5, draws=20)
     before = misses().misses
     cc.fit(planted(2700, 1)[0][:, :57], None, {"alpha": 2, "delta": 0.4}, warmup=5, draws=5, seed=1)

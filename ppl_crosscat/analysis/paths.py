@@ -7,6 +7,7 @@ import numpy as np
 
 from ppl_crosscat.analysis.checking.parts import without_posterior
 from ppl_crosscat.data.table import Table
+from ppl_crosscat.devices import computing
 from ppl_crosscat.errors import InputError, ProgramError
 from ppl_crosscat.inference.blocked.chain import BLOCKED_MOVES
 from ppl_crosscat.inference.blocked.reach import is_large, obstacle
@@ -64,7 +65,7 @@ def describe_path(model: Model, blocked: bool = False) -> tuple[str, ...]:
 
 def check_draws(model: Model, draws: Draws) -> None:
     """Refuse draws that the program rules out, or that its own sites could not see whole."""
-    if not (np.isfinite(draws.log_joint).all() and (draws.log_joint > RULED_OUT / 2).all()):
+    if not np.isfinite(draws.log_joint).all() or _is_ruled_out(model, draws.flat()):
         own = "" if model.own is None else ", ".join(map(repr, model.own.observed))
         raise InputError(
             "A chain found no solution that the program allows. Check the cell families and "
@@ -77,6 +78,17 @@ def check_draws(model: Model, draws: Draws) -> None:
                 f"Site {level.site!r} needs more than its {level.n_sticks} sticks for the sites "
                 "that depend on it. Raise them with sticks=."
             )
+
+
+def _is_ruled_out(model: Model, draws: Draws) -> bool:
+    """A large table's cells alone can score lower than a site that rules a solution out."""
+    lowest = draws[draws.log_joint.argmin()]
+    if model.own is None or not model.tilted or lowest.log_joint > RULED_OUT / 2:
+        return False
+    with computing():
+        labels = lowest.systems, np.maximum(lowest.categories, 0)
+        terms = model.own.evaluate(lowest.hidden["free"], labels).terms
+        return not all(terms[site] > RULED_OUT for site in model.own.tilting)
 
 
 def needs_finer_nodes(chains: Chains, draws: Draws) -> bool:

@@ -14,6 +14,7 @@ from ppl_crosscat.analysis.record import Settings, Truncation
 from ppl_crosscat.analysis.running import progress_bar
 from ppl_crosscat.analysis.table_fit import TableFit
 from ppl_crosscat.data.table import Table
+from ppl_crosscat.devices import computing
 from ppl_crosscat.errors import InputError, ProgramError, blaming
 from ppl_crosscat.inference.chains import score_draws
 from ppl_crosscat.inference.compiling import Compiler
@@ -111,7 +112,7 @@ class _Attempt:
 
     def follow(self, procedure: Program, arguments: Mapping[str, Any]) -> Outcome:
         name = program_name(procedure)
-        with blaming(name), jax.enable_x64(True):
+        with blaming(name), computing():
             outcome = procedure(self.learners, **arguments)
         shape = len(self.learners), len(self.table.features)
         if not isinstance(outcome, Outcome) or np.shape(outcome.systems) != shape:

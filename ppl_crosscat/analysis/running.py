@@ -18,6 +18,8 @@ from ppl_crosscat.inference.remote import Executor
 from ppl_crosscat.language.execution import program_name
 from ppl_crosscat.language.model import Model
 
+_RESCORED = 64
+
 
 def progress_bar(show: bool | None, unit: str = "it") -> tqdm:
     """On stderr; by default, only if that is a terminal."""
@@ -63,13 +65,18 @@ def resume(
 
 
 def check_same_model(model: Model, settings: Settings, draws: Draws) -> None:
-    last, size = draws[:, -1], 0 if model.own is None else model.own.size
+    """An edit may bear on some solutions only, so draws from all along the chains are scored."""
+    blocked, (n_chains, n_draws) = is_blocked(settings.moves), draws.log_joint.shape
+    places = np.arange(n_chains if blocked else _RESCORED)
+    some = draws[places % n_chains, -1 - places // n_chains * n_draws * n_chains // _RESCORED]
+    size = 0 if model.own is None else model.own.size
     alike = (
-        model.overlaps == last.overlaps and size == last.hidden.get("free", np.zeros(0)).shape[-1]
+        model.overlaps == some.overlaps and size == some.hidden.get("free", np.zeros(0)).shape[-1]
     )
-    scores = score_draws(model, last, blocked=is_blocked(settings.moves)) if alike else np.nan
-    if not np.allclose(scores, last.log_joint, rtol=1e-12, atol=1e-6):
+    scores = score_draws(model, some, blocked=blocked) if alike else np.nan
+    if not np.allclose(scores, some.log_joint, rtol=1e-12, atol=1e-6):
         raise InputError(
             f"This is not the model that made the fit ({settings.model} with "
-            f"{settings.arguments}): it scores the last draws differently."
+            f"{settings.arguments}): it scores the draws differently. If the program or anything "
+            "that it reads has been edited, fit again."
         )

@@ -112,7 +112,8 @@ def simulate(
     count = whole_number("tables", tables, 1, _MAX_CELLS // table.values.size)
     seed = checked_seed(seed)
     if isinstance(source, TableFit):
-        given = source if model is None and not arguments else source.with_code(model, arguments)
+        as_fitted = model is None and not arguments
+        given = source.verified() if as_fitted else source.with_code(model, arguments)
         return _from_draws(given, table, "posterior", count, seed)
     program = find_program(model or "crosscat")
     read = read_program(program, table, arguments or {})

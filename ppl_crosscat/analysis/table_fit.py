@@ -41,7 +41,7 @@ from ppl_crosscat.inference.remote import Executor
 from ppl_crosscat.inference.walker import Run
 from ppl_crosscat.language.model import Model
 from ppl_crosscat.language.reading import read_program
-from ppl_crosscat.models.lookup import ModelLike, find_program
+from ppl_crosscat.models.lookup import ModelLike, find_program, recorded_model
 
 Pairs = Iterable[tuple[str, str]]
 
@@ -132,7 +132,9 @@ class TableFit(Fit):
         if log_likelihood:
             cells = self.table.observed
             check_pointwise(self.run.draws.log_joint.size, int(cells.sum()))
-            scores = cell_log_probabilities(self.read_model, self.run.draws, self.table, cells)
+            scores = cell_log_probabilities(
+                self.verified().read_model, self.run.draws, self.table, cells
+            )
             tree["log_likelihood"] = layout.pointwise(self.table, scores)
         return from_tree(tree)
 
@@ -152,11 +154,7 @@ class TableFit(Fit):
                 f"{settings.model} is a procedure, so its fit has no likelihood and no chains to "
                 "extend. For more draws, fit it again."
             )
-        if model is None and not settings.built_in:
-            raise InputError(
-                f"Pass the program {settings.model!r} again, as with_code(model) or --model."
-            )
-        program = find_program(settings.model if model is None else model)
+        program = find_program(model or recorded_model(settings.model, settings.built_in))
         read = read_program(program, self.table, {**settings.arguments, **(arguments or {})})
         read = replace(read, refinement=settings.refinement)
         check_same_model(read, settings, self.run.draws)
@@ -181,7 +179,8 @@ class TableFit(Fit):
         """A new fit with the draws that a longer run would have made; by default as many again."""
         began, settings = time.perf_counter(), self.settings
         draws = settings.draws if draws is None else whole_number("draws", draws, 1)
-        chains, n_systems = self.resume_chains(executor), self.run.draws.categories.shape[-2]
+        chains = self.verified().resume_chains(executor)
+        n_systems = self.run.draws.categories.shape[-2]
         check_storage(
             chains.model, settings.chains, settings.draws + draws, chains.blocked, n_systems
         )
@@ -219,6 +218,17 @@ class TableFit(Fit):
     def read_model(self) -> Model:
         """What the engine read from the program."""
         return self._code()[0]
+
+    def verified(self) -> "TableFit":
+        """This fit with its code, unless something that the code reads has changed since."""
+        if self.code is None:
+            return self.with_code()
+        model, moves = self.code
+        if not model.runs_users_code:
+            return self
+        model = model.retraced()
+        check_same_model(model, self.settings, self.run.draws)
+        return replace(self, code=(model, moves))
 
     def _code(self) -> tuple[Model, tuple[Callable, ...]]:
         return self.code or self.with_code()._code()

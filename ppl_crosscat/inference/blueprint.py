@@ -1,8 +1,8 @@
 """A model as the argument of compiled code, from which a `Target` is built for any values."""
 
 import copy
+import weakref
 from collections.abc import Callable
-from functools import lru_cache
 from typing import Any
 
 import jax.numpy as jnp
@@ -14,20 +14,33 @@ from ppl_crosscat.inference.scoring.plan import Plan, plans_of
 from ppl_crosscat.inference.state import State
 from ppl_crosscat.inference.target import Target, build_target
 from ppl_crosscat.language.execution import Parts
-from ppl_crosscat.language.model import Model
+from ppl_crosscat.language.model import Model, per_model
 from ppl_crosscat.language.own_sites import RULED_OUT, OwnSites
 from ppl_crosscat.language.parts import Part
 
 
-class Blueprint(Part):
+class _WithOwnSites(Part):
+    """JAX never forgets a pytree's static data, so the sites and their table are held weakly.
+
+    Their `Model` keeps them alive.
+    """
+
+    _own: "weakref.ref[OwnSites] | None"
+
+    @property
+    def own(self) -> OwnSites | None:
+        return None if self._own is None else self._own()
+
+
+class Blueprint(_WithOwnSites):
     """Without sites of the program's own, new arguments or cells need no new compilation."""
 
-    static = ("plans", "own")
+    static = ("plans", "_own")
 
     def __init__(self, model: Model, plans: tuple[Plan, ...]) -> None:
         # A copy, as JAX remembers an array in the precision in which it first saw it.
         self.fixed_parts, self.values = model.parts, model.table.values.copy()
-        self.plans, self.own = plans, model.own
+        self.plans, self._own = plans, model.own and weakref.ref(model.own)
 
     def with_values(self, values: Any) -> "Blueprint":
         other = copy.copy(self)
@@ -72,19 +85,20 @@ class Blueprint(Part):
         return log_density
 
 
-class _Tilt(Part):
-    static = ("own",)
+class _Tilt(_WithOwnSites):
+    static = ("_own",)
 
     def __init__(self, own: OwnSites, free: Array | None) -> None:
-        self.own, self.free = own, free
+        self._own, self.free = weakref.ref(own), free
 
     def __call__(self, state: State) -> Array:
+        assert self.own is not None
         state = state.canonical()
         terms = self.own.evaluate(self.free, (state.systems, state.categories)).terms
         own = jnp.stack([terms[name] for name in self.own.tilting])
         return jnp.where(own > RULED_OUT, own, RULED_OUT).sum()
 
 
-@lru_cache(maxsize=8)
+@per_model
 def blueprint_of(model: Model, any_table: bool = False) -> Blueprint:
     return Blueprint(model, plans_of(model, True) if any_table else plans_of(model))

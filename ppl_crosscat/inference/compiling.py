@@ -1,17 +1,25 @@
-"""Compile functions ahead of their calls, so that compiling can be timed, shared and kept."""
+"""Compile functions ahead of their calls, so that compiling can be timed, shared and kept.
 
+Whatever a user's code reads must take effect on their next call. So it is traced again for each
+`Compiler`, which lasts no longer than a call, and JAX's cache on disk finds the compiled code by
+what was traced. Only code that is all built in skips the tracing too.
+"""
+
+import copy
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager
 from functools import lru_cache, partial
 from typing import Any
 
 import jax
 
+from ppl_crosscat.devices import computing, devices
 from ppl_crosscat.inference.code_cache import keeping_compiled_code
+from ppl_crosscat.language.built_in import is_built_in
 
 _LOCK = threading.Lock()
 # On a CPU, sweeps then compile much sooner and run as fast. Later releases lack the second option.
@@ -19,22 +27,26 @@ _QUICKLY = (
     ("xla_backend_optimization_level", 1),
     *(("xla_cpu_use_fusion_emitters", False),) * (jax.__version_info__ < (0, 11)),
 )
+# Compiled code holds up to thousands of memory mappings, and Linux kills a process at 65,530.
+_KEPT = 40
 
 
 class Compiler:
     """Calls compiled functions from any thread, and adds up the time spent compiling them."""
 
-    def __init__(self, device: Any = None, spent: list[float] | None = None) -> None:
-        self.device, self._spent = device or _devices(accelerate=False)[0], spent or [0.0]
+    def __init__(self) -> None:
+        self.device, self._spent = devices()[0], [0.0]
+        self._compile = lru_cache(maxsize=_KEPT)(_compile_or_reuse)
 
     @property
     def seconds(self) -> float:
         return self._spent[0]
 
     def for_chain(self, number: int, accelerate: bool) -> "Compiler":
-        """Chains take the devices in turn, and share this clock."""
-        devices = _devices(accelerate)
-        return Compiler(devices[number % len(devices)], self._spent)
+        """Chains take the devices in turn, and share this clock and this code."""
+        own, available = copy.copy(self), devices(accelerate)
+        own.device = available[number % len(available)]
+        return own
 
     def __call__(self, function: Callable[..., Any], *arguments: Any, **static: Any) -> Any:
         options = _QUICKLY if self.device.platform == "cpu" else ()
@@ -53,8 +65,8 @@ class Compiler:
             # Threads that need the same code wait for one compilation.
             with _LOCK:
                 start = time.perf_counter()
-                compiled = _compile(
-                    function, tree, shapes, tuple(static.items()), self.device, options
+                compiled = self._compile(
+                    function, tree, tuple(static.items()), shapes, self.device, options
                 )
                 self._spent[0] += time.perf_counter() - start
             return compiled
@@ -63,24 +75,12 @@ class Compiler:
         with self.running():
             return jax.device_put(arrays)
 
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        with jax.enable_x64(True), jax.default_device(self.device):
-            yield
+    def running(self) -> AbstractContextManager[None]:
+        return computing(self.device)
 
     def split(self, elapsed: float) -> dict[str, float]:
         """Divide elapsed seconds into compiling and all the rest."""
         return {"compile": self.seconds, "sampling": elapsed - self.seconds}
-
-
-def _devices(accelerate: bool) -> list[Any]:
-    """A user's `jax.default_device` comes first."""
-    if chosen := jax.config.jax_default_device:  # type: ignore[attr-defined]
-        return jax.local_devices(backend=chosen) if isinstance(chosen, str) else [chosen]
-    with suppress(RuntimeError):  # JAX_PLATFORMS may leave the CPU out
-        if not accelerate:
-            return jax.local_devices(backend="cpu")
-    return jax.local_devices()
 
 
 def one_to_a_core(n_jobs: int) -> ThreadPoolExecutor:
@@ -89,16 +89,23 @@ def one_to_a_core(n_jobs: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(min(n_jobs, cores or 1))
 
 
-# Compiled code holds up to thousands of memory mappings, and Linux kills a process at 65,530.
-@lru_cache(maxsize=40)
 def _compile(
     function: Callable[..., Any],
     tree: Any,
-    shapes: tuple,
     static: tuple,
+    shapes: tuple,
     device: Any,
     options: tuple,
 ) -> Any:
+    # A new partial each time, or JAX would reuse its own trace of the function.
     lowered = jax.jit(partial(function, **dict(static))).lower(*tree.unflatten(shapes))
     with keeping_compiled_code():
         return lowered.compile(dict(options))
+
+
+_compile_built_in = lru_cache(maxsize=_KEPT)(_compile)
+
+
+def _compile_or_reuse(function: Callable[..., Any], tree: Any, static: tuple, *rest: Any) -> Any:
+    lasting = is_built_in((function, tree, static))
+    return (_compile_built_in if lasting else _compile)(function, tree, static, *rest)

@@ -78,8 +78,9 @@ class CollapsedKernel(MCMCKernel):
             )
         sticks = read.systems.n_sticks, read.categories.n_sticks
         slots = Slots(*map(min, most_slots(read), sticks))
+        # A new partial each time, or JAX would reuse its trace of a family that has changed.
         with jax.ensure_compile_time_eval():
-            self._target = jax.jit(Blueprint.target)(blueprint_of(read))
+            self._target = jax.jit(partial(Blueprint.target))(blueprint_of(read))
 
         def start(key: Array) -> KernelState:
             key, style, scatter = jax.random.split(key, 3)

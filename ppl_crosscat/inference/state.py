@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from ppl_crosscat.arrays import group_sizes, look_up, matches
+from ppl_crosscat.devices import computing
 from ppl_crosscat.inference.draws import Draws
 from ppl_crosscat.language.known import Known
 from ppl_crosscat.language.model import Model
@@ -72,7 +73,8 @@ def in_slots(systems: np.ndarray, categories: np.ndarray, slots: Slots) -> State
     rows = np.zeros((*systems.shape[:-1], slots.systems, categories.shape[-1]), np.int32)
     n_rows = min(slots.systems, categories.shape[-2])
     rows[..., :n_rows, :] = np.maximum(categories[..., :n_rows, :], 0)
-    return State(jax.device_put(systems.astype(np.int32)), jax.device_put(rows), slots.categories)
+    with computing():
+        return jax.device_put(State(systems.astype(np.int32), rows, slots.categories))  # type: ignore[arg-type]
 
 
 def slots_for(draws: Draws, model: Model) -> Slots:

@@ -1,17 +1,23 @@
 """What the engine is given: all that a program says about one table."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import wraps
+from typing import Any, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
 
+import jax
 import numpy as np
 
 from ppl_crosscat.data.columns import Kind
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.language.attention import Attention
+from ppl_crosscat.language.built_in import is_built_in
 from ppl_crosscat.language.execution import Parts, Program
 from ppl_crosscat.language.own_sites import OwnSites
 from ppl_crosscat.language.priors import IndianBuffet
+
+Result = TypeVar("Result")
 
 
 class Level(NamedTuple):
@@ -51,6 +57,16 @@ class Model:
         return {**vars(self), "source": None}
 
     @property
+    def runs_users_code(self) -> bool:
+        """Whether scoring it may depend on something that has changed since it was read."""
+        program = None if self.own is None else self.own.program
+        return not is_built_in((jax.tree.structure(self.parts), program))
+
+    def retraced(self) -> "Model":
+        """A copy that remembers nothing of running the user's code."""
+        return replace(self, own=self.own and replace(self.own))
+
+    @property
     def overlaps(self) -> bool:
         """Whether a feature can be in several systems."""
         return isinstance(self.parts.systems, IndianBuffet)
@@ -67,3 +83,17 @@ class Model:
     @property
     def tilted(self) -> bool:
         return self.own is not None and bool(self.own.tilting)
+
+
+def per_model(function: Callable[..., Result]) -> Callable[..., Result]:
+    """Keep a function's results for as long as their model lives, and no longer."""
+    results: WeakKeyDictionary[Model, dict[tuple, Result]] = WeakKeyDictionary()
+
+    @wraps(function)
+    def remembering(model: Model, *options: Any) -> Result:
+        own = results.setdefault(model, {})
+        if options not in own:
+            own[options] = function(model, *options)
+        return own[options]
+
+    return remembering

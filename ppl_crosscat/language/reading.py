@@ -12,6 +12,7 @@ from jax import Array
 from numpyro.ops.provenance import eval_provenance
 
 from ppl_crosscat.data.table import Table
+from ppl_crosscat.devices import computing
 from ppl_crosscat.errors import ProgramError
 from ppl_crosscat.language.arguments import bind_arguments
 from ppl_crosscat.language.attention import Attention
@@ -51,7 +52,7 @@ def read_program(program: Program, table: Table, arguments: Mapping[str, Any]) -
         _check_statements(runs[0], table)
         return outcome
 
-    with jax.enable_x64(True):
+    with computing():
         sources = eval_provenance(trace, free=0.0, labels=0.0, hidden=0.0)
         (run,) = runs
         first = run.observations[0]

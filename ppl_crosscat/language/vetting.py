@@ -1,5 +1,6 @@
 """Numerical checks on a program, made before any sampler is compiled."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -10,7 +11,9 @@ from jax import Array, lax
 from jax.experimental import checkify
 
 from ppl_crosscat.data.table import Table
+from ppl_crosscat.devices import computing
 from ppl_crosscat.errors import InputError, ProgramError, blaming
+from ppl_crosscat.language.built_in import is_built_in
 from ppl_crosscat.language.execution import Parts, program_name
 from ppl_crosscat.language.families.base import CellFamily, draw_each
 from ppl_crosscat.language.model import Block
@@ -21,6 +24,7 @@ from ppl_crosscat.language.statements import at_site
 _PRIOR_DRAWS = 400
 _RELABELLINGS, _LABELS = 300, 10_000_000
 _CELLS_AT_ONCE = 1_000_000
+_ROUNDING, _HARMLESS = 1e-5, 1e-3  # relative to a site's size; and the most, in nats
 _STEEP = 100.0  # nats between random solutions
 
 
@@ -98,7 +102,7 @@ def vet_sites(own: OwnSites, free: np.ndarray, systems: Partition, categories: P
                 "0 when there is one group, with jnp.where."
             )
     for site, both in (*terms.items(), *values.items()):
-        if not np.allclose(both[:, 0], both[:, 1], 1e-9, 1e-9, equal_nan=True):
+        if not _agree(both):
             raise ProgramError(
                 f"Site {site!r} depends on how the groups are numbered, which means nothing in "
                 "the engine. Use only who shares a group, as in sort[0] == sort[1], and reach a "
@@ -110,15 +114,26 @@ def vet_sites(own: OwnSites, free: np.ndarray, systems: Partition, categories: P
     return bool(np.ptp(tilt) > _STEEP or tilt.min() == RULED_OUT)
 
 
+def _agree(both: np.ndarray) -> bool:
+    """Whether (trials, 2, ...) differ only as sums in single precision do, in another order."""
+    sizes = np.abs(both[np.isfinite(both)].astype(float))
+    sizes = sizes[sizes < -RULED_OUT / 2]
+    margin = _ROUNDING * (np.quantile(sizes, 0.9) if sizes.size else 0) + 1e-9
+    return np.allclose(both[:, 0], both[:, 1], _ROUNDING, min(margin, _HARMLESS), equal_nan=True)
+
+
 def vet_cells(block: Block, family: CellFamily, table: Table) -> None:
     """Refuse cells that the family cannot produce, and methods that give the wrong shapes."""
     kind, depth = type(family).__name__, getattr(family, "n_values", 1)
     size = max(1, _CELLS_AT_ONCE // (len(block.columns) * depth))
     wrong = np.zeros((len(table.objects), len(block.columns)), bool)
-    with blaming(f"Site {block.site!r}: {kind}"), at_site(block.site):
+    possible = _possible_built_in
+    if not is_built_in(jax.tree.structure(family)):
+        possible = jax.jit(partial(_possible))  # traced afresh, as the family may have changed
+    with blaming(f"Site {block.site!r}: {kind}"), at_site(block.site), computing():
         for start in range(0, len(wrong), size):
             values = table.values[start : start + size, block.columns]
-            wrong[start : start + size] = ~np.asarray(_possible(family, values)) & ~np.isnan(values)
+            wrong[start : start + size] = ~np.asarray(possible(family, values)) & ~np.isnan(values)
         if family.is_conjugate:
             _check_shapes(family, values)
         else:
@@ -134,7 +149,6 @@ def vet_cells(block: Block, family: CellFamily, table: Table) -> None:
         )
 
 
-@jax.jit
 def _possible(family: CellFamily, values: Array) -> Array:
     """Whether each cell is in the support, which must not depend on a category's parameters."""
 
@@ -148,6 +162,9 @@ def _possible(family: CellFamily, values: Array) -> Array:
 
     # Where it does, as with Uniform(0, top), a cell passes if some parameters could produce it.
     return support(0.0) | support(1e12) | support(-1e12)
+
+
+_possible_built_in = jax.jit(_possible)
 
 
 def _check_likelihood(family: CellFamily, n_features: int) -> None:

@@ -5,7 +5,7 @@ import os
 import runpy
 from pathlib import Path
 
-from ppl_crosscat.errors import ProgramError, suggestion
+from ppl_crosscat.errors import InputError, ProgramError, suggestion
 from ppl_crosscat.language.execution import Program, program_name
 from ppl_crosscat.language.procedures import is_procedure
 from ppl_crosscat.models.complete_attention import complete_attention
@@ -50,6 +50,15 @@ _MODULE = "ppl_crosscat_hypothesis"
 def model_name(model: ModelLike) -> str:
     """As it was given."""
     return program_name(model) if callable(model) else str(model)
+
+
+def recorded_model(name: str, built_in: bool) -> Program:
+    """The built-in model that a saved fit names. No name in a file is ever run as one."""
+    # A file of the user's may only have passed a built-in one on.
+    found = BUILT_IN_MODELS.get(str(name).rpartition(":")[2]) if built_in else None
+    if found is None:
+        raise InputError(f"Pass the program {name!r} again, as with_code(model) or --model.")
+    return found
 
 
 def find_program(model: ModelLike) -> Program:

@@ -12,6 +12,7 @@ from ppl_crosscat.analysis.generalization.experiments import simulate_experiment
 from ppl_crosscat.analysis.generalization.generalizing import generalize
 from ppl_crosscat.analysis.generalization.setup import Setup
 from ppl_crosscat.data.trials import Examples, Trials
+from ppl_crosscat.devices import computing
 from ppl_crosscat.inference.compiling import Compiler
 from ppl_crosscat.inference.generalization.chains import TraitChains
 from ppl_crosscat.inference.generalization.likelihood import People, trial_scores
@@ -48,7 +49,7 @@ def simulated_gradient(
     learner: Learner, traits: dict, examples: Examples, at: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The gradient and its standard error, with no use of the engine's maths."""
-    with jax.enable_x64(True):
+    with computing():
         name = learner.draw(jax.random.key(0)).belief.name
         values = {k: v for k, v in traits.items() if k not in learner.arguments}
         program = handlers.substitute(learner.program, values)

@@ -9,6 +9,7 @@ import numpy as np
 from ppl_crosscat.analysis.checking.families import check_marginal, check_posterior
 from ppl_crosscat.analysis.checking.finding import Finding
 from ppl_crosscat.analysis.checking.priors import check_prior
+from ppl_crosscat.devices import computing
 from ppl_crosscat.errors import ProgramError
 from ppl_crosscat.inference.scoring.plan import plans_of
 from ppl_crosscat.language.attention import Attention
@@ -60,7 +61,7 @@ def _versions(model: Model) -> list[Parts]:
     """The parts at the three quartiles of any learned values."""
     if model.own is None or model.quartiles is None or not model.learns:
         return [model.parts]
-    with jax.enable_x64(True):
+    with computing():
         others = [model.own.evaluate(free).parts for free in model.quartiles[::2]]
     return [model.parts, *jax.tree.map(lambda x: np.asarray(x, float), others)]
 

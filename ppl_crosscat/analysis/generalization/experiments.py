@@ -14,6 +14,7 @@ from jax import Array
 from ppl_crosscat.data import design as paper
 from ppl_crosscat.data.read_trials import read_trials
 from ppl_crosscat.data.trials import MAX_PARTICIPANTS, SIMULATED, Trials
+from ppl_crosscat.devices import computing
 from ppl_crosscat.errors import InputError, checked_seed, whole_number
 from ppl_crosscat.inference.compiling import Compiler
 from ppl_crosscat.inference.generalization.likelihood import People, arrange, by_trial, predict
@@ -56,7 +57,7 @@ def simulate_experiment(
         participants = 318 if design is None else len(design.participants)
     trials = _blank(design, whole_number("participants", participants, 1, MAX_PARTICIPANTS))
     priors = trait_priors(read, given)
-    with jax.enable_x64(True):
+    with computing():
         keys = jax.random.split(jax.random.key(seed), len(priors) + 1)
         fixed = {}
         for key, (name, prior) in zip(keys, priors.items(), strict=False):

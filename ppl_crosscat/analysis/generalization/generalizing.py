@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from ppl_crosscat.analysis.generalization.setup import MOST_REFINED, NOT_SMOOTH
 from ppl_crosscat.data.read_trials import Range, checked_range
 from ppl_crosscat.data.trials import Examples
+from ppl_crosscat.devices import computing
 from ppl_crosscat.errors import InputError, ProgramError
 from ppl_crosscat.inference.compiling import Compiler
 from ppl_crosscat.inference.generalization.gradients import gradient, lay_out
@@ -61,7 +62,7 @@ def generalize(
         raise InputError(f"at must have 1 to {_MAX_POINTS:,} points.")
     program = find_model(learner)
     read, task = read_learner(program, arguments or {}), (Examples.of(*sides), tuple(points))
-    with jax.enable_x64(True):
+    with computing():
         mind = read.run(_default)
         traits = {name: float(site["value"]) for name, site in mind.sites.items()}
     settings = {**{name: traits[name] for name in mind.believing}, **(arguments or {})}

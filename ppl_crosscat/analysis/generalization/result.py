@@ -34,8 +34,9 @@ from ppl_crosscat.inference.generalization.likelihood import by_trial
 from ppl_crosscat.inference.generalization.moves import Point
 from ppl_crosscat.inference.generalization.population import Population
 from ppl_crosscat.inference.generalization.summit import AGREEING
+from ppl_crosscat.language.built_in import is_built_in
 from ppl_crosscat.language.generalization.learner import Learner
-from ppl_crosscat.models.lookup import ModelLike, find_model
+from ppl_crosscat.models.lookup import ModelLike, find_model, recorded_model
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -117,7 +118,10 @@ class TrialsFit(Fit):
             if self.settings.method == "map":
                 raise InputError("A MAP estimate has no draws to cross-validate. Use method mcmc.")
             check_pointwise(self.log_joint.size, len(self.predicted))
-            scores = draws.at_each(Compiler(), draws.pointwise, self.population, self.points)
+            population = self.population
+            if not is_built_in(population.learner):
+                self._check_same_model(population)
+            scores = draws.at_each(Compiler(), draws.pointwise, population, self.points)
             scores = by_trial(self.table, scores)
         return from_tree(layout.for_arviz(self, scores))
 
@@ -129,23 +133,21 @@ class TrialsFit(Fit):
     ) -> "TrialsFit":
         """Give a loaded fit its program again, where that is not built in."""
         settings = self.settings
-        if model is None and not settings.built_in:
-            raise InputError(f"Pass the program {settings.model!r} again, as with_code(model).")
-        program = find_model(settings.model if model is None else model)
+        program = find_model(model or recorded_model(settings.model, settings.built_in))
         setup = Setup.of(self.table, program, {**settings.arguments, **(arguments or {})})
-        code, last = setup.population(settings.refinement), Point(*(x[:, -1] for x in self.points))
-        alike = (len(code.personal), code.size) == tuple(x.shape[-1] for x in last)
-        if not (
-            alike
-            and np.allclose(
-                draws.at_each(Compiler(), draws.summary, code, last)[0],
-                self.log_joint[:, -1],
-                0,
-                1e-5,
-            )
-        ):
-            raise InputError(f"This is not the model that made the fit ({settings.model}).")
+        code = setup.population(settings.refinement)
+        self._check_same_model(code)
         return replace(self, code=code)
+
+    def _check_same_model(self, code: Population) -> None:
+        last = Point(*(x[:, -1] for x in self.points))
+        alike = (len(code.personal), code.size) == tuple(x.shape[-1] for x in last)
+        scores = draws.at_each(Compiler(), draws.summary, code, last)[0] if alike else np.nan
+        if not np.allclose(scores, self.log_joint[:, -1], 0, 1e-5):
+            raise InputError(
+                f"This is not the model that made the fit ({self.settings.model}). If the program "
+                "or anything that it reads has been edited, fit again."
+            )
 
     @property
     def population(self) -> Population:

@@ -1,12 +1,12 @@
 """Which tables are large, and which programs the sampler for them can run."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpyro.ops.provenance import eval_provenance
 
 from ppl_crosscat.data.table import Table
+from ppl_crosscat.devices import computing
 from ppl_crosscat.inference.scoring.plan import plans_of
 from ppl_crosscat.inference.work import collapsed_width
 from ppl_crosscat.language.known import Known
@@ -49,5 +49,5 @@ def _constants_move(model: Model, index: int) -> bool:
         found = own.evaluate(free).parts.families[index].log_constant(cells)
         return cells if found is None else found
 
-    with jax.enable_x64(True):
+    with computing():
         return bool(eval_provenance(constants, free=np.zeros(own.size)))

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from ppl_crosscat.devices import computing
 from ppl_crosscat.errors import InputError
 from ppl_crosscat.inference.compiling import Compiler, one_to_a_core
 from ppl_crosscat.inference.generalization import draws
@@ -28,7 +29,7 @@ class TraitChains:
     """They start apart. In warm-up they pool the proposals of their jumps, and little else."""
 
     def __init__(self, population: Population, seed: int, count: int, call: Compiler) -> None:
-        with jax.enable_x64(True):
+        with computing():
             self.population = jax.device_put(population)
         # Among hundreds of participants some have a sharp posterior, so their steps are short.
         self.call, self.acceptance = call, np.append(np.full(len(population.conditions), 0.97), 0.9)
@@ -99,7 +100,7 @@ def approximate(call: Compiler, population: Population, points: Point) -> Approx
     """One for each chain's draws, and a last and wider one for all of them."""
     some = Point(*(x[:, :: -(-x.shape[1] // _MOST_USED)] for x in points))
     slopes = np.nan_to_num(draws.at_each(call, draws.slopes, population, some), posinf=0, neginf=0)
-    with jax.enable_x64(True):
+    with computing():
         norms: Any = population.norms(some.values.mean((0, 1)))
     means, spreads = (
         np.asarray(norms.means)[np.asarray(population.conditions)],

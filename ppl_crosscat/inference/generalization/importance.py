@@ -13,6 +13,7 @@ from jax import Array, lax
 from scipy import stats
 from scipy.special import logsumexp
 
+from ppl_crosscat.devices import computing
 from ppl_crosscat.inference.compiling import Compiler
 from ppl_crosscat.inference.generalization.approximation import (
     Approximation,
@@ -43,7 +44,7 @@ class Importance:
     """Batches are independent. Each has one integral a participant, or one in all if pooled."""
 
     def __init__(self, population: Population, points: Point, seed: int) -> None:
-        with jax.enable_x64(True):
+        with computing():
             self.population = jax.device_put(population)
         self.call, self.rng = Compiler(), np.random.default_rng([seed, 0, 1])
         self.proposals = approximate(self.call, population, points)

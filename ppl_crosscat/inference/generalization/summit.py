@@ -10,6 +10,7 @@ from jax import Array
 from scipy.optimize import minimize
 from scipy.stats import norm
 
+from ppl_crosscat.devices import computing
 from ppl_crosscat.inference.compiling import Compiler
 from ppl_crosscat.inference.generalization.likelihood import People, trial_scores
 from ppl_crosscat.inference.generalization.population import Population
@@ -30,7 +31,7 @@ def find_summits(
     found, modes = [], scout(population, np.random.default_rng([seed, 0, 2]), call)
     leads = np.concatenate([modes.ends[:AGREEING], modes.centres[1:]])
     for number in range(len(population.conditions)):
-        with jax.enable_x64(True):
+        with computing():
             person = jax.device_put(jax.tree.map(itemgetter(number), population.people))
         rng = np.random.default_rng([seed, number])
         found.append(_climb(population, person, leads[:, number], rng, call))

@@ -1,7 +1,6 @@
 """Decide, from the table at hand, how each cell family is to be scored."""
 
 import math
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import jax
@@ -10,11 +9,12 @@ import numpy as np
 from jax import Array
 from numpyro.ops.provenance import eval_provenance
 
+from ppl_crosscat.devices import computing
 from ppl_crosscat.inference.compiling import Compiler
 from ppl_crosscat.inference.scoring.quadrature import Quadrature, choose_nodes
 from ppl_crosscat.inference.scoring.tabulation import Tabulated, radices_for
 from ppl_crosscat.language.families.base import CellFamily
-from ppl_crosscat.language.model import Model
+from ppl_crosscat.language.model import Model, per_model
 from ppl_crosscat.language.statements import at_site
 
 _MAX_TABLE = 2**21
@@ -39,9 +39,9 @@ class Plan(NamedTuple):
         return Tabulated(family, self.radices) if self.radices else family
 
 
-@lru_cache(maxsize=8)
+@per_model
 def plans_of(model: Model, any_table: bool = False) -> tuple[Plan, ...]:
-    with jax.enable_x64(True):
+    with computing():
         return tuple(_plan_block(model, i, any_table) for i in range(len(model.blocks)))
 
 

@@ -23,12 +23,13 @@ TREATMENTS = ("bounded", "boundary", "independent")
 class _Unseen:
     """Stands for the examples, when the engine reads a program once for all of them."""
 
-    def __getattr__(self, name: str) -> NoReturn:
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise ProgramError(
-            "A learner must pass its examples on unread, to region() or exemplars()."
+            "A learner must pass its examples on unread, to region() or exemplars(). It cannot "
+            "unpack, index or count them."
         )
 
-    __len__ = __iter__ = __getitem__ = __getattr__
+    __getattr__ = __len__ = __iter__ = __getitem__ = __contains__ = __array__ = _refuse
 
 
 UNSEEN = _Unseen()

@@ -5,13 +5,14 @@ from dataclasses import replace
 from numbers import Real
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
+from ppl_crosscat.devices import computing
 from ppl_crosscat.errors import ProgramError, blaming, suggestion
 from ppl_crosscat.language.arguments import bind_arguments, parameters_of
+from ppl_crosscat.language.built_in import is_built_in
 from ppl_crosscat.language.execution import Program, program_name
 from ppl_crosscat.language.generalization.beliefs import Region
 from ppl_crosscat.language.generalization.learner import Learner, Mind, Trait, is_learner
@@ -45,9 +46,9 @@ def read_learner(program: Program, given: Mapping[str, Any]) -> Learner:
     arguments = {key: value for key, value in given.items() if key in named}
     fixed = {key: value for key, value in given.items() if key not in named}
     bind_arguments(program, arguments)
-    # A user's program may have changed since it was last compiled, through a global.
-    built_in = getattr(program, "__module__", "").startswith("ppl_crosscat.")
-    identity = (program, repr(sorted(given.items()))) if built_in else object()
+    identity: object = program, tuple(sorted(given.items()))
+    if not (is_built_in(program) and all(map(np.isscalar, given.values()))):
+        identity = object()
     priors = trait_priors(Learner(identity, program, arguments, {}), fixed)
     for key, value in fixed.items():
         require_allowed(key, value, priors[key])
@@ -62,7 +63,7 @@ def read_learner(program: Program, given: Mapping[str, Any]) -> Learner:
         for key, site in mind.sites.items()
         if key not in fixed
     )
-    with jax.enable_x64(True), blaming(name):
+    with computing(), blaming(name):
         response = mind.respond(jnp.full(2, 0.5))
         if isinstance(mind.belief, Region):
             for free in (-0.8, 0.6):
@@ -76,7 +77,7 @@ def read_learner(program: Program, given: Mapping[str, Any]) -> Learner:
 def require_allowed(name: str, value: Any, prior: dist.Distribution) -> None:
     values = np.ravel(np.array(value, dtype=object))
     numbers = all(isinstance(x, Real) and not isinstance(x, bool) for x in values)
-    with jax.enable_x64(True):
+    with computing():
         allowed = (
             numbers and np.isfinite(x := values.astype(float)).all() and prior.support(x).all()
         )
@@ -92,7 +93,7 @@ def require_allowed(name: str, value: Any, prior: dist.Distribution) -> None:
 
 def _trial_run(learner: Learner) -> Mind:
     """Near the top of each range, so that a range which ends at another trait is at its widest."""
-    with jax.enable_x64(True):
+    with computing():
         return learner.run(lambda _, site: jnp.asarray(30.0 * _bounded(site["fn"].support)))
 
 
