@@ -83,6 +83,7 @@ from .language.families.beta import NoisyAnd as NoisyAnd
 from .language.families.by_type import ByType as ByType
 from .language.families.categorical import DirichletCategorical as DirichletCategorical
 from .language.families.normal import Normal as Normal
+from .language.families.ordinal import Ordinal as Ordinal
 from .language.families.poisson import GammaPoisson as GammaPoisson
 from .language.generalization.beliefs import exemplars as exemplars
 from .language.generalization.beliefs import region as region

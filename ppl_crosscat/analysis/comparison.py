@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from ppl_crosscat.analysis.contest import Models, line_up, read_data, require_same_units
+from ppl_crosscat.analysis.contest import Models, line_up, read_data, require_same_data, share_given
 from ppl_crosscat.analysis.evidence import Evidence, evidence
 from ppl_crosscat.data.read import TableLike
 from ppl_crosscat.data.table import Table
@@ -23,6 +23,7 @@ from ppl_crosscat.language.arguments import parameters_of
 
 DEFAULT_GRID = {"alpha": (0.1, 0.5, 2.0), "delta": (0.1, 0.25, 1.0)}
 _MAX_POINTS = 400
+_NAMED = 3
 _COLUMNS = (
     "model",
     "log_evidence",
@@ -36,7 +37,7 @@ _COLUMNS = (
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
-    """Named results of `evidence`, which must all describe the same cells."""
+    """Named results of `evidence`, which must all describe the same data."""
 
     evidence: Mapping[str, Evidence]
 
@@ -53,7 +54,7 @@ class Comparison:
                     f"{first} and {name} do not describe the same cells ({difference}), so their "
                     "evidence cannot be compared."
                 )
-        require_same_units({name: result.fit.read_model for name, result in self.evidence.items()})
+        require_same_data({name: result.explained for name, result in self.evidence.items()})
 
     @property
     def table(self) -> Table | Trials:
@@ -80,6 +81,10 @@ class Comparison:
     @property
     def verdict(self) -> str:
         """What the figures establish, in words."""
+        peeking = {name: result.priors_from_cells for name, result in self.evidence.items()}
+        return f"{self._outcome()} {_flattered(peeking)}".strip()
+
+    def _outcome(self) -> str:
         top, *rest = self.ranking().itertuples()
         if not rest:
             return f"{top.Index} is the only model."
@@ -110,22 +115,44 @@ class Comparison:
         return f"<Comparison of {', '.join(self.evidence)}. {self.verdict}>"
 
 
+def _flattered(peeking: Mapping[str, Sequence[str]]) -> str:
+    """From the features whose prior each model takes from the cells, who is favoured by that."""
+    common = set.intersection(*map(set, peeking.values()))
+    own = {name: [x for x in features if x not in common] for name, features in peeking.items()}
+    sentences = []
+    for name, features in own.items():
+        if features:
+            shown = ", ".join(map(repr, features[:_NAMED]))
+            more = f" and {len(features) - _NAMED:,} more" if len(features) > _NAMED else ""
+            rival = next(other for other in own if features[0] not in own[other])
+            sentences.append(
+                f"{name} takes its prior for {shown}{more} from the cells and {rival} does not, "
+                f"which flatters {name}."
+            )
+    if sentences:
+        sentences.append("Cross-validation is free of that.")
+    return " ".join(sentences)
+
+
 def compare(
     table: "TableLike | Trials",
     models: Models,
     arguments: Mapping[str, Any] | None = None,
     *,
+    given: Sequence[str] = (),
     executor: Executor | None = None,
     **options: Any,
 ) -> Comparison:
     """Rank hypotheses by their evidence on one table.
 
     `models` is a list, or a dict from names to models. Each of `arguments` reaches every model
-    that takes it. An `executor` gets a job for each model. The `options` are those of `evidence`.
+    that takes it, and each site that is `given` every model that observes it. An `executor` gets
+    a job for each model. The `options` are those of `evidence`.
     """
     table = read_data(table)
-    entrants = line_up(table, models, arguments)
-    jobs = (partial(evidence, table, *entrant, **options) for entrant in entrants.values())
+    entrants, read = line_up(table, models, arguments)
+    own = share_given(read, given)
+    jobs = (partial(evidence, table, *entrants[x], given=own[x], **options) for x in entrants)
     return Comparison(dict(zip(entrants, run_all(jobs, executor), strict=True)))
 
 
@@ -137,6 +164,7 @@ class Sweep:
     parameters: tuple[str, ...]
     baseline: str
     results: pd.DataFrame  # one row for each point of the grid and each model
+    remark: str = ""  # on priors that are taken from the cells
 
 
 def sweep(
@@ -145,6 +173,7 @@ def sweep(
     grid: Mapping[str, Sequence[float]] | None = None,
     arguments: Mapping[str, Any] | None = None,
     *,
+    given: Sequence[str] = (),
     executor: Executor | None = None,
     **options: Any,
 ) -> Sweep:
@@ -154,12 +183,16 @@ def sweep(
     """
     table, fixed = read_data(table), dict(arguments or {})
     if not grid:
-        programs = [entrant.program for entrant in line_up(table, models, fixed).values()]
+        programs = [entrant.program for entrant in line_up(table, models, fixed)[0].values()]
         free = {name for program in programs for name in parameters_of(program)[0]} - set(fixed)
         grid = {name: values for name, values in DEFAULT_GRID.items() if name in free}
     grid = _checked(grid, fixed)
     points = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
-    contests = [line_up(table, models, {**fixed, **point}) for point in points]
+    contests = []
+    for point in points:
+        entrants, read = line_up(table, models, {**fixed, **point})
+        own = share_given(read, given)
+        contests.append(entrants)
     *others, baseline = contests[0]
     if not others:
         raise InputError("A sweep needs at least two models.")
@@ -168,22 +201,25 @@ def sweep(
     jobs, all_keys = dict[tuple, Any](), []
     for point, entrants in zip(points, contests, strict=True):
         keys = {n: (n, *(point[k] for k in point if k in e.arguments)) for n, e in entrants.items()}
-        jobs |= {key: partial(_figures, table, *entrants[n], **options) for n, key in keys.items()}
+        for name, key in keys.items():
+            jobs[key] = partial(_figures, table, *entrants[name], given=own[name], **options)
         all_keys.append(keys)
     done, rows = dict(zip(jobs, run_all(jobs.values(), executor), strict=True)), []
     for point, keys in zip(points, all_keys, strict=True):
-        base, base_error, base_reliable, _ = done[keys[baseline]]
+        base, base_error, base_reliable, *_ = done[keys[baseline]]
         for name, key in keys.items():
-            value, error, reliable, note = done[key]
+            value, error, reliable, note, _ = done[key]
             factor = value - base, np.hypot(error, base_error) * (name != baseline)
             factor = factor if reliable and base_reliable else (np.nan, np.nan)
             rows.append((*point.values(), name, value, error, reliable, note, *factor))
-    return Sweep(table, tuple(grid), baseline, pd.DataFrame(rows, columns=[*grid, *_COLUMNS]))
+    results = pd.DataFrame(rows, columns=[*grid, *_COLUMNS])
+    remark = _flattered({name: done[key][-1] for name, key in all_keys[0].items()})
+    return Sweep(table, tuple(grid), baseline, results, remark)
 
 
-def _figures(*arguments: Any, **options: Any) -> tuple[float, float, bool, str]:
+def _figures(*arguments: Any, **options: Any) -> tuple[float, float, bool, str, tuple[str, ...]]:
     result = evidence(*arguments, **options)
-    return result.log_evidence, result.error, result.reliable, result.note
+    return result.log_evidence, result.error, result.reliable, result.note, result.priors_from_cells
 
 
 def _checked(grid: Mapping[str, Any], fixed: Mapping[str, Any]) -> dict[str, list[float]]:

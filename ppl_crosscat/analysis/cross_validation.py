@@ -1,7 +1,7 @@
 """Comparing hypotheses by how well they predict cells that they were not shown."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import logsumexp
 
-from ppl_crosscat.analysis.contest import Entrant, Models, line_up
+from ppl_crosscat.analysis.contest import Entrant, Models, line_up, require_same_units
 from ppl_crosscat.analysis.evidence import Method, uses_exact
 from ppl_crosscat.analysis.fitting import fit
 from ppl_crosscat.analysis.paths import require_collapsible
@@ -20,6 +20,7 @@ from ppl_crosscat.data.trials import Trials
 from ppl_crosscat.errors import InputError, checked_seed, whole_number
 from ppl_crosscat.inference.cell_scores import cell_log_probabilities
 from ppl_crosscat.inference.remote import Executor, run_all
+from ppl_crosscat.language.model import Model
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,14 +67,16 @@ def cross_validate(
     refuse_trials(table)
     table = read_table(table)
     require_collapsible(table, "Cross-validation")
-    entrants = line_up(table, models, arguments)
+    entrants, read = line_up(table, models, arguments)
+    programs = {name: model for name, model in read.items() if isinstance(model, Model)}
+    require_same_units({name: model.discrete_features for name, model in programs.items()})
     cells = np.argwhere(table.observed)
     rng = np.random.default_rng(checked_seed(seed))
     fold_of = rng.permutation(len(cells)) % check_folds(folds, table)
 
     sampling, jobs = {"chains": chains, "max_sweeps": max_sweeps, "progress": progress}, []
-    for entrant in entrants.values():
-        options: dict = {"method": "exact"} if uses_exact(table, *entrant, method) else sampling
+    for name, entrant in entrants.items():
+        options: dict = {"method": "exact"} if uses_exact(programs[name], method) else sampling
         for fold in range(folds):
             own = {**options, "seed": (seed + fold) % 2**32}
             jobs.append(partial(_predict, table, entrant, cells[fold_of == fold], own))
@@ -96,7 +99,8 @@ def _predict(
 ) -> tuple[np.ndarray, bool]:
     hidden = np.zeros(table.shape, bool)
     hidden[*cells.T] = True
-    result = fit(replace(table, values=np.where(hidden, np.nan, table.values)), *entrant, **options)
+    training = table.with_priors_from(np.where(hidden, np.nan, table.values))
+    result = fit(training, *entrant, **options)
     draws = cell_log_probabilities(result.read_model, result.run.draws.flat(), table, hidden)
     return logsumexp(draws, axis=0) - np.log(len(draws)), result.diagnostics.converged
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ppl_crosscat.analysis.arviz_bridge import mixing_statistics
-from ppl_crosscat.analysis.learned import site_traces
+from ppl_crosscat.analysis.learned import Sites, site_traces
 from ppl_crosscat.analysis.pairs import screen_pairs, worst_of
 from ppl_crosscat.analysis.posterior import same_category_traces, same_system_traces, scalar_traces
 from ppl_crosscat.data.table import Table
@@ -76,12 +76,12 @@ class Quantity:
     limits: tuple[float, float]
 
 
-def diagnose(run: Run, moves: tuple[str, ...], table: Table) -> Diagnostics:
+def diagnose(run: Run, moves: tuple[str, ...], table: Table, sites: Sites) -> Diagnostics:
     n_chains, n_draws = run.draws.log_joint.shape
     acceptance = _acceptance(run, moves)
     if (short := too_short(n_chains, n_draws)) is not None:
         return replace(short, acceptance=acceptance)
-    quantities, still, checked, total = _collect(run, table)
+    quantities, still, checked, total = _collect(run, table, sites)
     count, _, divergences = run.draws.hidden.get("nuts", np.zeros((1, 1, 3))).sum((0, 1))
     found = judge_mixing(quantities, n_chains, float(divergences / max(count, 1)))
     return replace(
@@ -145,7 +145,9 @@ def _acceptance(run: Run, moves: tuple[str, ...]) -> dict[str, float]:
     return {str(name): a / p for name, a, p in totals.itertuples() if p}
 
 
-def _collect(run: Run, table: Table) -> tuple[list[Quantity], tuple[str, ...], int, int]:
+def _collect(
+    run: Run, table: Table, sites: Sites
+) -> tuple[list[Quantity], tuple[str, ...], int, int]:
     """The quantities to judge, the names of those that never moved, and the counts of pairs."""
     quantities, still, checked, total = [], [], 0, 0
     for name, trace in scalar_traces(run.draws).items():
@@ -156,7 +158,7 @@ def _collect(run: Run, table: Table) -> tuple[list[Quantity], tuple[str, ...], i
         else:
             quantities.append(Quantity(name, _SCALARS[name], trace, SCALAR_LIMITS))
     for site, values in run.draws.values.items():
-        worst, unmoved = site_quantities(*site_traces(site, values, table))
+        worst, unmoved = site_quantities(*site_traces(site, values, table, sites))
         quantities, still = quantities + worst, still + unmoved
     for group, names, traces in (
         ("system", table.features, partial(same_system_traces, run.draws)),

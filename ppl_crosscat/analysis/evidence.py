@@ -1,7 +1,7 @@
 """The marginal likelihood of a table under a hypothesis, with an error that can be trusted."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import stats
 from scipy.special import logsumexp
 
-from ppl_crosscat.analysis.fitting import fit, fit_prior
+from ppl_crosscat.analysis.fitting import fit, fit_reduced
 from ppl_crosscat.analysis.generalization.evidence import estimate as estimate_for_trials
 from ppl_crosscat.analysis.generalization.result import TrialsFit
 from ppl_crosscat.analysis.paths import require_collapsible
@@ -22,8 +22,12 @@ from ppl_crosscat.data.trials import Trials
 from ppl_crosscat.errors import InputError, whole_number
 from ppl_crosscat.inference.blocked.reach import is_large
 from ppl_crosscat.inference.exact import enumerable
+from ppl_crosscat.inference.exact_attention import enumeration_of
 from ppl_crosscat.inference.moves.catalogue import find_moves
 from ppl_crosscat.inference.remote import Executor
+from ppl_crosscat.language.conditioning import Explained, explained, normaliser, site_names
+from ppl_crosscat.language.model import Model
+from ppl_crosscat.language.probing import priors_from_cells
 from ppl_crosscat.language.reading import read_program
 from ppl_crosscat.models.lookup import ModelLike, find_program
 from ppl_crosscat.models.subset_attention import subset_attention
@@ -36,7 +40,7 @@ _MASS_ERROR = 0.02  # allowed for the Monte Carlo error of a pinned set's mass
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """log p(table | hypothesis). If it is not `reliable`, `log_evidence` is only a lower bound."""
+    """log p(data | hypothesis). If it is not `reliable`, `log_evidence` is only a lower bound."""
 
     log_evidence: float
     error: float  # the estimate's standard error in nats, or NaN; it says nothing about a bound
@@ -49,6 +53,15 @@ class Evidence:
     seconds: float = 0.0
     # Of trials with no pooling, if reliable: each one's log_evidence and error.
     by_participant: pd.DataFrame | None = field(default=None, repr=False)
+    given: tuple[str, ...] = ()  # the sites that it is conditional on
+    priors_from_cells: tuple[
+        str, ...
+    ] = ()  # the features whose own cells helped to set their prior
+
+    @property
+    def explained(self) -> Explained:
+        """The features and observed sites that it is the probability of."""
+        return explained(self.fit.read_model, self.given)
 
 
 def evidence(
@@ -56,6 +69,7 @@ def evidence(
     model: ModelLike | None = None,
     arguments: Mapping[str, Any] | None = None,
     *,
+    given: Sequence[str] = (),
     method: Method = "auto",
     target_error: float = 0.1,
     seed: int = 0,
@@ -64,10 +78,13 @@ def evidence(
     progress: bool | None = None,
     executor: Executor | None = None,
 ) -> Evidence:
-    """Compute a table's marginal likelihood: exactly where that is quick, or else by estimate.
+    """Compute the marginal likelihood: exactly where that is quick, or else by estimate.
+
+    It is the probability of the table's cells together with any data that the program observes.
 
     Args:
         table, model, arguments, seed, progress, executor: As in `fit`.
+        given: Observed sites to condition on instead. "cells" is the whole table.
         method: "auto", or "exact" or "estimate" to force one.
         target_error: The standard error, in nats, at which an estimate stops.
         chains: The independent replicates of an estimate; at least 3.
@@ -76,7 +93,10 @@ def evidence(
     """
     began = time.perf_counter()
     _check_effort(target_error, chains, max_sweeps)
+    given = site_names(given)
     if isinstance(table, Trials):
+        if given:
+            raise InputError("given applies to a program on a table, and not to trials.")
         if method not in ("auto", "estimate"):
             raise InputError(f"The evidence of trials is always an estimate, and not {method!r}.")
         people = fit(
@@ -96,32 +116,51 @@ def evidence(
     if model in (subset_attention, subset_attention.__name__):
         model = find_program(model)
     require_collapsible(table, "The evidence")
-    if uses_exact(table, model, arguments or {}, method):
+    read = read_program(find_program(model), table, arguments or {})
+    data = explained(read, given)
+    divisor = normaliser(read, data)
+    # Two estimates share the error.
+    target = target_error if divisor is None or enumerable(divisor) else target_error / 2**0.5
+    if uses_exact(read, method):
         exact = fit(table, model, arguments, method="exact", seed=seed)
         assert exact.log_evidence is not None
-        value, seconds = exact.log_evidence, time.perf_counter() - began
-        return Evidence(value, 0.0, "exact", True, value, "Exact.", exact, seconds=seconds)
-    moves = None
-    if is_large(table):  # pinning is built on the collapsed moves
-        moves = find_moves(None, read_program(find_program(model), table, arguments or {}))
-    sampled = fit(
-        table,
-        model,
-        arguments,
-        seed=seed,
-        chains=chains,
-        max_sweeps=max_sweeps,
-        moves=moves,
-        progress=progress,
-        executor=executor,
+        value = exact.log_evidence
+        result = Evidence(value, 0.0, "exact", True, value, "Exact.", exact)
+    else:
+        sampled = fit(
+            table,
+            model,
+            arguments,
+            seed=seed,
+            chains=chains,
+            max_sweeps=max_sweeps,
+            # Pinning is built on the collapsed moves.
+            moves=find_moves(None, read) if is_large(table) else None,
+            progress=progress,
+            executor=executor,
+        )
+        result = judge(sampled, pin(sampled, target, progress, executor), target)
+    if divisor is not None and enumerable(divisor):
+        result = _divided(result, enumeration_of(divisor).posterior().log_evidence, 0.0)
+    elif divisor is not None:
+        reduced = fit_reduced(divisor, result.fit.settings.model, seed, chains, progress)
+        weight = judge(reduced, pin(reduced, target, progress), target)
+        result = _divided(result, weight.log_evidence if weight.reliable else np.nan, weight.error)
+    return replace(
+        result,
+        note=f"{result.note} {_scope(data, given)}".strip(),
+        given=given,
+        priors_from_cells=tuple(name for name in priors_from_cells(read) if name in data.features),
+        seconds=time.perf_counter() - began,
     )
-    result = judge(sampled, pin(sampled, target_error, progress, executor), target_error)
-    own = sampled.read_model.own
-    if own is not None and own.observed:
-        prior = fit_prior(sampled.read_model, sampled.settings.model, seed, chains, progress)
-        normaliser = judge(prior, pin(prior, target_error, progress), target_error)
-        result = _conditioned(result, normaliser, own.observed)
-    return replace(result, seconds=time.perf_counter() - began)
+
+
+def _scope(data: Explained, given: tuple[str, ...]) -> str:
+    if not data.sites and not given:
+        return ""
+    parts = [*(["the cells"] if data.features else []), *map(repr, data.sites)]
+    condition = f", given {', '.join(map(repr, given))}" if given else ""
+    return f"It is the probability of {' and '.join(parts)}{condition}."
 
 
 def _of_trials(sampled: TrialsFit, target_error: float, progress: bool | None) -> Evidence:
@@ -164,33 +203,29 @@ def _note(sampled: Fit, problem: str, source: str, error: float, target_error: f
     return note
 
 
-def _conditioned(joint: Evidence, prior: Evidence, sites: tuple[str, ...]) -> Evidence:
-    """Divide out what factors and other observations contribute, leaving p(table | them)."""
-    names = ", ".join(map(repr, sites))
-    note = f"{joint.note} It is conditional on the sites {names}."
-    if not prior.reliable:
-        note = f"Unreliable, with no bound: the total weight of the sites {names} was not found."
+def _divided(joint: Evidence, log_weight: float, error: float) -> Evidence:
+    """Divide out the total weight of the factors and of what is given; NaN if it is not known."""
+    if np.isnan(log_weight):
+        note = (
+            "Unreliable, with no bound: the total weight of the factors and the given sites was "
+            "not found."
+        )
         return replace(joint, log_evidence=-np.inf, lower_bound=-np.inf, reliable=False, note=note)
-    bound = joint.lower_bound - prior.log_evidence - 3 * prior.error
+    bound = joint.lower_bound - log_weight - 3 * error
     return replace(
         joint,
-        log_evidence=joint.log_evidence - prior.log_evidence if joint.reliable else bound,
-        error=float(np.hypot(joint.error, prior.error)),
+        log_evidence=joint.log_evidence - log_weight if joint.reliable else bound,
+        error=float(np.hypot(joint.error, error)),
         lower_bound=bound,
-        note=note,
-        replicates=tuple(value - prior.log_evidence for value in joint.replicates),
+        replicates=tuple(value - log_weight for value in joint.replicates),
     )
 
 
-def uses_exact(
-    table: TableLike, model: ModelLike, arguments: Mapping[str, Any], method: str
-) -> bool:
-    """Whether to enumerate. This reads the program, and so refuses a bad one."""
+def uses_exact(model: Model, method: str) -> bool:
+    """Whether to enumerate."""
     if method not in ("auto", "exact", "estimate"):
         raise InputError(f"method must be 'auto', 'exact' or 'estimate', not {method!r}.")
-    program = find_program(model)
-    small = enumerable(read_program(program, read_table(table), arguments))
-    return method == "exact" or (method == "auto" and small)
+    return method == "exact" or (method == "auto" and enumerable(model))
 
 
 def _check_effort(target_error: float, chains: int, max_sweeps: int | None) -> None:

@@ -185,16 +185,18 @@ def _with_effort(settings: Settings, given: tuple, usual: tuple, draws: int | No
     return replace(settings, warmup=warmup, thin=thin, max_sweeps=budget if draws is None else None)
 
 
-def fit_prior(
+def fit_reduced(
     model: Model, name: str, seed: int, chains: int = 4, progress: bool | None = None
 ) -> TableFit:
-    """Sample a model with its cells hidden, for a prior that factors have reshaped."""
-    require_collapsible(model.table, "A prior that factors have reshaped")
-    blank, moves = replace(model, table=model.table.blank()), find_moves(None, model)
-    settings = Settings(name, False, {}, "mcmc", seed, chains, DRAWS, "requested", _PRIOR_WARMUP, 2)
-    budget = max(default_effort(blank, False).budget, settings.sweeps)
+    """Sample a model from which some data has been taken."""
+    require_collapsible(model.table, "A fit with some of the data left out")
+    moves = find_moves(None, model)
+    effort = default_effort(model, False)
+    warmup = effort.warmup if model.table.observed.any() else _PRIOR_WARMUP
+    settings = Settings(name, False, {}, "mcmc", seed, chains, DRAWS, "requested", warmup, 2)
+    budget = max(effort.budget, settings.sweeps)
     settings = replace(settings, moves=tuple(map(program_name, moves)), max_sweeps=budget)
-    return sample(blank, moves, settings, Venue(time.perf_counter(), progress))
+    return sample(model, moves, settings, Venue(time.perf_counter(), progress))
 
 
 def _enumerate(model: Model, settings: Settings, max_systems: int | None, began: float) -> TableFit:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
-from scipy.ndimage import uniform_filter1d
 
+from ppl_crosscat.analysis.learned import Sites
 from ppl_crosscat.analysis.posterior import same_category_traces, same_system_traces, scalar_traces
 from ppl_crosscat.analysis.record import Settings, Truncation
 from ppl_crosscat.data.columns import Column
@@ -20,16 +20,20 @@ from ppl_crosscat.inference.exact import Exact
 from ppl_crosscat.inference.library import Pool, Sets
 from ppl_crosscat.inference.moves.values import Tuning
 from ppl_crosscat.inference.walker import Run
+from ppl_crosscat.language.sites import Observed
 
 if TYPE_CHECKING:
     from ppl_crosscat.analysis.table_fit import TableFit
 
-_LOO_GROUP = 50
+_TIES = 1e-9  # nats
 _ABOUT_TABLE = ("name", "note", "left_out", "remarks", "missing")
 _DRAW = ("chain", "draw")
 _TAKEN = (
     "",
     *_DRAW,
+    "cell",
+    "cells",
+    "object",
     "feature",
     "feature_pair",
     "object_pair",
@@ -66,20 +70,27 @@ _LIBRARY = {
 def for_arviz(
     table: Table,
     draws: Draws,
+    sites: Sites,
     feature_pairs: Sequence[tuple[str, str]] = (),
     object_pairs: Sequence[tuple[str, str]] = (),
+    scores: tuple[np.ndarray, dict[str, np.ndarray]] | None = None,
 ) -> xr.DataTree:
-    """Labels stay out of the posterior group, where ArviZ would average them."""
+    """Labels stay out of the posterior group, where ArviZ would average them.
+
+    `scores` are the log likelihoods of the observed cells, and those of each observed site.
+    """
     steps = dict(zip(_DRAW, map(np.arange, draws.log_joint.shape), strict=True))
     names = {"object": _text(table.objects), "feature": _text(table.features)}
     posterior = xr.Dataset({name: (_DRAW, x) for name, x in scalar_traces(draws).items()}, steps)
-    for site, variable in variable_names(draws.values, _TAKEN).items():
-        values = draws.values[site] + 0  # netCDF has no booleans
-        wide = [n == len(table.features) for n in values.shape[2:]]
-        axes = [f"{variable}_dim_{i}" for i in range(len(wide))]
-        if any(wide):
-            axes[wide.index(True)], posterior.coords["feature"] = "feature", names["feature"]
-        posterior[variable] = (*_DRAW, *axes), values
+    observed = xr.Dataset({"cells": (("object", "feature"), table.values)}, names)
+    variables = _site_variables(draws, sites)
+    for site, values in draws.values.items():
+        variable, axes = variables[site]
+        posterior[variable] = (*_DRAW, *axes), values + 0  # netCDF has no booleans
+    for site, data in sites.observed.items():
+        variable, axes = variables[site]
+        observed[variable] = axes, data.values
+    posterior = posterior.assign_coords({x: names[x] for x in names if x in posterior.dims})
     for variable, kind, known, pairs, traces in (
         ("same_system", "feature", table.features, feature_pairs, same_system_traces),
         ("same_category", "object", table.objects, object_pairs, same_category_traces),
@@ -92,10 +103,41 @@ def for_arviz(
             posterior.coords[f"{kind}_pair"] = [f"{a}, {b}" for a, b in pairs]
     groups = {
         "posterior": posterior,
-        "observed_data": xr.Dataset({"cells": (("object", "feature"), table.values)}, names),
+        "observed_data": observed,
         "assignments": _solutions(draws, _DRAW).assign_coords({**steps, **names}),
     }
+    if scores is not None:
+        by_variable = {
+            variables[site][0]: (x, sites.observed[site].points) for site, x in scores[1].items()
+        }
+        observed, likelihood = _pointwise(table, observed, scores[0], by_variable)
+        groups |= {"observed_data": observed, "log_likelihood": likelihood.assign_coords(steps)}
     return xr.DataTree.from_dict(groups).copy(deep=True)
+
+
+def _site_variables(draws: Draws, sites: Sites) -> dict[str, tuple[str, tuple[str, ...]]]:
+    """Each own site's variable, and its dimensions."""
+    shapes = {site: values.shape[2:] for site, values in draws.values.items()}
+    shapes |= {site: data.values.shape for site, data in sites.observed.items()}
+    dimensions = {
+        (axis, n): axis
+        for site in shapes
+        for axis, n in zip(sites.axes[site], shapes[site], strict=True)
+        if axis
+    }
+    taken = list(_TAKEN)
+    for key, axis in dimensions.items():
+        if axis not in ("feature", "object"):
+            dimensions[key] = variable_names([axis], taken)[axis]
+            taken.append(dimensions[key])
+    found = {}
+    for site, variable in variable_names(shapes, taken).items():
+        axes = enumerate(zip(sites.axes[site], shapes[site], strict=True))
+        found[site] = (
+            variable,
+            tuple(dimensions[axis, n] if axis else f"{variable}_dim_{i}" for i, (axis, n) in axes),
+        )
+    return found
 
 
 def variable_names(sites: Iterable[str], taken: Sequence[str]) -> dict[str, str]:
@@ -114,27 +156,38 @@ def cell_names(table: Table) -> np.ndarray:
     return _text(tuple(f"{table.objects[i]}, {table.features[j]}" for i, j in cells))
 
 
-def pointwise(table: Table, scores: np.ndarray) -> xr.Dataset:
-    """Scores of the observed cells, row by row, in the form that `az.loo` handles correctly.
+def _pointwise(
+    table: Table,
+    observed: xr.Dataset,
+    cells: np.ndarray,
+    sites: dict[str, tuple[np.ndarray, np.ndarray]],
+) -> tuple[xr.Dataset, xr.Dataset]:
+    """The data and its log likelihood, on the same dimensions.
 
-    Leaving a cell out only needs the mean of 1 / probability over the draws. But a collapsed
-    probability takes few distinct values, and on such ties ArviZ's Pareto smoothing is biased
-    or fails. So draws share their ratios in random groups, and a factor near 1 parts the
-    remaining ties. Neither changes the mean.
+    ArviZ takes every entry for a data point, so data with gaps becomes a list of its points.
     """
-    rng, n_draws = np.random.default_rng(0), scores[..., 0].size
-    shuffle, least = rng.permutation(n_draws), scores.min((0, 1))
-    ratios = np.exp(least - scores).reshape(n_draws, -1)[shuffle]
-    ratios = uniform_filter1d(ratios, min(_LOO_GROUP, n_draws), axis=0, mode="wrap")
-    factors = 1 + 0.2 * ((rng.permutation(n_draws) + 0.5) / n_draws - 0.5)
-    ratios = (ratios * factors[:, None])[np.argsort(shuffle)]
-    scores = least - np.log(ratios).reshape(scores.shape)
-    steps = dict(zip(_DRAW, map(np.arange, scores.shape), strict=False))
-    return xr.Dataset({"cells": ((*_DRAW, "cell"), scores)}, {**steps, "cell": cell_names(table)})
+    listed = {"cell": cell_names(table)}
+    observed = observed.assign(cells=("cell", table.values[table.observed])).assign_coords(listed)
+    likelihood = xr.Dataset({"cells": ((*_DRAW, "cell"), without_ties(cells))})
+    for name, (scores, points) in sites.items():
+        axes = observed[name].dims
+        if not points.all():
+            axes = (f"{name}_point", *axes[points.ndim :])
+            observed[name], scores = (axes, observed[name].values[points]), scores[:, :, points]
+        likelihood[name] = (*_DRAW, *axes[: scores.ndim - 2]), without_ties(scores)
+    used = {axis for variable in observed.values() for axis in variable.dims}
+    observed = observed.drop_vars({"object", "feature"} - used)
+    coordinates = {axis: x for axis, x in observed.coords.items() if axis in likelihood.dims}
+    return observed, likelihood.assign_coords(coordinates)
+
+
+def without_ties(scores: np.ndarray) -> np.ndarray:
+    """ArviZ's Pareto fit fails on draws that score exactly alike."""
+    return scores + np.random.default_rng(0).uniform(-_TIES, _TIES, scores.shape)
 
 
 def for_saving(fit: "TableFit") -> xr.DataTree:
-    tree = for_arviz(fit.table, fit.run.draws)
+    tree = for_arviz(fit.table, fit.run.draws, fit.sites)
     tree["best"] = _solutions(fit.best_draw, ())
     counts = {"proposed": fit.run.proposed, "accepted": fit.run.accepted}
     if fit.exact is None:
@@ -148,8 +201,13 @@ def for_saving(fit: "TableFit") -> xr.DataTree:
     if fit.tuning is not None:
         tuning = fit.tuning._asdict().items()
         tree["tuning"] = xr.Dataset({name: (("value",) * np.ndim(x), x) for name, x in tuning})
+    variables = {
+        site: name for site, (name, _) in _site_variables(fit.run.draws, fit.sites).items()
+    }
     record = {
-        "sites": variable_names(fit.run.draws.values, _TAKEN),
+        "sites": {site: variables[site] for site in fit.run.draws.values},
+        "axes": fit.sites.axes,
+        "observed": {site: (variables[site], *x[1:]) for site, x in fit.sites.observed.items()},
         "table": {name: getattr(fit.table, name) for name in _ABOUT_TABLE},
         "columns": [asdict(column) for column in fit.table.columns.values()],
         "settings": asdict(fit.settings),
@@ -186,8 +244,25 @@ def from_saved(tree: Any) -> dict[str, Any]:
         "tuning": tuning and Tuning(*tuning),
         "best_draw": _draws(tree["best"]),
         "exact": exact,
+        "sites": _sites(tree, sites),
         "libraries": _libraries(tree["library"]) if "library" in tree else (),
     }
+
+
+def _sites(tree: Any, variables: dict[str, str]) -> Sites:
+    if "axes" not in tree.attrs:  # format 1 named only the features' axis
+        dimensions = {site: tree["posterior"][name].dims[2:] for site, name in variables.items()}
+        return Sites(
+            {
+                site: tuple(x if x == "feature" else None for x in own)
+                for site, own in dimensions.items()
+            }
+        )
+    observed = {
+        site: Observed(tree["observed_data"][name].values, *about)
+        for site, (name, *about) in read_record(tree, "observed").items()
+    }
+    return Sites(read_record(tree, "axes"), observed)
 
 
 def _libraries(group: Any) -> tuple[tuple[Pool, Sets], ...]:

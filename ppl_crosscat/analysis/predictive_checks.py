@@ -31,7 +31,7 @@ def predictive_checks(table: Table, simulated: np.ndarray) -> pd.DataFrame:
 def _with_indicators(table: Table, cells: np.ndarray) -> np.ndarray:
     """The codes of three or more labels are in no order, so each label gets a column."""
     columns = [
-        np.where(np.isnan(own), np.nan, own == column.levels) if len(column.labels) > 2 else own
+        np.where(np.isnan(own), np.nan, own == column.levels) if column.is_unordered else own
         for own, column in zip(cells.T[..., None], table.columns.values(), strict=True)
     ]
     return np.hstack(columns)

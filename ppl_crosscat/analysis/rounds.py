@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from ppl_crosscat.analysis.diagnostics import diagnose
 from ppl_crosscat.analysis.effort import check_storage
+from ppl_crosscat.analysis.learned import Sites
 from ppl_crosscat.analysis.paths import check_draws
 from ppl_crosscat.analysis.record import Settings
 from ppl_crosscat.inference.chains import Chains
@@ -79,7 +80,8 @@ class Rounds:
         if (budget := settings.max_sweeps) is None or settings.chains == 1:
             self.finished = True
             return
-        diagnostics, thin = diagnose(run, settings.moves, chains.model.table), settings.thin
+        model, thin = chains.model, settings.thin
+        diagnostics = diagnose(run, settings.moves, model.table, Sites.of(model))
         warmup = settings.sweeps + settings.draws * _GROWTH * thin // 2
         afresh = replace(settings, warmup=warmup, thin=_GROWTH * thin)
         onward = replace(settings, thin=2 * thin)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ppl_crosscat.analysis.checkpoints import Checkpoint
+from ppl_crosscat.analysis.learned import Sites
 from ppl_crosscat.analysis.paths import describe_path, needs_finer_nodes
 from ppl_crosscat.analysis.record import Settings, Truncation
 from ppl_crosscat.analysis.rounds import Rounds
@@ -73,5 +74,6 @@ def _result(chains: Chains, settings: Settings, run: Run, began: float) -> Table
         best,
         libraries=tuple((chain.pool, chain.sets) for chain in chains.members if chain.jumps),
         tuning=chains.tuning,
+        sites=Sites.of(model),
         code=(model, chains.moves),
     )

@@ -31,7 +31,7 @@ def simplicity(
         ties: Whether a distance within a category that equals one between is an "error" or "met".
     """
     table = read_table(table)
-    if unordered := [name for name, column in table.columns.items() if len(column.labels) > 2]:
+    if unordered := [name for name, column in table.columns.items() if column.is_unordered]:
         raise InputError(f"Simplicity measures distances, but {unordered[0]!r} has labels.")
     n_objects, n_features = table.shape
     if ties not in ("error", "met"):

@@ -13,7 +13,7 @@ import xarray as xr
 from jax import Array, lax
 
 from ppl_crosscat.analysis.arviz_bridge import from_tree
-from ppl_crosscat.analysis.fitting import fit_prior
+from ppl_crosscat.analysis.fitting import fit_reduced
 from ppl_crosscat.analysis.generalization.result import TrialsFit
 from ppl_crosscat.analysis.layout import cell_names
 from ppl_crosscat.analysis.paths import require_collapsible
@@ -118,9 +118,11 @@ def simulate(
     program = find_program(model or "crosscat")
     read = read_program(program, table, arguments or {})
     name = model_name(model or "crosscat")
-    if read.own is not None and read.own.observed:
-        # Factors and observed sites reshape the prior, which then has to be sampled.
-        return _from_draws(fit_prior(read, name, seed), table, "prior", count, seed)
+    if read.own is not None and read.own.factors:
+        # Factors reshape the prior, which then has to be sampled.
+        own = read.own.without(dict.fromkeys(read.own.data_sites, True))
+        prior = fit_reduced(replace(read, table=table.blank(), own=own), name, seed)
+        return _from_draws(prior, table, "prior", count, seed)
     draws, cells = draw_from_prior(read, count, seed)
     return Simulation(table, name, "prior", _finite(cells), draws)
 

@@ -14,7 +14,7 @@ from ppl_crosscat.analysis import layout, posterior
 from ppl_crosscat.analysis.arviz_bridge import from_tree
 from ppl_crosscat.analysis.diagnostics import Diagnostics, diagnose, with_small_runs
 from ppl_crosscat.analysis.effort import check_pointwise, check_storage, require_memory
-from ppl_crosscat.analysis.learned import site_traces, summarise
+from ppl_crosscat.analysis.learned import Sites, site_traces, summarise
 from ppl_crosscat.analysis.paths import choose_moves
 from ppl_crosscat.analysis.record import Settings, Truncation
 from ppl_crosscat.analysis.result import Fit
@@ -31,7 +31,7 @@ from ppl_crosscat.data.table import Table, position
 from ppl_crosscat.display import as_html
 from ppl_crosscat.errors import InputError, Interrupted, whole_number
 from ppl_crosscat.inference.best import best_solution
-from ppl_crosscat.inference.cell_scores import cell_log_probabilities
+from ppl_crosscat.inference.cell_scores import cell_log_probabilities, site_log_probabilities
 from ppl_crosscat.inference.chains import Chains
 from ppl_crosscat.inference.draws import Draws
 from ppl_crosscat.inference.exact import Exact
@@ -59,6 +59,7 @@ class TableFit(Fit):
     exact: Exact | None = None
     libraries: tuple[tuple[Pool, Sets], ...] = ()  # what each chain's jumps propose from
     tuning: Tuning | None = None  # of NUTS, if values are learned
+    sites: Sites = field(default_factory=Sites)
     # Code is never saved, so a loaded fit has none.
     code: tuple[Model, tuple[Callable, ...]] | None = field(default=None)
 
@@ -71,7 +72,7 @@ class TableFit(Fit):
     def diagnostics(self) -> Diagnostics:
         if self.exact is not None:
             return Diagnostics(True, "Exact: every solution was enumerated.")
-        found = diagnose(self.run, self.settings.moves, self.table)
+        found = diagnose(self.run, self.settings.moves, self.table, self.sites)
         return with_small_runs(found, self.settings.unmixed)
 
     @property
@@ -118,25 +119,28 @@ class TableFit(Fit):
 
     def learned(self) -> pd.DataFrame:
         """The posterior mean, spread and 90% interval of each value at the program's own sites."""
-        return summarise(site_traces(*site, self.table) for site in self.run.draws.values.items())
+        values = self.run.draws.values.items()
+        return summarise(site_traces(*site, self.table, self.sites) for site in values)
 
     def to_arviz(
         self, feature_pairs: Pairs = (), object_pairs: Pairs = (), log_likelihood: bool = False
     ) -> Any:
         """The draws in the installed ArviZ's own type, with a trace for each pair named.
 
-        `log_likelihood` adds that group for `az.loo` and `az.compare`, which then leave out one
-        observed cell at a time. It serves their `elpd` only, and not `p_loo`, Pareto k or WAIC.
+        `log_likelihood` adds that group for `az.loo` and `az.compare`, with a variable for the
+        cells and one for each observed site. `observed_data` then lists the cells as it does.
         """
-        tree = layout.for_arviz(self.table, self.run.draws, list(feature_pairs), list(object_pairs))
+        draws, sites, scores = self.run.draws, self.sites, None
         if log_likelihood:
-            cells = self.table.observed
-            check_pointwise(self.run.draws.log_joint.size, int(cells.sum()))
-            scores = cell_log_probabilities(
-                self.verified().read_model, self.run.draws, self.table, cells
-            )
-            tree["log_likelihood"] = layout.pointwise(self.table, scores)
-        return from_tree(tree)
+            model, cells = self.verified().read_model, self.table.observed
+            now = Sites.of(model)  # a fit of format 1 kept no data but the cells
+            sites = Sites(now.axes | sites.axes, now.observed)
+            n_points = sum(int(data.points.sum()) for data in sites.observed.values())
+            check_pointwise(draws.log_joint.size, int(cells.sum()) + n_points)
+            of_cells = cell_log_probabilities(model, draws, self.table, cells)
+            scores = of_cells, site_log_probabilities(model, draws)
+        pairs = list(feature_pairs), list(object_pairs)
+        return from_tree(layout.for_arviz(self.table, draws, sites, *pairs, scores))
 
     def with_code(
         self,

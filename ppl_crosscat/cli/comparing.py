@@ -42,6 +42,10 @@ class Method(StrEnum):
 MethodOption = Annotated[
     Method, typer.Option(help="auto is exact where the table is small enough.")
 ]
+Given = Annotated[
+    list[str] | None,
+    typer.Option(metavar="SITE", help="Condition on this observed site, or on cells; repeatable."),
+]
 TargetError = Annotated[float, typer.Option(help="The standard error at which an estimate stops.")]
 
 
@@ -53,6 +57,7 @@ def compare(
     stimulus_range: StimulusRange = None,
     reading: Reading = None,
     types: Types = None,
+    given: Given = None,
     method: MethodOption = Method.auto,
     target_error: TargetError = 0.1,
     folds: Annotated[
@@ -81,7 +86,9 @@ def compare(
             if folds is not None:
                 refuse_trials(cells)
                 folds = check_folds(folds, cells)
-            result = cc.compare(cells, models, arguments, target_error=target_error, **options)
+            result = cc.compare(
+                cells, models, arguments, given=given or (), target_error=target_error, **options
+            )
             held_out = None
             if folds is not None:
                 held_out = cc.cross_validate(cells, models, arguments, folds=folds, **options)
@@ -106,6 +113,7 @@ def sweep(
     stimulus_range: StimulusRange = None,
     reading: Reading = None,
     types: Types = None,
+    given: Given = None,
     method: MethodOption = Method.auto,
     target_error: TargetError = 0.1,
     chains: Chains = 4,
@@ -128,7 +136,15 @@ def sweep(
         with _sampling(method, seed, chains, max_sweeps, scheduler) as options:
             from ppl_crosscat.report.as_json import sweep_json
 
-            result = cc.sweep(cells, models, grid, arguments, target_error=target_error, **options)
+            result = cc.sweep(
+                cells,
+                models,
+                grid,
+                arguments,
+                given=given or (),
+                target_error=target_error,
+                **options,
+            )
         print(sweep_json(result) if as_json else cc.describe_sweep(result))
         save_plot(plot, lambda: cc.plot_sweep(result))
 

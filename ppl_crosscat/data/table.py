@@ -108,8 +108,17 @@ class Table:
         kept = {name: column for (name, column), cells in pairs if column.admits(cells).all()}
         return replace(self, values=values, columns=kept)
 
+    def with_priors_from(self, values: np.ndarray, levels: bool = False) -> "Table":
+        """Other cells of the same types, whose centres and spreads are theirs alone.
+
+        With `levels`, so are the values of a feature that shares no scale.
+        """
+        pairs = zip(self.columns.items(), values.T, strict=True)
+        columns = {name: column.with_prior_from(cells, levels) for (name, column), cells in pairs}
+        return replace(self, values=values, columns=columns)
+
     def of_kind(self, kind: str) -> list[str]:
-        """The features that are "binary", "categorical", "count" or "number"."""
+        """The features that are "binary", "categorical", "ordinal", "count" or "number"."""
         return [name for name, column in self.columns.items() if column.kind == kind]
 
     def types(self) -> pd.DataFrame:
@@ -117,7 +126,9 @@ class Table:
         rows: dict[str, tuple] = {}
         for (name, column), cells in zip(self.columns.items(), self.values.T, strict=True):
             seen = cells[~np.isnan(cells)]
-            if column.levels:
+            if column.kind == "ordinal":
+                shown = " to ".join(map(column.name_of, (column.levels[0], column.levels[-1])))
+            elif column.levels:
                 shown = ", ".join(map(column.name_of, column.levels[:_SHOWN]))
                 more = len(column.levels) - _SHOWN
                 shown += f" and {more} more" * (more > 0)

@@ -40,7 +40,7 @@ class Blueprint(_WithOwnSites):
     def __init__(self, model: Model, plans: tuple[Plan, ...]) -> None:
         # A copy, as JAX remembers an array in the precision in which it first saw it.
         self.fixed_parts, self.values = model.parts, model.table.values.copy()
-        self.plans, self._own = plans, model.own and weakref.ref(model.own)
+        self.plans, self._own = plans, None if model.own is None else weakref.ref(model.own)
 
     def with_values(self, values: Any) -> "Blueprint":
         other = copy.copy(self)

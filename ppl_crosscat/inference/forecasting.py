@@ -8,15 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpyro.distributions import constraints
 
-from ppl_crosscat.data.columns import MAX_LEVELS
 from ppl_crosscat.inference.blocked.matrix import padded, usual_values
 from ppl_crosscat.inference.blocked.values import parts_at
 from ppl_crosscat.inference.compiling import Compiler
 from ppl_crosscat.inference.draws import Draws
 from ppl_crosscat.inference.scoring.plan import plans_of
-from ppl_crosscat.language.families.base import CellFamily, described
+from ppl_crosscat.language.families.base import CellFamily, described, levels_of
 from ppl_crosscat.language.model import Model
 
 SAMPLES = 8  # of each cell, in one call
@@ -43,7 +41,7 @@ class Forecaster:
         self.plans, values = plans_of(model, True), model.table.values
         with self.call.running():
             pairs = zip(model.parts.families, self.plans, strict=True)
-            found = [_levels(family, len(plan.columns)) for family, plan in pairs]
+            found = [levels_of(family, len(plan.columns)) for family, plan in pairs]
         self.levels = np.full((max(1, *map(len, found)), values.shape[1]), np.nan)
         self.blocks = []
         for plan, levels in zip(self.plans, found, strict=True):
@@ -168,24 +166,6 @@ def _pieces(values: np.ndarray, block: _Block, cost: int) -> Iterator[tuple[slic
         some = values[start : start + size, block.columns]
         piece[: len(some)] = some
         yield slice(start, start + len(some)), piece
-
-
-def _levels(family: CellFamily, n_features: int) -> np.ndarray:
-    """(levels, features), with no rows if they cannot be listed."""
-    parameters = {
-        name: prior.support.feasible_like(jnp.zeros((n_features, *prior.event_shape)))
-        for name, prior in family.prior().items()
-    }
-    support = family.likelihood(**parameters).support
-    if hasattr(support, "levels"):
-        levels = np.asarray(support.levels).T
-        return np.where(np.diff(levels, axis=0, prepend=np.nan) == 0, np.nan, levels)
-    bounds = [getattr(support, end, np.nan) for end in ("lower_bound", "upper_bound")]
-    low, high = np.broadcast_arrays(*((0, 1) if support is constraints.boolean else bounds))
-    if not (support.is_discrete and np.max(high - low) < MAX_LEVELS):
-        return np.zeros((0, n_features))
-    levels = low + np.arange(np.max(high - low) + 1)[:, None] + np.zeros(n_features)
-    return np.where(levels <= high, levels, np.nan)
 
 
 def _described(family: CellFamily, cells: Array, usual: Array) -> tuple[Array, Array]:

@@ -1,10 +1,11 @@
 """Run a program with the engine, and not chance, supplying the value of every site."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax import Array
@@ -17,6 +18,7 @@ from ppl_crosscat.errors import ProgramError, TruncationWarning, blaming
 from ppl_crosscat.language.families.base import CellFamily
 from ppl_crosscat.language.observing import GivenTypes, Observation
 from ppl_crosscat.language.partitioning import Partition
+from ppl_crosscat.language.sites import Plates, is_factor, layers, observed_values, plates_of
 from ppl_crosscat.language.statements import (
     ONE_PROGRAM_AT_A_TIME,
     STATEMENT,
@@ -54,11 +56,26 @@ class Execution(Messenger):
     """`assign` gives a partition's labels, and `choose` the value of an own latent site.
 
     What the engine integrates out (sticks, cell parameters, missing cells) is set to `hidden`.
+    `omitted` masks the data points that are not to count, and the program is handed other
+    values than the real ones from the observed sites that are `altered`.
     """
 
-    def __init__(self, assign: Assign, choose: Choose, hidden: Any = 0.0) -> None:
+    outcome: Outcome
+
+    def __init__(
+        self,
+        assign: Assign,
+        choose: Choose,
+        hidden: Any = 0.0,
+        omitted: Mapping[str, Any] | None = None,
+        altered: Collection[str] = (),
+    ) -> None:
         super().__init__()
         self.assign, self.choose, self.hidden = assign, choose, hidden
+        self.omitted, self.altered = omitted or {}, altered
+        self.plates: dict[str, Plates] = {}
+        self.observed: dict[str, Message] = {}  # with `obs=`; factors are not data
+        self.pointwise: dict[str, Array] = {}
         self.partitions: list[Partition] = []
         self.observations: list[Observation] = []
         self.given_types = GivenTypes()
@@ -75,7 +92,8 @@ class Execution(Messenger):
         first = self.observations[0]
         families = tuple(observation.family for observation in self.observations)
         parts = Parts(first.systems.prior, first.categories.prior, families)
-        return Outcome(parts, self.terms, self.values)
+        self.outcome = Outcome(parts, self.terms, self.values)
+        return self.outcome
 
     def process_message(self, msg: Message) -> None:
         if msg["type"] == STATEMENT:
@@ -116,14 +134,28 @@ class Execution(Messenger):
         if msg["type"] == "deterministic":
             self.values[name] = jnp.asarray(msg["value"])
         elif msg["value"] is not None:
-            term = msg["fn"].log_prob(msg["value"])
-            self.terms[name] = jnp.sum(term if scale is None else scale * term)
+            self._observed(msg)
         else:
             require_proper(name, msg["fn"], scale)
             prior = msg["fn"].expand_by(msg["kwargs"]["sample_shape"])
             fill = self._discrete if prior.support.is_discrete else self._continuous
             self.values[name], self.terms[name] = fill(name, prior)
             msg["value"] = self.values[name]
+        if name in self.values:
+            self.plates[name] = plates_of(msg, self.values[name].shape)
+
+    def _observed(self, msg: Message) -> None:
+        name, scale = msg["name"], msg.get("scale")
+        terms = msg["fn"].log_prob(msg["value"])
+        self.pointwise[name] = terms = terms if scale is None else scale * terms
+        if name in self.omitted:
+            terms = jnp.where(self.omitted[name], 0, terms)
+        self.terms[name] = jnp.sum(terms)
+        if not is_factor(msg):
+            self.observed[name] = {**msg, "data": observed_values(msg)}
+            self.plates[name] = plates_of(msg, self.observed[name]["data"].shape)
+        if name in self.altered:
+            msg["value"] = jax.tree.map(lambda x: (x == 0) + x // 2, msg["value"])
 
     def _continuous(self, name: str, prior: dist.Distribution) -> tuple[Array, Array]:
         transform = biject_to(prior.support)
@@ -147,9 +179,8 @@ class Execution(Messenger):
 
 
 def require_proper(name: str, prior: Any, scale: Any) -> None:
-    while isinstance(prior, dist.ExpandedDistribution | dist.Independent):
-        prior = prior.base_dist
-    if scale is not None or isinstance(prior, dist.MaskedDistribution | dist.ImproperUniform):
+    improper = dist.MaskedDistribution | dist.ImproperUniform
+    if scale is not None or any(isinstance(layer, improper) for layer in layers(prior)):
         raise ProgramError(
             f"Site {name!r} has an improper, masked or scaled prior, under which there is no "
             "evidence. Give it an ordinary distribution."

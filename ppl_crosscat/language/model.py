@@ -67,6 +67,12 @@ class Model:
         return replace(self, own=self.own and replace(self.own))
 
     @property
+    def discrete_features(self) -> dict[str, bool]:
+        """Whether each feature gets a probability, and not a density."""
+        features = self.table.features
+        return {features[j]: block.discrete for block in self.blocks for j in block.columns}
+
+    @property
     def overlaps(self) -> bool:
         """Whether a feature can be in several systems."""
         return isinstance(self.parts.systems, IndianBuffet)

@@ -1,8 +1,8 @@
 """A program's own sites: learned hyperparameters, and terms that depend on the assignments."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +16,7 @@ from numpyro.distributions.transforms import biject_to
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.language.execution import Assign, Execution, Outcome, Program
 from ppl_crosscat.language.partitioning import Partition
+from ppl_crosscat.language.sites import Observed, Plates
 
 Labels = tuple[Array, Array]  # of the features, and of the objects in each system
 
@@ -34,10 +35,25 @@ class OwnSites:
     program: Program
     table: Table
     arguments: Mapping[str, Any]
-    shapes: dict[str, tuple[int, ...]]  # of the latent sites' parts of `free`, in order
-    discrete: tuple[str, ...]
-    observed: tuple[str, ...]  # factors too
-    tilting: tuple[str, ...]  # those whose density depends on the assignments
+    # Of the latent sites' parts of `free`, in order.
+    shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    discrete: tuple[str, ...] = ()
+    factors: tuple[str, ...] = ()
+    data_sites: tuple[str, ...] = ()  # those with `obs=`
+    tilting: tuple[str, ...] = ()  # those whose density depends on the assignments
+    plates: dict[str, Plates] = field(default_factory=dict)
+    # Of each data site that is unscaled, and whose values are the same in every run.
+    data: dict[str, Observed] = field(default_factory=dict)
+    omitted: Mapping[str, Any] = field(default_factory=dict)  # masks of points that do not count
+
+    @property
+    def observed(self) -> tuple[str, ...]:
+        """The sites that weigh the prior."""
+        return (*self.factors, *self.data_sites)
+
+    def without(self, points: Mapping[str, Any]) -> "OwnSites":
+        """Leave out the data points in each site's mask; True is for all of them."""
+        return replace(self, omitted={**self.omitted, **points})
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "evaluate"}
@@ -55,21 +71,26 @@ class OwnSites:
     @cached_property
     def evaluate(self) -> Any:
         """`evaluate(free, labels=None)` gives an `Outcome`. Its parts never depend on labels."""
-
-        def evaluate(free: Array, labels: Labels | None = None) -> Outcome:
-            ends = np.cumsum([math.prod(shape) for shape in self.shapes.values()], dtype=int)
-            pieces = dict(zip(self.shapes, jnp.split(free, ends), strict=False))
-
-            def assign(statement: Partition) -> Array:
-                if labels is None:
-                    return lumped(statement)
-                return on_sticks(statement, labels[statement.within is not None])
-
-            execution = Execution(assign, lambda name, _, shape: pieces[name].reshape(shape))
-            return execution.run(self.program, self.table, self.arguments)
-
         # Traced once for each shape, however many moves use it.
-        return jax.jit(evaluate)
+        return jax.jit(lambda free, labels=None: self.execute(free, labels).outcome)
+
+    def execute(
+        self, free: Any, labels: tuple[Any, Any] | None = None, altered: Collection[str] = ()
+    ) -> Execution:
+        ends = np.cumsum([math.prod(shape) for shape in self.shapes.values()], dtype=int)
+        pieces = dict(zip(self.shapes, jnp.split(free, ends), strict=False))
+
+        def assign(statement: Partition) -> Array:
+            if labels is None:
+                return lumped(statement)
+            return on_sticks(statement, jnp.asarray(labels[statement.within is not None]))
+
+        def choose(name: str, _: dist.Distribution, shape: tuple[int, ...]) -> Array:
+            return pieces[name].reshape(shape)
+
+        execution = Execution(assign, choose, omitted=self.omitted, altered=altered)
+        execution.run(self.program, self.table, self.arguments)
+        return execution
 
     def draw(self, key: Array, assign: Assign = lumped) -> tuple[Array, Outcome]:
         """Run the program forward, and return `free` with the outcome."""
@@ -86,7 +107,8 @@ class OwnSites:
             pieces.append(free.ravel())
             return free
 
-        outcome = Execution(assign, choose).run(self.program, self.table, self.arguments)
+        execution = Execution(assign, choose, omitted=self.omitted)
+        outcome = execution.run(self.program, self.table, self.arguments)
         return jnp.concatenate(pieces), outcome
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -24,6 +25,7 @@ from ppl_crosscat.language.observing import Observation
 from ppl_crosscat.language.own_sites import OwnSites
 from ppl_crosscat.language.partitioning import Partition
 from ppl_crosscat.language.priors import IndianBuffet
+from ppl_crosscat.language.sites import Observed
 from ppl_crosscat.language.vetting import survey_prior, vet_cells, vet_parts, vet_sites
 
 
@@ -38,7 +40,7 @@ def read_program(program: Program, table: Table, arguments: Mapping[str, Any]) -
     runs: list[Execution] = []
     shapes, discrete = {}, set()
 
-    def trace(free: Array, labels: Array, hidden: Array) -> Outcome:
+    def trace(free: Array, labels: Array, hidden: Array) -> tuple[Outcome, dict[str, Array]]:
         def assign(statement: Partition) -> Array:
             return jnp.full(jnp.shape(statement.assignments), labels).astype(int)
 
@@ -50,10 +52,10 @@ def read_program(program: Program, table: Table, arguments: Mapping[str, Any]) -
         runs.append(Execution(assign, choose, hidden))
         outcome = runs[0].run(program, table, arguments)
         _check_statements(runs[0], table)
-        return outcome
+        return outcome, _data(runs[0])
 
     with computing():
-        sources = eval_provenance(trace, free=0.0, labels=0.0, hidden=0.0)
+        sources, data_sources = eval_provenance(trace, free=0.0, labels=0.0, hidden=0.0)
         (run,) = runs
         first = run.observations[0]
         blocks = tuple(
@@ -67,8 +69,10 @@ def read_program(program: Program, table: Table, arguments: Mapping[str, Any]) -
             dict(arguments),
             shapes,
             tuple(discrete),
-            tuple(name for name in run.terms if name not in shapes),
-            tuple(name for name in run.terms if "labels" in sources.terms[name]),
+            factors=tuple(name for name in run.pointwise if name not in run.observed),
+            data_sites=tuple(run.observed),
+            tilting=tuple(name for name in run.terms if "labels" in sources.terms[name]),
+            plates=run.plates,
         )
         families = tuple(cells.family for cells in run.observations)
         parts, quartiles = Parts(first.systems.prior, first.categories.prior, families), None
@@ -81,6 +85,7 @@ def read_program(program: Program, table: Table, arguments: Mapping[str, Any]) -
         if has_sites:
             _check_overlap(parts, [*run.terms, *run.values])
             quartiles = survey_prior(own, sites)
+            own = _with_data(own, run, data_sources, quartiles[1])
         if not all(part.is_concrete() for part in (*parts[:2], *families)):
             parts = own.evaluate(np.zeros(0) if quartiles is None else quartiles[1]).parts
         parts = jax.tree.map(lambda x: np.asarray(x, float), parts)
@@ -106,6 +111,26 @@ def read_program(program: Program, table: Table, arguments: Mapping[str, Any]) -
         source=source,
         given_types=tuple(run.given_types),
     )
+
+
+def _data(run: Execution) -> dict[str, Array]:
+    return {name: site["data"] for name, site in run.observed.items()}
+
+
+def _with_data(own: OwnSites, run: Execution, sources: dict, free: np.ndarray) -> OwnSites:
+    plain = {
+        name: site
+        for name, site in run.observed.items()
+        if not sources[name] and site.get("scale") is None
+    }
+    if not plain:
+        return own
+    values = jax.jit(lambda: _data(own.execute(free)))()
+    data = {
+        name: Observed(np.asarray(values[name]), site["fn"].event_dim, site["fn"].is_discrete)
+        for name, site in plain.items()
+    }
+    return replace(own, data=data)
 
 
 def _level(statement: Partition, prior: Any) -> Level:

@@ -59,6 +59,7 @@ def comparison_json(comparison: Comparison, held_out: CrossValidation | None) ->
     models = _records(comparison.ranking().reset_index())
     for model in models:
         result = comparison.evidence[model["model"]]
+        model["given"], model["priors_from_cells"] = result.given, result.priors_from_cells
         model["replicates"] = [_finite(value) for value in result.replicates]
         model["seconds"], model["settings"] = result.seconds, asdict(result.fit.settings)
     content = {"models": models, "verdict": comparison.verdict, "table": _about(comparison.table)}
@@ -68,7 +69,7 @@ def comparison_json(comparison: Comparison, held_out: CrossValidation | None) ->
 
 
 def sweep_json(sweep: Sweep) -> str:
-    content = {"parameters": sweep.parameters, "baseline": sweep.baseline}
+    content = {"parameters": sweep.parameters, "baseline": sweep.baseline, "remark": sweep.remark}
     results = {"results": _records(sweep.results), "table": _about(sweep.table)}
     return json.dumps({**content, **results}, allow_nan=False)
 

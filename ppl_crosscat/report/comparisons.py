@@ -23,7 +23,7 @@ def describe_comparison(comparison: Comparison) -> str:
         for row in ranking.itertuples()
     ]
     header = ["model", "log evidence", "error", "method", "log Bayes factor", "probability"]
-    notes = [f"{row.Index}: {row.note}" for row in ranking.itertuples() if row.method != "exact"]
+    notes = [f"{row.Index}: {row.note}" for row in ranking.itertuples() if row.note != "Exact."]
     notes += [
         f"{name} is compared in its complete generative version, {result.fit.settings.model}."
         for name, result in comparison.evidence.items()
@@ -49,7 +49,11 @@ def describe_sweep(sweep: Sweep) -> str:
     title = about_table(f"Bayes factors against {sweep.baseline}", sweep.table)
     doubtful = sweep.results[~sweep.results["reliable"]]
     notes = dict.fromkeys(f"{row.model}: {row.note}" for row in doubtful.itertuples())
-    parts = paragraphs([title]), columns(header, rows), paragraphs([list(notes)])
+    parts = (
+        paragraphs([title]),
+        columns(header, rows),
+        paragraphs([list(filter(None, [*notes, sweep.remark]))]),
+    )
     return "\n\n".join(filter(None, parts))
 
 

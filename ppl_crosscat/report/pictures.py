@@ -26,6 +26,7 @@ _LABELS = np.array([*plt.get_cmap("tab10")([1, 2, 4, 8, 5, 6])[:, :3], to_rgb("s
 _KEYS = {
     "binary": "binary: dark for present",
     "categorical": "categorical: a colour for each common value",
+    "ordinal": "ratings: darker blue for higher",
     "count": "counts: darker blue for higher",
     "number": "numbers: darker blue for higher",
 }
@@ -94,6 +95,9 @@ def _colours(cells: np.ndarray, column: Column) -> np.ndarray:
     if column.kind == "categorical":
         place = known.map(known.value_counts().rank(method="first", ascending=False))
         colours = _LABELS[place.fillna(1).clip(upper=len(_LABELS)).to_numpy(int) - 1]
+    elif column.kind == "ordinal":
+        place = np.searchsorted(column.levels, cells) / max(len(column.levels) - 1, 1)
+        colours = plt.get_cmap("Blues")(place)[:, :3]
     elif column.kind == "binary":
         colours = plt.get_cmap("Greys")(0.78 * np.nan_to_num(cells).clip(0, 1))[:, :3]
     else:

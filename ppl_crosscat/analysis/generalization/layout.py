@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from ppl_crosscat.analysis.generalization.setup import EVERYONE, Setup
-from ppl_crosscat.analysis.layout import read_record, variable_names
+from ppl_crosscat.analysis.layout import read_record, variable_names, without_ties
 from ppl_crosscat.analysis.record import Settings
 from ppl_crosscat.data.trials import Examples, Trials
 from ppl_crosscat.inference.generalization.moves import Point
@@ -66,10 +66,8 @@ def for_arviz(fit: "TrialsFit", scores: np.ndarray | None = None) -> xr.DataTree
         ),
     }
     if scores is not None:
-        # ArviZ fails on a trial that no free trait bears on, unless its ties are parted.
-        scores = scores + np.random.default_rng(0).uniform(-1e-6, 1e-6, (*scores.shape[:2], 1))
         groups["log_likelihood"] = xr.Dataset(
-            {"response": ((*_DRAW, "trial"), scores)}, steps | trial
+            {"response": ((*_DRAW, "trial"), without_ties(scores))}, steps | trial
         )
     return xr.DataTree.from_dict(groups).copy(deep=True)
 

@@ -5,9 +5,12 @@ from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import numpyro.distributions as dist
 from jax import Array
+from numpyro.distributions import constraints
 
+from ppl_crosscat.data.columns import MAX_LEVELS
 from ppl_crosscat.errors import ProgramError
 from ppl_crosscat.language.parts import Part
 
@@ -105,3 +108,21 @@ def draw_each(
         name: (each if shape is None else each.expand(shape)).sample(jax.random.fold_in(key, i))
         for i, (name, each) in enumerate(distributions.items())
     }
+
+
+def levels_of(family: CellFamily, n_features: int) -> np.ndarray:
+    """(levels, features), with no rows if they cannot be listed."""
+    parameters = {
+        name: prior.support.feasible_like(jnp.zeros((n_features, *prior.event_shape)))
+        for name, prior in family.prior().items()
+    }
+    support = family.likelihood(**parameters).support
+    if hasattr(support, "levels"):
+        levels = np.asarray(support.levels).T
+        return np.where(np.diff(levels, axis=0, prepend=np.nan) == 0, np.nan, levels)
+    bounds = [getattr(support, end, np.nan) for end in ("lower_bound", "upper_bound")]
+    low, high = np.broadcast_arrays(*((0, 1) if support is constraints.boolean else bounds))
+    if not (support.is_discrete and np.max(high - low) < MAX_LEVELS):
+        return np.zeros((0, n_features))
+    levels = low + np.arange(np.max(high - low) + 1)[:, None] + np.zeros(n_features)
+    return np.where(levels <= high, levels, np.nan)

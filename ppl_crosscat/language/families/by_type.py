@@ -12,6 +12,7 @@ from ppl_crosscat.language.families.base import CellFamily
 from ppl_crosscat.language.families.beta import BetaBernoulli
 from ppl_crosscat.language.families.categorical import DirichletCategorical
 from ppl_crosscat.language.families.normal import Normal
+from ppl_crosscat.language.families.ordinal import Ordinal
 from ppl_crosscat.language.families.poisson import GammaPoisson
 
 _WITHIN = 0.2  # a category's spread, as a share of its column's
@@ -23,8 +24,9 @@ class ByType:
     """For `observe`: the family that suits each column's type, unless one is given for that type.
 
     Binary cells are BetaBernoulli(delta), as in the paper. Categorical ones are Dirichlet, with the
-    same 2 delta shared among their values. Counts are Poisson at an exponential rate with the
-    column's mean. Numbers are Normal, with a prior in units of the column's own spread.
+    same 2 delta shared among their values. Ratings are Ordinal(levels, delta). Counts are Poisson
+    at an exponential rate with the column's mean. Numbers are Normal, with a prior in units of the
+    column's own spread.
     """
 
     delta: Any = 0.25
@@ -32,6 +34,7 @@ class ByType:
     categorical: CellFamily | None = None
     count: CellFamily | None = None
     number: CellFamily | None = None
+    ordinal: CellFamily | None = None
 
     def families(self, table: Table) -> dict[str, tuple[CellFamily, list[str]]]:
         """For each type that the table has, its family and features."""
@@ -56,6 +59,8 @@ def _usual(kind: str, columns: list[Column], delta: Any) -> CellFamily:
     if kind == "categorical":
         shares = np.array([2 / len(column.levels) for column in columns])
         return DirichletCategorical([column.levels for column in columns], delta * shares)
+    if kind == "ordinal":
+        return Ordinal([column.levels for column in columns], delta)
     centre, spread = np.array([(column.centre, column.spread) for column in columns]).T
     if kind == "count":
         return GammaPoisson(1.0, 1 / np.where(centre > 0, centre, 1))

@@ -1,7 +1,7 @@
 """Cells that take one of several unordered values."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -16,7 +16,7 @@ from ppl_crosscat.language.families.base import CellFamily, Scorer
 from ppl_crosscat.language.families.beta import log_rising, require_pseudocount
 from ppl_crosscat.language.families.tables import at_count, counted
 
-_NEVER = 1e-12  # for the places that a feature with fewer values leaves unused
+NEVER = 1e-12  # for the places that a feature with fewer values leaves unused
 
 
 class DirichletCategorical(CellFamily):
@@ -25,7 +25,7 @@ class DirichletCategorical(CellFamily):
     `values` is their number, for cells coded from 0; or a list of whole numbers for each feature.
     """
 
-    static = ("n_values",)
+    static: ClassVar[tuple[str, ...]] = ("n_values",)
 
     def __init__(self, values: int | Sequence[Sequence[float]], delta: Any) -> None:
         self.levels: Any = None  # (features, n_values), each row filled up with its last
@@ -77,7 +77,7 @@ class DirichletCategorical(CellFamily):
         return _CountTables(logs[0], logs[1], *map(sums_before, logs))
 
     def _deltas(self) -> Array:
-        return jnp.where(self._used(), self.delta[..., None] * jnp.ones(self.n_values), _NEVER)
+        return jnp.where(self._used(), self.delta[..., None] * jnp.ones(self.n_values), NEVER)
 
     def _strength(self) -> Array:
         return self.delta * (self.n_values if self.sizes is None else self.sizes)

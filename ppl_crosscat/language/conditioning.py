@@ -1,0 +1,100 @@
+"""Which of a model's data its evidence is of, and which it is conditional on."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ppl_crosscat.errors import InputError, ProgramError, suggestion
+from ppl_crosscat.language.generalization.learner import Learner
+from ppl_crosscat.language.model import Model
+from ppl_crosscat.language.probing import changes_with
+from ppl_crosscat.language.sites import Observed
+
+ALL_CELLS = "cells"
+
+
+class Explained(NamedTuple):
+    """The data that an evidence is the probability of."""
+
+    features: dict[str, bool]  # whether each is discrete
+    sites: dict[str, Observed]
+
+
+def site_names(given: Sequence[str] | str) -> tuple[str, ...]:
+    names = [given] if isinstance(given, str) else given
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+        raise InputError(f"given must be a list of the names of sites, not {given!r}.")
+    return tuple(dict.fromkeys(names))
+
+
+def data_sites(model: Model | Learner) -> tuple[str, ...]:
+    """Those that can be given."""
+    if isinstance(model, Learner):
+        return ()
+    own = () if model.own is None else model.own.data_sites
+    return tuple(dict.fromkeys([ALL_CELLS, *(block.site for block in model.blocks), *own]))
+
+
+def explained(model: Model | Learner, given: Sequence[str] = ()) -> Explained:
+    """All of a model's data, apart from the sites that are `given`."""
+    if isinstance(model, Learner):
+        return Explained({"response": model.discrete}, {})
+    known = data_sites(model)
+    for name in given:
+        if name not in known:
+            raise InputError(
+                f"given names {name!r}, which is not an observed site.{suggestion(name, known)} "
+                f"The program observes: {', '.join(known)}."
+            )
+    blocks = [block for block in model.blocks if not {ALL_CELLS, block.site} & set(given)]
+    features = {model.table.features[j]: block.discrete for block in blocks for j in block.columns}
+    sites = {}
+    if model.own is not None:
+        for name in model.own.data_sites:
+            if name not in given and name not in model.own.data:
+                raise ProgramError(
+                    f"Site {name!r} is scaled, or observes a value that depends on a sampled one, "
+                    "so it is not the probability of any data. Put the data itself in obs=; or "
+                    "make it part of the prior, with numpyro.factor or by naming it in given."
+                )
+        sites = {name: data for name, data in model.own.data.items() if name not in given}
+    if not features and not sites:
+        raise InputError("Every observed site is given, which leaves no data to explain.")
+    return Explained(features, sites)
+
+
+def normaliser(model: Model, data: Explained) -> Model | None:
+    """The model without that data, whose total weight the evidence is divided by.
+
+    It is None if only normalised priors would be left, since their weight is 1.
+    """
+    table, own = model.table, model.own
+    kept = [] if own is None else [name for name in own.observed if name not in data.sites]
+    shown = [name for name in table.features if name not in data.features]
+    if not kept and not shown:
+        return None
+    if own is not None and (shown or set(kept) & set(own.data_sites)):
+        _require_unread(model, data, shown)
+    without = replace(table, values=np.where(np.isin(table.features, shown), table.values, np.nan))
+    if own is None or not (kept or own.size):
+        return replace(model, table=without, own=None, quartiles=None, constrained=False)
+    own = own.without(dict.fromkeys(data.sites, True))
+    return replace(model, table=without, own=own, constrained=model.constrained and bool(kept))
+
+
+def _require_unread(model: Model, data: Explained, shown: list[str]) -> None:
+    """Dropping a site sums its values out only if nothing that is given was computed from them."""
+    assert model.own is not None
+    changes = changes_with(model, data.features, data.sites)
+    readers = [name for name in changes.sites if name in model.own.data and name not in data.sites]
+    if data.sites:
+        by_sites = changes_with(model, (), data.sites)
+        readers += [name for name in by_sites.features if name in shown]
+        readers += [name for name in by_sites.sites if name not in model.own.observed]
+    if readers:
+        raise ProgramError(
+            f"The distribution of {readers[0]!r} is computed from data that is not given, which "
+            "cannot then be summed out. Give that data too, or leave both out of given."
+        )
