@@ -1,5 +1,7 @@
 import os
+import sys
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import jax
@@ -41,6 +43,24 @@ def few_memory_mappings():
 def x64():
     with jax.enable_x64(True):
         yield
+
+
+@pytest.fixture
+def files_limited_to(monkeypatch):
+    """As by `ulimit -f`, in bytes: writes fail as they do on a full disk."""
+    resource = pytest.importorskip("resource")
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)  # Python would keep a cut-off file
+
+    @contextmanager
+    def limited(size):
+        before = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+        try:
+            yield
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+    return limited
 
 
 @pytest.fixture(scope="session")

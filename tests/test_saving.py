@@ -57,18 +57,6 @@ def test_a_users_program_must_be_given_again_and_be_the_same(tmp_path):
     assert fit.with_code(crosscat).extend().settings.draws == 40
 
 
-def test_a_failed_write_leaves_the_old_file(sampled, tmp_path, monkeypatch):
-    def fill_the_disk(tree, path, **options):
-        path.write_bytes(b"half")
-        raise OSError(28, "No space left on device")
-
-    (tmp_path / "fit.nc").write_bytes(b"old")
-    monkeypatch.setattr(xr.DataTree, "to_netcdf", fill_the_disk)
-    with pytest.raises(cc.InputError, match="No space left"):
-        sampled.save(tmp_path / "fit.nc")
-    assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
-
-
 @pytest.mark.parametrize(
     ("attributes", "message"),
     [

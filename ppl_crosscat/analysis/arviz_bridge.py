@@ -1,8 +1,10 @@
 """The one module that touches ArviZ, whose 0.x and 1.x lines differ."""
 
 import warnings
+from pathlib import Path
 from types import ModuleType
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import xarray as xr
@@ -12,7 +14,14 @@ def _arviz() -> ModuleType:
     with warnings.catch_warnings():
         # 0.x announces its successor on import.
         warnings.filterwarnings("ignore", category=FutureWarning, module="arviz")
-        import arviz
+        try:
+            import arviz
+        except OSError:
+            # It also notes that in a file, and a full or read-only home must not end a run.
+            with mock.patch.multiple(
+                Path, mkdir=mock.DEFAULT, write_text=mock.DEFAULT, replace=mock.DEFAULT
+            ):
+                import arviz
     return arviz
 
 

@@ -231,17 +231,18 @@ def _asking(
         if len(set(files)) < len(files):
             raise InputError("The two files to save must differ.")
         found: dict[str, Any] = {}
-        # The verdict is printed with the answer.
-        with (
-            running_models(),
-            warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
-        ):
-            yield (fit := load_fit(saved, model)), found
         try:
+            # The verdict is printed with the answer.
+            with (
+                running_models(),
+                warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
+            ):
+                yield (fit := load_fit(saved, model)), found
             if out is not None:
                 cc.write_csv(next(iter(found.values())), out)
         finally:
-            print(answers_json(fit, found) if as_json else describe_answers(fit, found))
+            if found:  # also if a file or a plot could not be saved
+                print(answers_json(fit, found) if as_json else describe_answers(fit, found))
 
 
 def _known(fit: Any, given: list[str] | None) -> dict[str, str]:

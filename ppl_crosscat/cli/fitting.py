@@ -1,5 +1,6 @@
 """The commands that make, judge and present one fit."""
 
+import sys
 from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
@@ -122,6 +123,7 @@ def fit(
 def present(run: Callable[[], Any], out: Path | None, as_json: bool) -> Any:
     """Make a fit, save it and print it, also after Ctrl-C."""
     import ppl_crosscat as cc
+    from ppl_crosscat.data.storage import spare_name
 
     with running_models():
         from ppl_crosscat.report.as_json import fit_json
@@ -130,13 +132,18 @@ def present(run: Callable[[], Any], out: Path | None, as_json: bool) -> Any:
             result = run()
         except cc.Interrupted as interruption:
             result = interruption.fit
+    interrupted = result.settings.stopped == "interrupted"
     # Neither a failed save nor a closed pipe may cost the user the other.
     try:
-        if out is not None:
+        if out is not None and interrupted:
+            result.save(spare := spare_name(out, "interrupted"))
+            kept = "" if spare == out.expanduser() else f", and {out} is as it was"
+            print(f"The draws so far are in {spare}{kept}.", file=sys.stderr)
+        elif out is not None:
             result.save(out)
     finally:
         print(fit_json(result) if as_json else cc.describe(result))
-    if result.settings.stopped == "interrupted":
+    if interrupted:
         raise typer.Exit(130)
     return result
 

@@ -1,9 +1,11 @@
 """What every command needs."""
 
 import ast
+import errno
+import io
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +14,31 @@ import typer
 from ppl_crosscat.errors import InputError
 
 _PATIENCE = 10  # seconds
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _TABLES = ("names", "header", "transpose", "threshold", "missing", "sheet")
 _TRIALS = ("response_range", "target", "cumulative", "exclude")
 
 
 @contextmanager
 def user_errors() -> Iterator[None]:
-    """Turn bad input into a message and exit status 2."""
+    """Turn bad input or a failed write into a message and exit status 2."""
     try:
-        yield
-    except InputError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        try:
+            yield
+        except InputError as error:
+            print(f"Error: {error}", file=sys.stderr)
+            raise typer.Exit(2) from None
+        finally:
+            sys.stdout.flush()
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        print(
+            f"Error: Cannot write {error.filename or 'the output'}: {error.strerror}.",
+            file=sys.stderr,
+        )
+        with suppress(OSError):  # or Python would try again as it exits
+            sys.stdout.close()
         raise typer.Exit(2) from None
 
 
@@ -82,11 +98,11 @@ def save_plot(path: Path | None, draw: Callable[[], Any]) -> None:
     if path is not None:
         import matplotlib
 
+        from ppl_crosscat.data.storage import check_destination, write_whole
+
         matplotlib.use("Agg")
-        try:
-            draw().savefig(path.expanduser(), dpi=200)
-        except OSError as error:
-            raise InputError(f"Cannot save to {path}: {error.strerror or error}.") from None
+        draw().savefig(picture := io.BytesIO(), format=path.suffix[1:].lower(), dpi=200)
+        write_whole(check_destination(path), lambda draft: draft.write_bytes(picture.getvalue()))
 
 
 def read_data(

@@ -78,9 +78,11 @@ def simulate(
             from ppl_crosscat.report.as_json import simulation_json
 
             result = cc.simulate(given, model, arguments, tables=tables, seed=seed)
-        if out is not None:
-            write_new(result.to_tree() if out.suffix.lower() == ".nc" else result[0], out)
-        print(simulation_json(result) if as_json else cc.describe_simulation(result))
+        try:
+            if out is not None:
+                write_new(result.to_tree() if out.suffix.lower() == ".nc" else result[0], out)
+        finally:
+            print(simulation_json(result) if as_json else cc.describe_simulation(result))
 
 
 def _simulate_trials(
@@ -101,6 +103,8 @@ def _simulate_trials(
         from ppl_crosscat.report.generalization import describe_experiment
 
         result = cc.simulate_experiment(model, arguments, participants=participants, seed=seed)
-    if out is not None:
-        write_new(result.trials, out)
-    print(experiment_json(result) if as_json else describe_experiment(result, model))
+    try:
+        if out is not None:
+            write_new(result.trials, out)
+    finally:
+        print(experiment_json(result) if as_json else describe_experiment(result, model))
