@@ -1,12 +1,13 @@
 """Runs that are interrupted or killed."""
 
 import hashlib
+import io
 import pickle
 import signal
 import subprocess
 import sys
 import time
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
@@ -42,6 +43,10 @@ def stop_in_every(monkeypatch, nth, error):
         return result
 
     monkeypatch.setattr(Chains, "each", failing)
+
+
+def contents(file):
+    return pickle.loads(file.read_bytes()[len(checkpoints._MARK) + checkpoints._DIGEST :])
 
 
 def assert_same(first, second):
@@ -129,6 +134,38 @@ def test_a_checkpoint_serves_only_its_own_run(tmp_path):
         fit(method="exact", warmup=None)
 
 
+def test_a_checkpoint_cannot_choose_code(tmp_path, monkeypatch):
+    file, options = tmp_path / "run", {"warmup": 10, "draws": 10}
+    cc.fit("bugs_3_2", checkpoint=file, **options)
+    renamed, ran = contents(file), tmp_path / "ran"
+    (tmp_path / "planted.py").write_text(f"open({str(ran)!r}, 'w').close()")
+    monkeypatch.setattr(cc, "__path__", [*cc.__path__, str(tmp_path)])
+
+    def refused(payload):
+        file.write_bytes(checkpoints._MARK + hashlib.sha256(payload).digest() + payload)
+        with pytest.raises(cc.InputError, match="Cannot go on from"):
+            cc.fit("bugs_3_2", checkpoint=file, **options)
+
+    refused(b"cppl_crosscat.planted\nChain\n.")
+    assert not ran.exists()  # as it would if the module had been imported
+    refused(pickle.dumps(np.array([None])))
+    refused(pickle.dumps(7))
+    renamed.rounds.settings = replace(renamed.rounds.settings, model="mine.py")
+    checkpoints.plain_data.dump(renamed, stream := io.BytesIO())
+    refused(stream.getvalue())
+
+
+def test_a_run_outlives_a_checkpoint_that_cannot_be_written(
+    short_steps, tmp_path, caplog, files_limited_to
+):
+    options = {"warmup": 10, "draws": 30}
+    unbroken = cc.fit("bugs_3_2", **options)
+    with files_limited_to(1000):
+        assert_same(cc.fit("bugs_3_2", checkpoint=tmp_path / "run", **options), unbroken)
+    assert caplog.text.count("run: File too large. The run goes on") == 1
+    assert not list(tmp_path.iterdir())
+
+
 @pytest.mark.slow
 def test_the_command_survives_a_kill_and_then_ctrl_c(tmp_path):
     # A job in the background would inherit a SIGINT that is ignored.
@@ -149,9 +186,7 @@ def test_the_command_survives_a_kill_and_then_ctrl_c(tmp_path):
         return process.returncode
 
     def has_draws():
-        return pickle.loads(
-            file.read_bytes()[len(checkpoints._MARK) + checkpoints._DIGEST :]
-        ).rounds.parts
+        return contents(file).rounds.parts
 
     assert run(signal.SIGKILL) == -signal.SIGKILL and not (tmp_path / "fit.nc").exists()
     assert run(signal.SIGINT) == 130

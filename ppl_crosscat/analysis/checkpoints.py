@@ -1,8 +1,8 @@
 """The file from which a killed run goes on. It is scratch for one release, and not a saved fit."""
 
 import hashlib
+import logging
 import os
-import pickle
 import time
 from dataclasses import asdict
 from importlib.metadata import version
@@ -10,24 +10,29 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ppl_crosscat.analysis import plain_data
 from ppl_crosscat.analysis.record import Settings
 from ppl_crosscat.analysis.rounds import Rounds
 from ppl_crosscat.data.storage import check_destination, write_whole
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.errors import InputError
+from ppl_crosscat.inference.blocked.bench import Solution, System
+from ppl_crosscat.inference.blocked.chain import BlockedChain
+from ppl_crosscat.inference.chain import Chain
 from ppl_crosscat.inference.chains import Chains
-from ppl_crosscat.inference.walker import Walker
+from ppl_crosscat.inference.draws import Draws
+from ppl_crosscat.inference.library import Pool, Sets
+from ppl_crosscat.inference.moves.values import Tuning
+from ppl_crosscat.inference.scouting import Scouting, _Optimum
+from ppl_crosscat.inference.sharing.chain import SharingChain
+from ppl_crosscat.inference.sharing.posterior import SharingState
+from ppl_crosscat.inference.state import Slots, State
+from ppl_crosscat.inference.walker import Run, Walker
 
+_LOG = logging.getLogger(__name__)
 _MARK = b"ppl_crosscat checkpoint\n"
 _DIGEST = 32  # bytes, between the mark and the contents
 _PAUSE = 20  # times as long as the last save took, before the next
-_NUMPY = ("dtype", "ndarray", "_reconstruct", "_frombuffer", "scalar", "PCG64", "SeedSequence")
-_RANDOM = ("__generator_ctor", "__bit_generator_ctor", "__pyx_unpickle_SeedSequence")
-_RECORDS = (
-    *("Saved", "Rounds", "Settings", "Run", "Draws", "Slots", "Tuning"),
-    *("Chain", "State", "Pool", "Sets", "Scouting", "_Optimum"),
-    *("SharingChain", "SharingState", "BlockedChain", "Solution", "System"),
-)
 
 
 class Saved(NamedTuple):
@@ -38,14 +43,11 @@ class Saved(NamedTuple):
     log_joint: float  # of the first chain, by which an edited program is noticed
 
 
-class _DataOnly(pickle.Unpickler):
-    """Opening a checkpoint must run no code."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        allowed = {"numpy": _NUMPY + _RANDOM, "ppl_crosscat": _RECORDS}
-        if name not in allowed.get(module.partition(".")[0], ()):
-            raise pickle.UnpicklingError(f"{module}.{name}")
-        return super().find_class(module, name)
+_RECORDS = (
+    *(Saved, Rounds, Settings, Run, Draws, Slots, Tuning),
+    *(Chain, State, Pool, Sets, Scouting, _Optimum),
+    *(SharingChain, SharingState, BlockedChain, Solution, System),
+)
 
 
 def _digest(file: Any) -> bytes:
@@ -57,7 +59,7 @@ class Checkpoint:
     def __init__(self, path: str | os.PathLike[str], table: Table, asked: Settings) -> None:
         if not isinstance(path, str | os.PathLike):
             raise InputError(f"checkpoint must be the name of a file, not {path!r}.")
-        self.file, self._due = check_destination(path), 0.0
+        self.file, self._due, self._failing = check_destination(path), 0.0, False
         digest = hashlib.sha256(np.ascontiguousarray(table.values).data)
         digest.update(repr((table.objects, table.columns)).encode())
         releases = {f"{name} version": version(name) for name in ("ppl_crosscat", "jax", "numpy")}
@@ -88,12 +90,18 @@ class Checkpoint:
         def write(draft: Any) -> None:
             with draft.open("w+b") as file:
                 file.write(_MARK + bytes(_DIGEST))
-                pickle.dump(saved, file, protocol=5)
+                plain_data.dump(saved, file)
                 digest = _digest(file)
                 file.seek(len(_MARK))
                 file.write(digest)
 
-        write_whole(self.file, write)
+        try:
+            write_whole(self.file, write)
+            self._failing = False
+        except InputError as error:
+            if not self._failing:
+                _LOG.warning("Warning: %s The run goes on, and will try again.", error)
+            self._failing = True
         self._due = began + _PAUSE * (time.monotonic() - began)
 
     def _read(self) -> Saved:
@@ -104,15 +112,21 @@ class Checkpoint:
                 if file.read(_DIGEST) != _digest(file):
                     raise self._refusal("it is damaged")
                 file.seek(len(_MARK) + _DIGEST)
-                saved = _DataOnly(file).load()
-        except (OSError, pickle.UnpicklingError, AttributeError, ImportError):
+                saved = plain_data.load(file, _RECORDS)
+                job, settings = dict(saved.job), asdict(saved.rounds.settings)
+        except InputError:
+            raise
+        except Exception:  # bytes that are no pickle of ours can fail in any way
             raise self._refusal("this release cannot read it") from None
         for name, value in self.job.items():
-            if saved.job.get(name) != value:
-                was = "" if name == "table" else f" ({saved.job.get(name)}, and now {value})"
+            if job.get(name) != value:
+                was = "" if name == "table" else f" ({job.get(name)}, and now {value})"
                 raise self._refusal(
                     f"it is from a run with other {name.replace('table', 'cells')}{was}"
                 )
+        # These pass to the fit, where they name its code.
+        if any(settings[name] != self.job[name] for name in ("model", "built_in", "moves")):
+            raise self._refusal("it is damaged")
         return saved
 
     def _refusal(self, reason: str) -> InputError:
