@@ -1,12 +1,10 @@
 """How long a fit runs by default, and whether it will fit in memory."""
 
-from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import psutil
 
+from ppl_crosscat.analysis.memory import available_memory
 from ppl_crosscat.errors import InputError
 from ppl_crosscat.inference.scoring.plan import plans_of
 from ppl_crosscat.inference.work import sweep_work
@@ -15,7 +13,6 @@ from ppl_crosscat.language.model import Model
 DRAWS = 1000
 _LIKELY_SYSTEMS = 4
 _MAX_POINTWISE = 200_000_000
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 class Effort(NamedTuple):
@@ -65,13 +62,6 @@ def require_memory(needed: float, what: str, advice: str) -> None:
             f"{what} needs about {_in_words(needed)} of memory, and {_in_words(free)} is "
             f"available. {advice}"
         )
-
-
-def available_memory() -> int:
-    free = psutil.virtual_memory().available
-    with suppress(OSError, ValueError):  # outside a container, or in one with no limit
-        free = min(free, int(_CONTAINER_LIMIT.read_text()) - psutil.Process().memory_info().rss)
-    return free
 
 
 def _in_words(n_bytes: float) -> str:

@@ -1,32 +1,109 @@
-"""Compiled code on disk, so that a later process need not compile it again."""
+"""Compiled code on disk, so that a later process need not compile it again.
 
+JAX decides what is kept and under which key. Its own store is not used, as that never replaces
+a damaged entry, and warns of it on every run.
+"""
+
+import hashlib
+import os
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import jax
 import platformdirs
-from jax.experimental.compilation_cache import compilation_cache
+from jax._src import compilation_cache  # the public module cannot be given a store
 
 _FOLDER, _LEAST_SECONDS = "jax_compilation_cache_dir", "jax_persistent_cache_min_compile_time_secs"
+_MOST = "jax_compilation_cache_max_size"
+_DEFAULT_MOST = 2**30  # bytes
+_ENDING = ".ppl_crosscat"
+_DIGEST = 32  # bytes, at the start of an entry
+
+_lock, _undo = threading.Lock(), ExitStack()
+_users = 0
 
 
 @contextmanager
 def keeping_compiled_code() -> Iterator[None]:
-    """Have JAX reuse its compilations across runs, unless the user has set that up already."""
-    before = {name: jax.config.values[name] for name in (_FOLDER, _LEAST_SECONDS)}
-    if ours := before[_FOLDER] is None:
-        with suppress(OSError):  # a read-only home only costs time
-            folder = platformdirs.user_cache_dir("ppl_crosscat", ensure_exists=True)
-            _configure({_FOLDER: folder, _LEAST_SECONDS: 0.0})
+    """Have JAX reuse its compilations across runs. Uses may nest, and overlap across threads."""
+    global _users
+    with _lock:
+        if _users == 0:
+            _undo.enter_context(_store_in_use())
+        _users += 1
     try:
         yield
     finally:
-        if ours:
-            _configure(before)
+        with _lock:
+            _users -= 1
+            if _users == 0:
+                _undo.close()
 
 
-def _configure(settings: dict[str, Any]) -> None:
+class _Store:
+    """An entry that cannot be read or written only costs time, so nothing is said of it."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path, self.grown = folder, False
+
+    def get(self, key: str) -> bytes | None:
+        file = self._path / f"{key}{_ENDING}"
+        try:
+            entry = file.read_bytes()
+        except OSError:
+            return None
+        with suppress(OSError):
+            os.utime(file)  # for `prune`
+        code = entry[_DIGEST:]
+        return code if hashlib.sha256(code).digest() == entry[:_DIGEST] else None
+
+    def put(self, key: str, value: bytes) -> None:
+        """It needs no lock, as an entry that is half written fails its digest."""
+        file, self.grown = self._path / f"{key}{_ENDING}", True
+        try:
+            self._path.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(hashlib.sha256(value).digest() + value)
+        except OSError:
+            with suppress(OSError):
+                file.unlink()
+
+    def prune(self, pattern: str, most: int) -> None:
+        """Keep the entries that were used last, up to `most` bytes."""
+        entries = []
+        for file in self._path.glob(pattern):
+            with suppress(OSError):  # another process may be pruning too
+                entries.append((file.stat(), file))
+        for stat, file in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):
+            if (most := most - stat.st_size) < 0:
+                with suppress(OSError):
+                    file.unlink()
+
+
+@contextmanager
+def _store_in_use() -> Iterator[None]:
+    before = {name: jax.config.values[name] for name in (_FOLDER, _LEAST_SECONDS)}
+    if ours := before[_FOLDER] is None:
+        folder = platformdirs.user_cache_dir("ppl_crosscat")
+    elif not (folder := str(before[_FOLDER])) or "://" in folder:  # off, or JAX's to reach
+        yield
+        return
+    store = _Store(Path(folder))
+    _configure(store, {_FOLDER: folder, _LEAST_SECONDS: 0.0} if ours else {})
+    try:
+        yield
+    finally:
+        _configure(None, before)
+        if store.grown:
+            # A folder that the user named may hold other programs' files.
+            most = jax.config.values[_MOST]
+            store.prune("*" if ours else f"*{_ENDING}", _DEFAULT_MOST if most < 0 else most)
+
+
+def _configure(store: Any, settings: dict[str, Any]) -> None:
     for name, value in settings.items():
         jax.config.update(name, value)
     compilation_cache.reset_cache()
+    compilation_cache._cache = store
