@@ -1,12 +1,14 @@
 """Results must not depend on where they ran."""
 
 import json
+import logging
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +18,9 @@ from numpy.testing import assert_equal
 from typer.testing import CliRunner
 
 import ppl_crosscat as cc
+from ppl_crosscat.analysis import rounds
 from ppl_crosscat.cli.main import app
+from ppl_crosscat.inference import remote
 from ppl_crosscat.inference.work import worth_accelerating
 from ppl_crosscat.language.reading import read_program
 from ppl_crosscat.models.lookup import find_model
@@ -101,6 +105,42 @@ def test_a_dask_cluster_runs_a_users_file_that_it_cannot_see(tmp_path):
     for pair in zip(frames, expected, strict=True):
         pd.testing.assert_frame_equal(*pair, check_exact=True)
     assert json.loads(output)["models"][0]["log_evidence"] == frames[0].loc["mine", "log_evidence"]
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_dask_is_sent_a_table_once_and_may_lose_all_its_workers(monkeypatch):
+    from distributed import Client, LocalCluster, Status
+
+    table = replace(cc.read_table("bugs_3_2"), note="only in the table")
+    monkeypatch.setattr(rounds, "draws_at_once", lambda *_: 5)
+    submit, sent, said = Client.submit, [], []
+
+    def watched(client, function, *arguments, **options):
+        sent.append(any(table.note.encode() in x for x in arguments if isinstance(x, bytes)))
+        future = submit(client, function, *arguments, **options)
+        if len(sent) == 16:  # in the midst of sampling
+            (nanny,) = cluster.workers.values()
+            nanny.status = Status.closing_gracefully  # so that it starts no other
+            os.kill(nanny.pid, signal.SIGKILL)
+        return future
+
+    def start_a_worker(record):
+        said.append(record.getMessage())
+        cluster.scale(2)
+
+    monkeypatch.setattr(Client, "submit", watched)
+    monkeypatch.setattr(logging.getLogger(remote.__name__), "filters", [start_a_worker])
+    with (
+        LocalCluster(n_workers=1, threads_per_worker=1, dashboard_address=None) as cluster,
+        Client(cluster) as client,
+    ):
+        cc.cross_validate(table, ["crosscat"], folds=3, executor=client)
+        assert sum(sent) == 1
+        away = cc.fit(table, executor=client, **SHORT)
+        assert sum(sent) == 2
+    assert len(said) == 1 and said[0].startswith("Waiting for workers")
+    assert_equal(asdict(away.run), asdict(cc.fit(table, **SHORT).run))
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,9 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from functools import cached_property, lru_cache, partial
+from functools import partial
 from typing import Any, TypeVar
 
-import cloudpickle
 import numpy as np
 
 from ppl_crosscat.inference.blocked.chain import BlockedChain
@@ -14,7 +13,7 @@ from ppl_crosscat.inference.compiling import Compiler, one_to_a_core
 from ppl_crosscat.inference.draws import Draws
 from ppl_crosscat.inference.moves.catalogue import is_blocked
 from ppl_crosscat.inference.moves.values import Tuning
-from ppl_crosscat.inference.remote import Executor, run_all
+from ppl_crosscat.inference.remote import Executor, workers_of
 from ppl_crosscat.inference.sharing.chain import SharingChain
 from ppl_crosscat.inference.state import Slots, likely_slots
 from ppl_crosscat.inference.walker import Run, Tick, Walker
@@ -40,7 +39,9 @@ class Chains:
         slots: Slots | None = None,
         executor: Executor | None = None,
     ) -> None:
-        self.model, self.moves, self.executor, self.call = model, moves, executor, Compiler()
+        self.model, self.moves, self.call = model, moves, Compiler()
+        self._code = model, moves
+        self._workers = None if executor is None else workers_of(executor, common=self._code)
         self.blocked = is_blocked(moves)
         self.first_slots = slots or (Slots(1, 16) if self.blocked else likely_slots(model))
         self.tick: Tick = int
@@ -75,11 +76,11 @@ class Chains:
 
     def each(self, work: Callable[[Any], Result]) -> list[Result]:
         """Do something with every chain. It must change nothing but the chain."""
-        if self.executor is None:
+        if self._workers is None:
             return self.each_here(work)
         before = sum(chain.sweeps for chain in self.members)
         jobs = (partial(_visit, self._code, chain, work) for chain in self.members)
-        results, members = zip(*run_all(jobs, self.executor), strict=True)
+        results, members = zip(*self._workers.run(jobs), strict=True)
         self.adopt(members)
         self.tick(sum(chain.sweeps for chain in members) - before)
         return list(results)
@@ -104,10 +105,6 @@ class Chains:
                 pool.shutdown(cancel_futures=True)
                 self._stop.clear()
 
-    @cached_property
-    def _code(self) -> bytes:
-        return cloudpickle.dumps((self.model, self.moves))
-
     def _call(self, number: int) -> Compiler:
         return self.call.for_chain(number, worth_accelerating(self.model, self.blocked))
 
@@ -121,15 +118,13 @@ def _kind(model: Model, blocked: bool) -> type[Chain | BlockedChain]:
     return BlockedChain if blocked else SharingChain if model.overlaps else Chain
 
 
-def _visit(code: bytes, chain: Walker, work: Callable[[Any], Result]) -> tuple[Result, Walker]:
-    model, moves = _revived(code)
+def _visit(
+    code: tuple[Model, tuple[Callable, ...]], chain: Walker, work: Callable[[Any], Result]
+) -> tuple[Result, Walker]:
+    model, moves = code
     call = Compiler().for_chain(chain.number, worth_accelerating(model, is_blocked(moves)))
     chain.attach(model, moves, call, int)
     return work(chain), chain
-
-
-# A worker that gets the same model again can reuse what it has compiled and tabulated for it.
-_revived = lru_cache(maxsize=2)(cloudpickle.loads)
 
 
 def score_draws(
