@@ -53,7 +53,8 @@ def test_a_failed_write_loses_nothing(files_limited_to, words, printed):
     for name in ("old.png", "old.pdf"):
         Path(name).write_text("an earlier plot")
     before = files()
-    with files_limited_to(50):
+    # HDF5 would crash only on a write that fails midway.
+    with files_limited_to(len(before["fit.nc"]) // 4 if words.endswith("--out fit.nc") else 50):
         result = run(words)
     assert result.exit_code == 2 and printed in result.stdout
     assert "Cannot save to" in result.stderr and "File too large" in result.stderr

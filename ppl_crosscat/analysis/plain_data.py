@@ -31,7 +31,7 @@ def load(file: IO[bytes], records: Iterable[type]) -> Any:
 class _Writer(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, np.ndarray):
-            order = "F" if np.isfortran(value) else "C"
+            order = "F" if value.flags.fnc else "C"
             flat = (value.T if order == "F" else value).ravel()
             return _array, (pickle.PickleBuffer(flat.data), value.dtype.str, value.shape, order)
         if isinstance(value, np.generic):

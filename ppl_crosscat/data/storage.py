@@ -95,8 +95,7 @@ def _to_netcdf(tree: xr.DataTree, file: Path, sealed: bool = False) -> None:
         node.path: {name: {"zlib": True} for name, x in node.data_vars.items() if x.ndim and x.size}
         for node in tree.children.values()
     }
-    content = tree.to_netcdf(engine="h5netcdf", encoding=encoding)
-    with file.open("wb") as stream:
+    with tree.to_netcdf(engine="h5netcdf", encoding=encoding) as content, file.open("wb") as stream:
         stream.write(content)
         if sealed:
             stream.write(damage.seal(content))
