@@ -20,6 +20,7 @@ from .analysis.generalization.generalizing import generalize as generalize
 from .analysis.generalization.result import TrialsFit as TrialsFit
 from .analysis.grids import run_grid as run_grid
 from .analysis.loading import load as load
+from .analysis.loo import loo as loo
 from .analysis.people.agreement import Agreement as Agreement
 from .analysis.people.agreement import against_people as against_people
 from .analysis.questions.cells import fill as fill

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections import Counter, defaultdict
+from dataclasses import replace
 
 import numpy as np
 import numpyro
@@ -39,14 +40,23 @@ def changed(values, place, value):
 def agrees(found, error, expected):
     """Errors come from 8 batches: Student's t with 7 degrees passes 5 once in 600."""
     assert error < 0.02 * max(1, abs(expected))
-    assert found == approx(expected, abs=5 * error)
+    assert found == approx(expected, abs=5 * error + 1e-9)
 
 
-@pytest.fixture
-def weighed(monkeypatch):
-    """Put every solution to a question, at its posterior weight, so that the answer is exact."""
+def by_draws(fit):
+    """An exact fit's independent draws, as if chains had made them."""
+    sampled = replace(fit, exact=None)
+    vars(sampled)["diagnostics"] = fit.diagnostics
+    return sampled
 
-    def install(posterior):
+
+@pytest.fixture(params=["exact", "by draws"])
+def weighed(request, monkeypatch):
+    """An exact fit, or one whose draws are all the solutions at their posterior weights."""
+
+    def install(fit, posterior):
+        if request.param == "exact":
+            return fit
         add, weight = Average.add, [0.0]
 
         def draws(self, work=0):
@@ -59,6 +69,7 @@ def weighed(monkeypatch):
 
         monkeypatch.setattr(Survey, "draws", draws)
         monkeypatch.setattr(Average, "add", weighted)
+        return by_draws(fit)
 
     return install
 
@@ -74,7 +85,7 @@ def posterior():
 
 
 def test_missing_cells(fit, posterior, weighed):
-    weighed(posterior)
+    fit = weighed(fit, posterior)
     found = cc.impute(fit)
     assert list(found.index) == [("object2", "feature2"), ("object3", "feature3")]
     for place, row in zip([(1, 1), (2, 2)], found.itertuples(), strict=True):
@@ -84,7 +95,7 @@ def test_missing_cells(fit, posterior, weighed):
 
 
 def test_a_new_object(fit, posterior, weighed):
-    weighed(posterior)
+    fit = weighed(fit, posterior)
     rows = [[1, NAN, NAN], [0, 1, 1]]
     whole = np.array([evidence([*CELLS, row]) for row in rows])
     scores = cc.log_probability(fit, rows)["log_probability"].to_numpy()
@@ -96,14 +107,15 @@ def test_a_new_object(fit, posterior, weighed):
 def test_the_stated_errors_are_calibrated():
     expected = evidence(changed(CELLS, (1, 1), 1)) / evidence(CELLS)
     fits = (cc.fit(CELLS, "crosscat", PRIOR, method="exact", draws=24, seed=i) for i in range(40))
-    rows = [cc.impute(fit, "object2").iloc[0] for fit in fits]
+    rows = [cc.impute(by_draws(fit), "object2").iloc[0] for fit in fits]
     misses = np.array([(row.chances[1] - expected) / row.error for row in rows])
     assert stats.kstest(misses, stats.t(7).cdf).pvalue > 0.001
     assert stats.kstest(4 * misses, stats.t(7).cdf).pvalue < 0.001
 
 
-def test_simulated_objects(fit):
-    cells = cc.sample_objects(fit, 1000, {"feature1": 1}).to_numpy()
+@pytest.mark.parametrize("source", [replace, by_draws], ids=["exact", "by draws"])
+def test_simulated_objects(fit, source):
+    cells = cc.sample_objects(source(fit), 1000, {"feature1": 1}).to_numpy()
     whole = evidence([*CELLS, [1, NAN, NAN]])
     rows = [(1, *rest) for rest in itertools.product([0, 1], repeat=2)]
     chances = {row: evidence([*CELLS, row]) / whole for row in rows}
@@ -112,7 +124,7 @@ def test_simulated_objects(fit):
 
 
 def test_property_induction(fit, posterior, weighed):
-    weighed(posterior)
+    fit = weighed(fit, posterior)
     found, wider = cc.induce(fit, "object1", ["object3"]), np.column_stack([CELLS, [1, NAN, 0]])
     expected = evidence(changed(wider, (1, 3), 1)) / evidence(wider)
     assert found.objects["probability"].to_dict() == approx({"object2": expected})
@@ -181,8 +193,8 @@ def test_surprising_cells(fit, weighed, labelled):
         return {k: math.exp(x) for k, x in scores if not (labelled and k[1][0][1] == 0)}
 
     whole = sum(joint(CELLS).values())
-    weighed({solution: x / whole for solution, x in joint(CELLS).items()})
-    found = cc.surprises(cc.fit(CELLS, known, method="exact") if labelled else fit)
+    fit = cc.fit(CELLS, known, method="exact") if labelled else fit
+    found = cc.surprises(weighed(fit, {k: x / whole for k, x in joint(CELLS).items()}))
     assert len(found) == 7 and found["bits"].is_monotonic_decreasing
     for (name, feature), bits in found["bits"].items():
         without = changed(CELLS, (int(name[-1]) - 1, int(feature[-1]) - 1), NAN)
@@ -190,8 +202,6 @@ def test_surprising_cells(fit, weighed, labelled):
 
 
 def test_dependence_and_similarity(fit, posterior, weighed):
-    weighed(posterior)
-
     def information(systems, sorts):
         if systems[0] != systems[2]:
             return 0.0
@@ -203,8 +213,9 @@ def test_dependence_and_similarity(fit, posterior, weighed):
             )
         return (joint * np.log2(joint / np.outer(joint.sum(1), joint.sum(0)))).sum()
 
+    bits = cc.dependence(weighed(fit, posterior)).at[("feature1", "feature3"), "bits"]
+    assert bits == approx(sum(p * information(*each) for each, p in posterior.items()))
     row = cc.dependence(fit).loc["feature1", "feature3"]
-    assert row.bits == approx(sum(p * information(*each) for each, p in posterior.items()))
     assert row.same_system == approx(sum(p for (z, _), p in posterior.items() if z[0] == z[2]))
     alike = sum(p for (z, sorts), p in posterior.items() if sorts[z[2]][0] == sorts[z[2]][1])
     assert cc.similar_to(fit, "object1", "feature3")["object2"] == approx(alike)
@@ -234,10 +245,10 @@ def test_the_summary_has_the_least_expected_loss(fit, posterior, loss):
         systems[z] += p
         for feature in members:
             sorts[all_sorts[z[feature]]] += p / len(members)
+    expected = [least(3, systems), least(3, sorts)]
+    assert found.exact and found.expected[:2] == approx(expected)
     # A loss has a standard deviation below 0.7, and there are 4,000 independent draws.
-    assert found.exact and found.expected[:2] == approx(
-        [least(3, systems), least(3, sorts)], abs=0.035
-    )
+    assert cc.summarise(by_draws(fit), loss).expected[:2] == approx(expected, abs=0.035)
 
 
 @given(
@@ -348,7 +359,9 @@ def test_typed_columns_have_the_stated_priors(mixed):
     assert other.log_evidence == approx(mixed.log_evidence - 4 * math.log(1000))
 
 
-def test_questions_about_labels_and_numbers(mixed):
+@pytest.mark.parametrize("source", [replace, by_draws], ids=["exact", "by draws"])
+def test_questions_about_labels_and_numbers(mixed, source):
+    mixed = source(mixed)
     whole, found = Mixed.evidence(MIXED), cc.impute(mixed)
     hue, mass = found.loc["e", "hue"], found.loc["d", "mass"]
     agrees(hue.probability, hue.error, Mixed.with_cell(("e", "hue"), hue.value) / whole)
@@ -357,7 +370,8 @@ def test_questions_about_labels_and_numbers(mixed):
             lambda x: Mixed.with_cell(("d", "mass"), x), -np.inf, quantile, epsrel=1e-3, epsabs=0
         )[0]
         # At least the 1,000 draws are independent.
-        assert below / whole == approx(share, abs=4 * math.sqrt(share * (1 - share) / 1000))
+        sampling = 0 if mixed.exact else 4 * math.sqrt(share * (1 - share) / 1000)
+        assert below / whole == approx(share, abs=max(sampling, 0.002))  # the manual's figure
     longer = pd.concat([MIXED, pd.DataFrame({"mass": [1.2]}, ["f"])])
     agrees(
         *cc.log_probability(mixed, {"MASS": "1,2"}).iloc[0],

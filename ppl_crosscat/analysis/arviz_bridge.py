@@ -1,6 +1,7 @@
 """The one module that touches ArviZ, whose 0.x and 1.x lines differ."""
 
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -44,3 +45,28 @@ def mixing_statistics(traces: np.ndarray) -> dict[str, np.ndarray]:
             "ess": az.ess(data, method="bulk")["x"].values,
             "mcse": az.mcse(data, method="mean")["x"].values,
         }
+
+
+def amended_loo(data: Any, variable: str, amend: Callable[[np.ndarray], np.ndarray]) -> Any:
+    """`az.loo`, with what `amend` finds for the points whose Pareto k is too high.
+
+    It gets their places in the flattened variable, and gives an elpd or NaN for each.
+    """
+    az = _arviz()
+    with warnings.catch_warnings(action="ignore"):  # of the high k, and of fitting their tails
+        result = az.loo(data, pointwise=True, var_name=variable)
+    old = az.__version__.startswith("0.")
+    elpd, k = result.loo_i if old else result.elpd_i, result.pareto_k
+    high = np.flatnonzero(~(k.values <= result.good_k))
+    found, before = amend(high), float(elpd.sum())
+    places = high[~np.isnan(found)]
+    elpd.values.flat[places], k.values.flat[places] = found[~np.isnan(found)], 0
+    total, warning = float(elpd.sum()), len(places) < len(high)
+    error = float(np.sqrt(elpd.size * elpd.var(ddof=int(not old and elpd.size > 1))))
+    if old:
+        result["p_loo"] += before - total
+        result["elpd_loo"], result["se"], result["warning"] = total, error, warning
+    else:
+        result.p += before - total
+        result.elpd, result.se, result.warning = total, error, warning
+    return result

@@ -19,6 +19,7 @@ from ppl_crosscat.data.table import Table
 from ppl_crosscat.data.trials import Trials
 from ppl_crosscat.errors import InputError, checked_seed, whole_number
 from ppl_crosscat.inference.cell_scores import cell_log_probabilities
+from ppl_crosscat.inference.exact_forecasting import exact_cell_scores
 from ppl_crosscat.inference.remote import Executor, run_all
 from ppl_crosscat.language.model import Model
 
@@ -76,7 +77,9 @@ def cross_validate(
 
     sampling, jobs = {"chains": chains, "max_sweeps": max_sweeps, "progress": progress}, []
     for name, entrant in entrants.items():
-        options: dict = {"method": "exact"} if uses_exact(programs[name], method) else sampling
+        options: dict = (
+            {"method": "exact", "draws": 1} if uses_exact(programs[name], method) else sampling
+        )
         for fold in range(folds):
             own = {**options, "seed": (seed + fold) % 2**32}
             jobs.append(partial(_predict, table, entrant, cells[fold_of == fold], own))
@@ -101,6 +104,8 @@ def _predict(
     hidden[*cells.T] = True
     training = table.with_priors_from(np.where(hidden, np.nan, table.values))
     result = fit(training, *entrant, **options)
+    if result.exact is not None:
+        return exact_cell_scores(result.read_model, result.exact, table)[hidden], True
     draws = cell_log_probabilities(result.read_model, result.run.draws.flat(), table, hidden)
     return logsumexp(draws, axis=0) - np.log(len(draws)), result.diagnostics.converged
 

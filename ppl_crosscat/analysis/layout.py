@@ -57,6 +57,7 @@ _EXACT = {
     "sorts": ("sort", "object"),
     "sort_probability": ("sort",),
     "sort_probability_by_feature": ("row", "sort"),
+    "system_probability": ("subset",),
 }
 _LIBRARY = {
     "sorts": ("sort", "object"),
@@ -113,6 +114,12 @@ def for_arviz(
         observed, likelihood = _pointwise(table, observed, scores[0], by_variable)
         groups |= {"observed_data": observed, "log_likelihood": likelihood.assign_coords(steps)}
     return xr.DataTree.from_dict(groups).copy(deep=True)
+
+
+def likelihood_variables(draws: Draws, sites: Sites) -> dict[str, str]:
+    """The variable in `log_likelihood` of the cells, and that of each observed site."""
+    variables = _site_variables(draws, sites)
+    return {**{site: variables[site][0] for site in sites.observed}, "cells": "cells"}
 
 
 def _site_variables(draws: Draws, sites: Sites) -> dict[str, tuple[str, tuple[str, ...]]]:
@@ -193,7 +200,8 @@ def for_saving(fit: "TableFit") -> xr.DataTree:
     if fit.exact is None:
         tree["moves"] = xr.Dataset({name: (("chain", "move"), x) for name, x in counts.items()})
     else:
-        tree["exact"] = xr.Dataset({k: (dims, getattr(fit.exact, k)) for k, dims in _EXACT.items()})
+        known = {name: x for name, x in vars(fit.exact).items() if x is not None}
+        tree["exact"] = xr.Dataset({name: (_EXACT[name], x) for name, x in known.items()})
     if fit.libraries:
         arrays = zip(*((*pool, *sets) for pool, sets in fit.libraries), strict=True)
         stacked = zip(_LIBRARY.items(), map(np.stack, arrays), strict=True)
@@ -225,7 +233,7 @@ def from_saved(tree: Any) -> dict[str, Any]:
     settings = Settings(**read_record(tree, "settings"))
     exact = None
     if settings.method == "exact":
-        arrays: dict[str, Any] = {name: tree["exact"][name].values for name in _EXACT}
+        arrays: dict[str, Any] = {name: x.values for name, x in tree["exact"].data_vars.items()}
         exact = Exact(**{**arrays, "log_evidence": float(arrays["log_evidence"])})
         counts = [np.zeros((settings.chains, 0), int)] * 2
     else:

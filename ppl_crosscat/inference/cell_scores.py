@@ -8,6 +8,7 @@ from jax import Array, lax
 
 from ppl_crosscat.arrays import group_sizes, look_up, matches
 from ppl_crosscat.data.table import Table
+from ppl_crosscat.devices import computing
 from ppl_crosscat.inference.blueprint import Blueprint, blueprint_of
 from ppl_crosscat.inference.compiling import Compiler
 from ppl_crosscat.inference.draws import Draws
@@ -33,16 +34,22 @@ def cell_log_probabilities(
     """
     call, flat = Compiler(), draws.flat()
     whole = blueprint_of(model if table is model.table else replace(model, table=table))
-    shown, unbounded = whole.with_values(model.table.values), np.zeros(table.shape[1], bool)
-    with call.running():
-        for block, family in zip(model.blocks, model.parts.families, strict=True):
-            unbounded[list(block.columns)] = not len(levels_of(family, len(block.columns)))
+    shown, unbounded = whole.with_values(model.table.values), unbounded_features(model)
     summed = unbounded if unbounded.any() else None
     scores = [
         np.asarray(call(_score_cells, shown, whole, summed, at))[:, cells]
         for at in chunks_of(model, flat)
     ]
     return _by_draw(scores, draws)
+
+
+def unbounded_features(model: Model) -> np.ndarray:
+    """True for each feature whose values cannot be listed."""
+    unbounded = np.zeros(model.table.shape[1], bool)
+    with computing():
+        for block, family in zip(model.blocks, model.parts.families, strict=True):
+            unbounded[list(block.columns)] = not len(levels_of(family, len(block.columns)))
+    return unbounded
 
 
 def site_log_probabilities(model: Model, draws: Draws) -> dict[str, np.ndarray]:

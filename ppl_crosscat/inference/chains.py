@@ -1,6 +1,7 @@
 """Independent chains, run side by side: on this machine's cores and devices, or by an executor."""
 
 import threading
+import uuid
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
@@ -18,7 +19,7 @@ from ppl_crosscat.inference.sharing.chain import SharingChain
 from ppl_crosscat.inference.state import Slots, likely_slots
 from ppl_crosscat.inference.walker import Run, Tick, Walker
 from ppl_crosscat.inference.work import worth_accelerating
-from ppl_crosscat.language.model import Model
+from ppl_crosscat.language.model import Model, per_model
 
 Result = TypeVar("Result")
 
@@ -40,7 +41,8 @@ class Chains:
         executor: Executor | None = None,
     ) -> None:
         self.model, self.moves, self.call = model, moves, Compiler()
-        self._code = model, moves
+        # No worker may take this for an earlier run's code: what it reads may have changed.
+        self._code = model, moves, uuid.uuid4()
         self._workers = None if executor is None else workers_of(executor, common=self._code)
         self.blocked = is_blocked(moves)
         self.first_slots = slots or (Slots(1, 16) if self.blocked else likely_slots(model))
@@ -118,11 +120,19 @@ def _kind(model: Model, blocked: bool) -> type[Chain | BlockedChain]:
     return BlockedChain if blocked else SharingChain if model.overlaps else Chain
 
 
+@per_model
+def _compiler_of(_: Model) -> Compiler:
+    """A worker's, which lasts for all the steps of one run."""
+    return Compiler()
+
+
 def _visit(
-    code: tuple[Model, tuple[Callable, ...]], chain: Walker, work: Callable[[Any], Result]
+    code: tuple[Model, tuple[Callable, ...], uuid.UUID],
+    chain: Walker,
+    work: Callable[[Any], Result],
 ) -> tuple[Result, Walker]:
-    model, moves = code
-    call = Compiler().for_chain(chain.number, worth_accelerating(model, is_blocked(moves)))
+    model, moves, _ = code
+    call = _compiler_of(model).for_chain(chain.number, worth_accelerating(model, is_blocked(moves)))
     chain.attach(model, moves, call, int)
     return work(chain), chain
 

@@ -7,6 +7,7 @@ each subset's evidence as a system, and a recursion over subsets sums over the s
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import reduce
+from typing import Any
 
 import numpy as np
 from jax import Array
@@ -44,6 +45,8 @@ class Exact:
     sorts: np.ndarray  # (sorts, objects)
     sort_probability: np.ndarray  # (sorts,) in a system taken at random from a solution
     sort_probability_by_feature: np.ndarray  # (features, sorts); one row if all share a system
+    # (subsets,): that the features with those bits are a system. Format 1 did not keep it.
+    system_probability: np.ndarray | None = None
 
 
 def enumerable(model: Model, max_systems: int | None = None) -> bool:
@@ -121,26 +124,40 @@ class Enumeration:
             rows = slice(start, start + size)
             yield rows, self._scores(rows)
 
-    def posterior(self) -> Exact:
-        by_count = self.count_prior + self.sums.totals[:, -1]
-        total = logsumexp(by_count)
-        # Reversing the subsets gives their complements. Row k - 1 is for k systems in all.
-        rest = self.count_prior[1:, None] + self.sums.totals[:-1, ::-1]
-        is_system = np.exp(self.sums.weights + rest - total)
-        picked = (is_system / np.arange(1, len(is_system) + 1)[:, None]).sum(0)
-        holds = self.subsets.T * is_system.sum(0)
-        weights = np.vstack([picked, holds])
+    def mean_over_sorts(self, values: Any) -> np.ndarray:
+        """(subsets, ...): the posterior mean of (sorts, ...) in a system of each subset."""
+        return np.concatenate([softmax(scores, axis=1) @ values for _, scores in self._chunks()])
+
+    def mix_sorts(self, weights: np.ndarray) -> np.ndarray:
+        """(rows, sorts): the subsets' posteriors over sorts, added up by (rows, subsets)."""
         parts = (weights[:, rows] @ softmax(scores, axis=1) for rows, scores in self._chunks())
-        sorts = reduce(np.add, parts)
+        return reduce(np.add, parts)
+
+    def system_probabilities(self, sums: SubsetSums) -> tuple[float, np.ndarray]:
+        """The log of the total weight, and the chance that each subset is one of the systems.
+
+        Row k - 1 is for k systems in all.
+        """
+        total = logsumexp(self.count_prior + sums.totals[:, -1])
+        # Reversing the subsets gives their complements.
+        rest = self.count_prior[1:, None] + sums.totals[:-1, ::-1]
+        return total, np.exp(sums.weights + rest - total)
+
+    def posterior(self) -> Exact:
+        total, is_system = self.system_probabilities(self.sums)
+        picked = is_system / np.arange(1, len(is_system) + 1)[:, None]
+        holds = self.subsets.T * is_system.sum(0)
+        sorts = self.mix_sorts(np.vstack([picked.sum(0), holds]))
         # A limit on the systems conditions the prior, which must then add up to 1 again.
         allowed = SubsetSums(self.subset_prior, len(is_system), np.logaddexp).totals[:, -1]
         return Exact(
             log_evidence=float(total - logsumexp(self.count_prior + allowed) + self.offset),
-            n_systems=np.exp(by_count[1:] - total),
+            n_systems=picked.sum(1),
             same_system=np.minimum(holds @ self.subsets, 1)[np.ix_(self.unit_of, self.unit_of)],
             sorts=self.sorts,
             sort_probability=sorts[0],
             sort_probability_by_feature=sorts[1:],
+            system_probability=is_system.sum(0),
         )
 
     def best(self) -> Draws:

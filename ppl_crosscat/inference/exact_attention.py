@@ -33,13 +33,13 @@ class AttentionEnumeration(Enumeration):
     def posterior(self) -> Exact:
         chance, attended = softmax(self.by_subset), self.subsets.T
         weights = np.vstack([1 / (1 + self.parted), attended]) * chance
-        sorts = sum(weights[:, rows] @ softmax(scores, axis=1) for rows, scores in self._chunks())
-        assert isinstance(sorts, np.ndarray)
+        sorts = self.mix_sorts(weights)
         sorts[:, _LUMPED] += np.maximum(1 - weights.sum(1), 0)
         same = sum((side * chance) @ side.T for side in (attended, 1 - attended))
         n_systems = np.array([chance[-1], chance[:-1].sum()])[: len(attended)]
         evidence = float(logsumexp(self.by_subset))
-        return Exact(evidence, n_systems, np.minimum(same, 1), self.sorts, sorts[0], sorts[1:])
+        by_sort, is_system = (self.sorts, sorts[0], sorts[1:]), chance + chance[::-1]
+        return Exact(evidence, n_systems, np.minimum(same, 1), *by_sort, is_system)
 
     def best(self) -> Draws:
         subsets = np.arange(1, len(self.subsets))

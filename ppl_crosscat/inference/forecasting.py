@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from scipy.special import softmax
 
 from ppl_crosscat.inference.blocked.matrix import padded, usual_values
 from ppl_crosscat.inference.blocked.values import parts_at
@@ -90,6 +91,22 @@ class Forecast:
         """(systems, slots), for a new object."""
         return self.seats(self.sizes, (self.sizes > 0).sum(1, keepdims=True))
 
+    def homes(self, objects: np.ndarray, features: np.ndarray) -> np.ndarray:
+        """The slots of some of the table's cells: one each, or else (cells, slots) chances."""
+        return self.sorts[self.systems[features], objects]
+
+    def seat(self, fits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """From new objects' log probabilities in (objects, systems, slots): each one's own, and
+        its chances of the slots."""
+        with np.errstate(divide="ignore"):
+            scores = fits + np.log(self.new_seats)
+        chances = softmax(scores, -1)
+        return (scores.max(-1) - np.log(chances.max(-1))).sum(1), chances
+
+    def draw_slots(self, rng: np.random.Generator, fits: np.ndarray, count: int) -> np.ndarray:
+        """(count, systems), for a new object with these (systems, slots) log probabilities."""
+        return choose(self.seat(fits[None])[1][0], rng.random((count, len(fits))))
+
     @cached_property
     def totals(self) -> list[np.ndarray]:
         """For each block, (statistics, slots, features)."""
@@ -156,6 +173,12 @@ class Forecast:
             own = self.sorts[:, objects][:, rows][self.systems[block.columns]]
             labels[: rows.stop - rows.start] = own.T
             yield rows, piece, block.usual, labels
+
+
+def choose(chances: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
+    """An index along the last axis for each uniform."""
+    below = chances.cumsum(-1)
+    return (below <= uniforms[..., None] * below[..., -1:]).sum(-1)
 
 
 def _pieces(values: np.ndarray, block: _Block, cost: int) -> Iterator[tuple[slice, np.ndarray]]:

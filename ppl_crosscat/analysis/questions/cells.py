@@ -6,18 +6,18 @@ import numpy as np
 import pandas as pd
 
 from ppl_crosscat.analysis.effort import require_memory
+from ppl_crosscat.analysis.questions.numbers import estimate, lay_nodes
 from ppl_crosscat.analysis.questions.reasons import reasons
-from ppl_crosscat.analysis.questions.survey import Average, Newcomers, Survey, choose, in_parts
+from ppl_crosscat.analysis.questions.survey import Average, Newcomers, Survey
 from ppl_crosscat.analysis.table_fit import TableFit
 from ppl_crosscat.data.columns import Column
 from ppl_crosscat.data.newcomers import Rows
 from ppl_crosscat.data.table import Table, positions
 from ppl_crosscat.errors import InputError
-from ppl_crosscat.inference.forecasting import SAMPLES, Forecast
+from ppl_crosscat.inference.forecasting import Forecast
 
 MAX_CELLS = 1_000_000
-_QUANTILES = np.array([0.5, 0.05, 0.95])
-_SAMPLES = 4000  # of a number
+_NODES = 300  # for a number
 
 # From a solution, each row's log weight, and the cells' slots: as one each, or as chances.
 Placing = Callable[[Forecast], tuple[np.ndarray, np.ndarray]]
@@ -35,13 +35,14 @@ def impute(
 
     `value` is the likeliest, with its `probability`, that one's Monte Carlo `error`, and the
     `chances` of all values. For a number it is the median, with a 90% interval from `low` to
-    `high`. `system`, `category` and `reason` describe the cell's place in the best solution.
+    `high`, and `chances` has its humps if there are several. `system`, `category` and `reason`
+    describe the cell's place in the best solution. No answer depends on `seed`.
     """
     survey = Survey(fit, draws, seed)
     rows, columns = _gaps(fit.table, objects, features)
 
     def place(forecast: Forecast) -> tuple[np.ndarray, np.ndarray]:
-        return np.zeros(len(rows)), forecast.sorts[forecast.systems[columns], rows]
+        return np.zeros(len(rows)), forecast.homes(rows, columns)
 
     return _answers(survey, fit.table, rows, columns, place, 0)
 
@@ -66,7 +67,7 @@ def predict(
         log_weights, chances = new.place(forecast)
         return log_weights[objects], chances[objects, forecast.systems[columns]]
 
-    work = new.work + len(objects) * survey.forecaster.n_slots * SAMPLES
+    work = new.work + len(objects) * survey.n_slots * 8
     return _answers(survey, new.table, objects, columns, place, work)
 
 
@@ -106,18 +107,18 @@ def _answers(
     shared = survey.forecaster
     cell, level = np.nonzero(~np.isnan(shared.levels.T[features]))
     measured = np.flatnonzero(~shared.listed[features])
-    work += 20 * (len(cell) + SAMPLES * len(measured))
-    rounds = -(-_SAMPLES // (SAMPLES * survey.size(work))) if len(measured) else 0
-    stored = 24 * len(measured) * rounds * SAMPLES * survey.size(work)
+    n_nodes = _NODES if len(measured) else 0
+    work += 20 * len(cell) + 3 * n_nodes * len(measured)
+    spread_out = survey.exact is not None or table is not survey.table
     require_memory(
-        stored
-        + 8
-        * len(cell)
-        * (2 * survey.n_batches + 3 * shared.n_slots * (table is not survey.table) + 20),
+        8 * len(cell) * (2 * survey.n_batches + 3 * survey.n_slots * spread_out + 20)
+        + 8 * len(measured) * (4 * n_nodes + 3 * survey.n_slots * spread_out),
         f"An answer for {len(rows):,} cells",
         "Ask about fewer objects or features at a time.",
     )
-    average, samples, log_weights = Average(survey.n_batches, len(cell)), [], []
+    average, density = Average(survey.n_batches, len(cell)), Average(1, len(measured), (n_nodes,))
+    if n_nodes:
+        nodes = lay_nodes(survey.best, n_nodes, 0.5, np.random.default_rng(0))
     for batch, forecast in survey.forecasts(work) if len(rows) else ():
         weights, slots = place(forecast)
         if slots.ndim == 1:
@@ -125,22 +126,17 @@ def _answers(
         else:
             chances = (forecast.chances[level, :, features[cell]] * slots[cell]).sum(1)
         average.add(batch, chances, weights[cell])
-        for _ in range(rounds):
-            own = slots[measured]
-            if own.ndim > 1:
-                own = choose(own, survey.rng.random((SAMPLES, len(measured))))
-            drawn = forecast.samples(survey.rng)
-            samples.append(drawn[np.arange(SAMPLES)[:, None], own, features[measured]])
-            log_weights.append(weights[measured])
-
+        if n_nodes:
+            at_nodes = _density(forecast, nodes, features[measured], slots[measured])
+            density.add(0, at_nodes, weights[measured])
     figures = {name: np.full(len(rows), np.nan) for name in ("value", "low", "high")}
-    if len(measured):
-        found = _quantiles(np.concatenate(samples), np.array(log_weights))
-        for figure, quantile in zip(figures.values(), found, strict=True):
-            figure[measured] = quantile
+    spread: list[dict] = [{} for _ in rows]
+    discrete = survey.model.discrete_features
+    for i, own in zip(measured, density.mean()[0].T if n_nodes else (), strict=True):
+        found = estimate(nodes[:, features[i]], own, discrete[table.features[features[i]]])
+        figures["value"][i], figures["low"][i], figures["high"][i], spread[i] = found
     values, columns = figures.pop("value"), [table.columns[table.features[j]] for j in features]
     probability, error = np.full((2, len(rows)), np.nan)
-    spread: list[dict] = [{} for _ in rows]
     if len(cell):
         mean, errors = average.mean()
         outcomes = shared.levels[level, features[cell]]
@@ -159,6 +155,9 @@ def _answers(
     frame = frame.join(
         reasons(survey, features, slots if slots.ndim == 1 else slots.argmax(1), values)
     )
+    for i in measured:
+        if spread[i]:
+            frame.loc[i, "reason"] = f"{_humps(columns[i], spread[i])}; {frame.loc[i, 'reason']}"
     return frame.assign(chances=spread).set_axis(cell_index(table, rows, features))
 
 
@@ -173,12 +172,18 @@ def cell_index(table: Table, rows: np.ndarray, features: np.ndarray) -> pd.Multi
     return pd.MultiIndex.from_arrays(names, names=["object", "feature"])
 
 
-def _quantiles(samples: np.ndarray, log_weights: np.ndarray) -> np.ndarray:
-    """Of (samples, cells), where each row of `log_weights` holds for SAMPLES in turn."""
-    found = np.empty((len(_QUANTILES), samples.shape[1]))
-    for some in in_parts(samples.shape[1], len(samples)):
-        weights = np.exp(log_weights[:, some] - log_weights[:, some].max(0)).repeat(SAMPLES, 0)
-        found[:, some] = np.quantile(
-            samples[:, some], _QUANTILES, 0, method="inverted_cdf", weights=weights
-        )
+def _density(
+    forecast: Forecast, nodes: np.ndarray, features: np.ndarray, slots: np.ndarray
+) -> np.ndarray:
+    """(nodes, cells), for cells in these slots or with these chances of them."""
+    by_slot = np.exp(forecast.log_density(nodes))
+    if slots.ndim == 1:
+        return by_slot[:, slots, features]
+    found = np.empty((len(nodes), len(features)))
+    for feature in np.unique(features):
+        found[:, features == feature] = by_slot[..., feature] @ slots[features == feature].T
     return found
+
+
+def _humps(column: Column, humps: dict[float, float]) -> str:
+    return " or ".join(f"about {column.name_of(x)} ({share:.0%})" for x, share in humps.items())

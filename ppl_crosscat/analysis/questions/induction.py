@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jax import Array
-from scipy.special import factorial, logsumexp
+from scipy.special import factorial, logsumexp, softmax
 
 from ppl_crosscat.analysis.questions.reasons import numbers
 from ppl_crosscat.analysis.questions.survey import Average, Survey
@@ -17,6 +17,7 @@ from ppl_crosscat.analysis.table_fit import TableFit
 from ppl_crosscat.data.table import positions
 from ppl_crosscat.display import as_html
 from ppl_crosscat.errors import InputError, ProgramError
+from ppl_crosscat.inference.exact_forecasting import ExactForecast
 from ppl_crosscat.inference.forecasting import Forecast
 from ppl_crosscat.language.families.base import CellFamily
 from ppl_crosscat.language.families.beta import BetaBernoulli
@@ -69,17 +70,15 @@ def induce(
                 forecast.call(_log_marginals, family, shape=(len(yes) + 2, len(no) + 1))
             )
             tables = fits, _under_new_sort(forecast.parts.categories, np.exp(fits))
-        log_weights, chances = _by_system(forecast, yes, no, *tables)
-        if len(forecast.sorts) == fit.settings.max_systems:
-            log_weights[-1] = -np.inf
-        total = logsumexp(log_weights)
-        shares, members = np.exp(log_weights - total), np.eye(len(forecast.sorts))[forecast.systems]
-        common = members.T @ homes
-        nearest = (common / (members.sum(0)[:, None] + homes.sum(0) - common)).argmax(1)
+        if isinstance(forecast, ExactForecast):
+            log_weights, members, chances = _by_subset(forecast, yes, no, *tables)
+        else:
+            log_weights, members, chances = _by_system(forecast, yes, no, *tables)
+        total, shares = logsumexp(log_weights), softmax(log_weights)
+        common = members @ homes
+        nearest = (common / (members.sum(1)[:, None] + homes.sum(0) - common)).argmax(1)
         like = np.bincount(nearest, shares[:-1], homes.shape[1])
-        average.add(
-            batch, np.hstack([shares @ chances, like, shares[-1], shares[forecast.systems]]), total
-        )
+        average.add(batch, np.hstack([chances, like, shares[-1], shares[:-1] @ members]), total)
     found = pd.DataFrame(dict(zip(("probability", "error"), average.mean(), strict=True)))
     objects = found[:n_objects].set_axis(pd.Index(table.objects, name="object"))
     objects = objects.drop(objects.index[[*yes, *no]])
@@ -142,8 +141,9 @@ def _log_marginals(family: CellFamily, shape: tuple[int, int]) -> Array:
 
 def _by_system(
     forecast: Forecast, yes: np.ndarray, no: np.ndarray, fits: np.ndarray, fresh: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """For each system and, last, a new one: log p(it, the premises) and every object's chance."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each system and, last, a new one: log p(it, the premises). Then the systems' features
+    as a mask, and every object's chance."""
     prior, n_slots = forecast.parts.systems, forecast.shared.n_slots
     seats = np.append(
         prior.join(np.bincount(forecast.systems)), max(prior.open(len(forecast.sorts)), 0)
@@ -155,9 +155,30 @@ def _by_system(
         chances.append(np.exp(fits[ones + 1, zeros] - fits[ones, zeros])[sort])
     chances.append(np.full(forecast.sorts.shape[1], fresh[-1, -1] / fresh[-2, -1]))
     with np.errstate(divide="ignore"):
-        return np.log(seats / seats.sum()) + np.append(scores, np.log(fresh[-2, -1])), np.array(
-            chances
-        )
+        log_weights = np.log(seats / seats.sum()) + np.append(scores, np.log(fresh[-2, -1]))
+    members = np.eye(len(forecast.sorts))[:, forecast.systems]
+    return log_weights, members, softmax(log_weights) @ np.array(chances)
+
+
+def _by_subset(
+    forecast: ExactForecast, yes: np.ndarray, no: np.ndarray, fits: np.ndarray, fresh: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The same over the whole posterior, with a row for each set of features."""
+    prior, whole = forecast.parts.systems, forecast.enumeration
+    members = whole.subsets[1:, forecast.systems]
+    is_system = whole.system_probabilities(whole.sums)[1].sum(0)
+    seats = is_system * np.append(0, prior.join(members.sum(1)))
+    counts = np.arange(1, len(forecast.exact.n_systems) + 1)
+    opening = np.maximum(prior.open(counts), 0) * (counts != forecast.max_systems)
+    alone = forecast.exact.n_systems @ opening * fresh[-2, -1]
+    ones, zeros = (forecast.members[:, some].sum(1) for some in (yes, no))
+    premises = np.exp(fits[ones, zeros][forecast.which].sum(1))  # in each sort
+    weights = np.append((seats * whole.mean_over_sorts(premises))[1:], alone)
+    categories = whole.mix_sorts(seats[None])[0] * premises @ forecast.by_slot(forecast.which > 0)
+    chances = categories * np.exp(fits[ones + 1, zeros] - fits[ones, zeros]) @ forecast.members
+    chances += alone * fresh[-1, -1] / fresh[-2, -1]
+    with np.errstate(divide="ignore"):
+        return np.log(weights), members, chances / weights.sum()
 
 
 def _under_new_sort(prior: PartitionPrior, marginals: np.ndarray) -> np.ndarray:

@@ -9,14 +9,14 @@ from scipy.special import softmax
 
 from ppl_crosscat.analysis.fitting import plan_sampling
 from ppl_crosscat.analysis.paths import choose_moves
-from ppl_crosscat.analysis.questions.survey import Average, Newcomers, Survey, choose
+from ppl_crosscat.analysis.questions.survey import Average, Newcomers, Survey
 from ppl_crosscat.analysis.sampling import Venue, sample
 from ppl_crosscat.analysis.table_fit import TableFit
 from ppl_crosscat.data.newcomers import Rows
 from ppl_crosscat.data.table import MAX_CELLS
 from ppl_crosscat.errors import InputError, whole_number
 from ppl_crosscat.inference.draws import Draws
-from ppl_crosscat.inference.forecasting import SAMPLES, Forecast
+from ppl_crosscat.inference.forecasting import SAMPLES, Forecast, choose
 from ppl_crosscat.language.reading import read_program
 
 _MAX_SAMPLED = 100_000
@@ -50,25 +50,31 @@ def sample_objects(
     new = Newcomers(survey, {} if given is None else given)
     if len(new.table.objects) > 1:
         raise InputError(f"given must describe one object, and not {len(new.table.objects):,}.")
-    solutions = [draw for _, draw in survey.draws()]
-    log_weights = np.zeros(len(solutions))
-    if new.table.observed.any():
-        log_weights = np.array([new.place(survey.forecaster(draw))[0][0] for draw in solutions])
-    chosen = survey.rng.choice(len(solutions), n, p=softmax(log_weights))
-    cells = np.empty((n, len(fit.table.features)))
-    for index, count in zip(*np.unique(chosen, return_counts=True), strict=True):
-        forecast = survey.forecaster(solutions[index])
-        cells[chosen == index] = _draw(survey.rng, forecast, new.place(forecast)[1][0], count)
+    if survey.exact:
+        cells = _draw(survey.rng, survey.exact, new, n)
+    else:
+        solutions = [draw for _, draw in survey.draws()]
+        log_weights = np.zeros(len(solutions))
+        if new.table.observed.any():
+            log_weights = np.array([new.place(survey.forecaster(x))[0][0] for x in solutions])
+        chosen = survey.rng.choice(len(solutions), n, p=softmax(log_weights))
+        cells = np.empty((n, len(fit.table.features)))
+        for index, count in zip(*np.unique(chosen, return_counts=True), strict=True):
+            forecast = survey.forecaster(solutions[index])
+            cells[chosen == index] = _draw(survey.rng, forecast, new, count)
     cells = np.where(new.table.observed, new.table.values, cells)
     names = tuple(f"simulated{i + 1}" for i in range(n))
     return replace(new.table, values=cells, objects=names).to_frame(labels=True).rename_axis("name")
 
 
-def _draw(rng: np.random.Generator, forecast: Forecast, seats: np.ndarray, n: int) -> np.ndarray:
+def _draw(rng: np.random.Generator, forecast: Forecast, new: Newcomers, n: int) -> np.ndarray:
     shared, features = forecast.shared, np.arange(len(forecast.systems))
-    slots = choose(seats, rng.random((n, len(seats))))[:, forecast.systems]
-    samples = np.concatenate([forecast.samples(rng) for _ in range(0, n, SAMPLES)])
-    cells, listed = samples[np.arange(n)[:, None], slots, features], features[shared.listed]
+    slots = forecast.draw_slots(rng, new.fits(forecast)[0], n)[:, forecast.systems]
+    cells, listed = np.empty(slots.shape), features[shared.listed]
+    for start in range(0, n, SAMPLES):
+        own = slots[start : start + SAMPLES]
+        rows = np.arange(len(own))[:, None]
+        cells[start : start + SAMPLES] = forecast.samples(rng)[rows, own, features]
     chances = np.moveaxis(forecast.chances[:, slots[:, listed], listed], 0, -1)
     cells[:, listed] = shared.levels[choose(chances, rng.random((n, len(listed)))), listed]
     return cells

@@ -6,14 +6,16 @@ import numpy as np
 import pandas as pd
 from scipy.special import entr, softmax
 
-from ppl_crosscat.analysis.questions.survey import Average, Survey, check_fit, choose
+from ppl_crosscat.analysis.questions.numbers import lay_nodes, widths_of
+from ppl_crosscat.analysis.questions.survey import Average, Survey, check_fit
 from ppl_crosscat.analysis.table_fit import TableFit
 from ppl_crosscat.data.table import position, positions
 from ppl_crosscat.errors import InputError
-from ppl_crosscat.inference.forecasting import SAMPLES
+from ppl_crosscat.inference.exact_forecasting import ExactForecast
+from ppl_crosscat.inference.forecasting import Forecast
 
 _NODES = 96  # for a number
-_NODE_SAMPLES = 4000
+_NEGLIGIBLE = 1e-12  # a sort's probability
 _MAX_OUTCOMES = 4000
 
 
@@ -39,18 +41,30 @@ def dependence(
             f"and the limit is {_MAX_OUTCOMES:,}. Name fewer, or use same_system()."
         )
     first, second = np.triu_indices(len(chosen), 1)
-    average, work = Average(survey.n_batches, len(first)), 4 * len(owner) ** 2
-    for batch, forecast in survey.forecasts(work):
+    starts = np.unique(owner, return_index=True)[1]
+
+    def chances_of(forecast: Forecast) -> np.ndarray:
+        """(outcomes, slots)."""
         chances = _stacked(forecast.chances, len(nodes))
         if not shared.listed.all():
             on_nodes = softmax(forecast.log_density(nodes) + log_widths[:, None], axis=0)
             chances = np.where(shared.listed, chances, on_nodes)
-        chances, bits = chances[place, :, chosen[owner]], np.zeros((len(chosen), len(chosen)))
-        for system in np.unique(forecast.systems[chosen]):
-            own = forecast.systems[chosen[owner]] == system
-            members, starts = np.unique(owner[own], return_index=True)
-            found = _information(chances[own], forecast.new_seats[system], starts)
-            bits[np.ix_(members, members)] = found
+        return chances[place, :, chosen[owner]]
+
+    if exact := survey.exact:
+        likely = np.flatnonzero(exact.exact.sort_probability > _NEGLIGIBLE)
+        exact = survey.exact_within(len(likely) * (len(owner) ** 2 + 3000))
+    average, work = Average(survey.n_batches, len(first)), 4 * len(owner) ** 2
+    for batch, forecast in survey.forecasts(work):
+        chances, bits = chances_of(forecast), np.zeros((len(chosen), len(chosen)))
+        if exact:
+            bits = _over_sorts(exact, likely, chances, chosen, starts)
+        else:
+            for system in np.unique(forecast.systems[chosen]):
+                own = forecast.systems[chosen[owner]] == system
+                members, own_starts = np.unique(owner[own], return_index=True)
+                found = _information(chances[own], forecast.new_seats[system], own_starts)
+                bits[np.ix_(members, members)] = found
         average.add(batch, bits[first, second])
     names, (mean, error) = np.array(fit.table.features, object)[chosen], average.mean()
     frame = pd.DataFrame(
@@ -67,26 +81,34 @@ def _information(chances: np.ndarray, seats: np.ndarray, starts: np.ndarray) -> 
     return np.maximum(alone[:, None] + alone - joint, 0) / np.log(2)
 
 
+def _over_sorts(
+    exact: ExactForecast,
+    sorts: np.ndarray,
+    chances: np.ndarray,
+    features: np.ndarray,
+    starts: np.ndarray,
+) -> np.ndarray:
+    """Weighs each sort by the probability that a pair is together in a system that has it."""
+    whole = exact.enumeration
+    holds, is_system = whole.subsets.T, whole.system_probabilities(whole.sums)[1].sum(0)
+    both = (holds[:, None] * holds * is_system).reshape(-1, len(is_system))
+    weights = whole.mix_sorts(both).T.reshape(-1, len(holds), len(holds))
+    pairs, bits = np.ix_(*[exact.systems[features]] * 2), np.zeros((len(features), len(features)))
+    for sort in sorts:
+        found = _information(chances[:, exact.which[sort]], exact.sort_seats[sort], starts)
+        bits += weights[sort][pairs] * found
+    return bits
+
+
 def _nodes(survey: Survey) -> tuple[np.ndarray, np.ndarray]:
-    """For features that are not listed, quantiles of a new cell and the widths they stand for."""
-    shared, best, rng = survey.forecaster, survey.best, survey.rng
-    listed, features = shared.listed, np.arange(len(shared.listed))
-    nodes = np.full(
-        (len(shared.levels) if listed.all() else max(_NODES, len(shared.levels)), len(listed)),
-        np.nan,
-    )
-    log_widths = np.where(listed, 0, np.full(nodes.shape, -np.inf))
-    if listed.all():
-        return nodes, log_widths
-    samples = np.concatenate([best.samples(rng) for _ in range(0, _NODE_SAMPLES, SAMPLES)])
-    slots = choose(best.new_seats, rng.random((len(samples), len(best.sorts))))[:, best.systems]
-    cells = samples[np.arange(len(samples))[:, None], slots, features]
-    # Closer together in the tails, where small categories lie.
-    shares = (1 - np.cos(np.pi * (np.arange(_NODES) + 0.5) / _NODES)) / 2
-    for j in features[~listed]:
-        own = np.unique(np.quantile(cells[:, j], shares, method="inverted_cdf"))
-        nodes[: len(own), j] = own
-        log_widths[: len(own), j] = np.log(np.gradient(own)) if len(own) > 1 else 0
+    """For features that are not listed, nodes and the logs of the widths that they stand for."""
+    shared = survey.forecaster
+    nodes = lay_nodes(survey.best, 0 if shared.listed.all() else _NODES, 0.0, survey.rng)
+    nodes = _stacked(nodes, max(len(nodes), len(shared.levels)))
+    log_widths = np.where(shared.listed, 0, np.full(nodes.shape, -np.inf))
+    for j in np.flatnonzero(~shared.listed):
+        own = nodes[~np.isnan(nodes[:, j]), j]
+        log_widths[: len(own), j] = np.log(widths_of(own))
     return nodes, log_widths
 
 

@@ -13,6 +13,8 @@ from ppl_crosscat.analysis.solution import System, named_groups
 from ppl_crosscat.analysis.table_fit import TableFit
 from ppl_crosscat.display import as_html
 from ppl_crosscat.errors import InputError
+from ppl_crosscat.inference.draws import Draws
+from ppl_crosscat.inference.set_partitions import all_subsets
 
 Loss = Literal["vi", "binder"]
 
@@ -57,19 +59,10 @@ def summarise(fit: TableFit, loss: Loss = "binder") -> Summary:
     check_fit(fit)
     if loss not in _TERMS:
         raise InputError(f"loss must be 'vi' or 'binder', not {loss!r}.")
-    table, draws = fit.table, fit.run.draws.flat()
-
-    def some(n_items: int) -> np.ndarray:
-        count = min(len(draws.log_joint), max(_LEAST_DRAWS, _LABELS // n_items))
-        return ((np.arange(count) + 0.5) * len(draws.log_joint) / count).astype(int)
-
-    partitions = draws.systems[some(len(table.features))]
-    homes, first = least_loss(partitions, np.ones(len(partitions)), loss)
-    found, kept = [], draws[some(len(table.objects) * draws.categories.shape[-2])]
+    table, found = fit.table, []
+    homes, first = _least_loss(_Target(*_partitions(fit), _TERMS[loss]))
     for home in range(homes.max() + 1):
-        rows = range(kept.categories.shape[-2])
-        weights = np.stack([(kept.systems[:, homes == home] == row).sum(1) for row in rows], 1)
-        sort, expected = least_loss(kept.categories[weights > 0], weights[weights > 0], loss)
+        sort, expected = least_loss(*_sorts(fit, homes == home), loss)
         categories = sorted(named_groups(sort, table.objects), key=len, reverse=True)
         found.append(
             (System(named_groups(homes, table.features)[home], tuple(categories)), expected)
@@ -78,9 +71,41 @@ def summarise(fit: TableFit, loss: Loss = "binder") -> Summary:
     return Summary(systems, loss, (first, *losses), max(table.shape) <= _EXACT_ITEMS)
 
 
+def _some(fit: TableFit, n_items: int) -> Draws:
+    draws = fit.run.draws.flat()
+    count = min(len(draws.log_joint), max(_LEAST_DRAWS, _LABELS // n_items))
+    return draws[((np.arange(count) + 0.5) * len(draws.log_joint) / count).astype(int)]
+
+
+def _partitions(fit: TableFit) -> tuple[np.ndarray, np.ndarray]:
+    """Of the features, with weights under which each group has its probability."""
+    n_features = len(fit.table.features)
+    chances = None if fit.exact is None else fit.exact.system_probability
+    if chances is None or len(chances) != 2**n_features:
+        partitions = _some(fit, n_features).systems
+        return partitions, np.full(len(partitions), 1 / len(partitions))
+    # A lone item adds nothing to a loss, so each system is taken with the other features apart.
+    return np.where(all_subsets(n_features), 0, np.arange(n_features) + 1), chances
+
+
+def _sorts(fit: TableFit, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Sorts and their weights, in the system of a random one of those features."""
+    if fit.exact is not None:
+        rows = fit.exact.sort_probability_by_feature
+        return fit.exact.sorts, rows[np.flatnonzero(features) % len(rows)].sum(0)
+    n_systems = fit.run.draws.categories.shape[-2]
+    draws = _some(fit, len(fit.table.objects) * n_systems)
+    weights = np.stack([(draws.systems[:, features] == row).sum(1) for row in range(n_systems)], 1)
+    return draws.categories[weights > 0], weights[weights > 0]
+
+
 def least_loss(partitions: np.ndarray, weights: np.ndarray, loss: str) -> tuple[np.ndarray, float]:
     """Labels in order of appearance, and their mean loss against the rows of `partitions`."""
-    target = _Target(partitions, weights / weights.sum(), _TERMS[loss])
+    return _least_loss(_Target(partitions, weights / weights.sum(), _TERMS[loss]))
+
+
+def _least_loss(target: "_Target") -> tuple[np.ndarray, float]:
+    partitions, weights = target.rows
     if partitions.shape[1] <= _EXACT_ITEMS:
         labels = _best_of_all(target)
     else:
@@ -96,6 +121,7 @@ class _Target:
     """The groups of all the partitions, numbered one after another."""
 
     def __init__(self, partitions: np.ndarray, weights: np.ndarray, term: Callable) -> None:
+        self.rows = partitions, weights
         n_items, counts = partitions.shape[1], partitions.max(1).astype(int) + 1
         self.groups = partitions + (np.cumsum(counts) - counts)[:, None]
         self.weights, self.terms = weights.repeat(counts), term(np.arange(n_items + 2.0), n_items)

@@ -11,6 +11,7 @@ from ppl_crosscat.analysis.questions.survey import Average, Survey, in_parts
 from ppl_crosscat.analysis.table_fit import TableFit
 from ppl_crosscat.data.columns import Column
 from ppl_crosscat.errors import whole_number
+from ppl_crosscat.inference.exact_forecasting import exact_cell_scores
 from ppl_crosscat.inference.forecasting import Forecast
 from ppl_crosscat.language.known import UNKNOWN, Known
 
@@ -22,16 +23,11 @@ def surprises(fit: TableFit, n: int = 20, *, draws: int | None = None) -> pd.Dat
     `system`, `category` and `reason` are as in `impute`.
     """
     survey, n = Survey(fit, draws), whole_number("n", n, 1)
-    table, n_slots = fit.table, survey.forecaster.n_slots
-    needed = 8 * table.values.size * (4 * survey.n_batches + 6)
-    require_memory(needed, f"Scoring {table.values.size:,} cells", "Fit a part of the table.")
-    average = Average(survey.n_batches, table.values.size)
-    for batch, forecast in survey.forecasts(6 * table.values.size * n_slots):
-        parts = in_parts(len(table.objects), n_slots * len(table.features))
-        scores = np.concatenate([_given_the_rest(forecast, objects) for objects in parts])
-        # p(cell | the others) is the harmonic mean of these over the posterior.
-        average.add(batch, log_weight=-scores.ravel())
-    nats, error = (figure.reshape(table.shape) for figure in average.log_mean_weight())
+    table = fit.table
+    if fit.exact is None:
+        nats, error = _over_draws(survey)
+    else:
+        nats, error = -exact_cell_scores(survey.model, fit.exact, table), np.zeros(table.shape)
     for block in survey.model.blocks:
         for j in block.columns if not block.discrete else ():
             nats[:, j] -= np.log(Column.of("number", table.values[:, j]).spread)
@@ -45,6 +41,20 @@ def surprises(fit: TableFit, n: int = 20, *, draws: int | None = None) -> pd.Dat
     slots = survey.best.sorts[survey.best.systems[features], rows]
     frame = frame.join(reasons(survey, features, slots, values, own=True))
     return frame.set_axis(cell_index(table, rows, features))
+
+
+def _over_draws(survey: Survey) -> tuple[np.ndarray, np.ndarray]:
+    table, n_slots = survey.table, survey.n_slots
+    needed = 8 * table.values.size * (4 * survey.n_batches + 6)
+    require_memory(needed, f"Scoring {table.values.size:,} cells", "Fit a part of the table.")
+    average = Average(survey.n_batches, table.values.size)
+    for batch, forecast in survey.forecasts(6 * table.values.size * n_slots):
+        parts = in_parts(len(table.objects), n_slots * len(table.features))
+        scores = np.concatenate([_given_the_rest(forecast, objects) for objects in parts])
+        # p(cell | the others) is the harmonic mean of these over the posterior.
+        average.add(batch, log_weight=-scores.ravel())
+    nats, error = average.log_mean_weight()
+    return nats.reshape(table.shape), error.reshape(table.shape)
 
 
 def _given_the_rest(forecast: Forecast, objects: slice) -> np.ndarray:

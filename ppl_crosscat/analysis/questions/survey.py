@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
 
 from ppl_crosscat.analysis.effort import require_memory
 from ppl_crosscat.analysis.table_fit import TableFit
@@ -19,6 +18,7 @@ from ppl_crosscat.errors import (
     whole_number,
 )
 from ppl_crosscat.inference.draws import Draws
+from ppl_crosscat.inference.exact_forecasting import ExactForecast
 from ppl_crosscat.inference.forecasting import Forecast, Forecaster
 from ppl_crosscat.language.vetting import vet_cells
 
@@ -39,7 +39,10 @@ def check_fit(fit: object, warn: bool = True, depth: int = 3) -> None:
 
 
 class Survey:
-    """Evenly spaced draws of every chain. Each half of a chain is a batch, for the errors."""
+    """Evenly spaced draws of every chain. Each half of a chain is a batch, for the errors.
+
+    An exact fit instead has one forecast, `exact`, which is a batch by itself.
+    """
 
     def __init__(self, fit: TableFit, draws: int | None, seed: int = 0, warn: bool = True) -> None:
         check_fit(fit, warn, depth=4)
@@ -48,7 +51,23 @@ class Survey:
         self.rng = np.random.default_rng(checked_seed(seed))
         most = max(fit.run.draws.categories.max(), fit.best_draw.categories.max())
         self.forecaster = Forecaster(self.model, int(most) + 2)
-        self.n_batches = 2 * fit.settings.chains
+        self.exact = None
+        if fit.exact is not None:
+            self.exact = ExactForecast(self.model, fit.exact, fit.settings.max_systems)
+
+    @property
+    def n_batches(self) -> int:
+        return 1 if self.exact else 2 * self.fit.settings.chains
+
+    @property
+    def n_slots(self) -> int:
+        return (self.exact.shared if self.exact else self.forecaster).n_slots
+
+    def exact_within(self, work: float) -> ExactForecast | None:
+        """Past a minute or so of work, an exact fit answers from its draws, with an error."""
+        if work > _WORK:
+            self.exact = None
+        return self.exact
 
     def draws(self, work: float = 0) -> Iterator[tuple[int, Draws]]:
         """Each with its batch. `work` is what the question adds to the cost of a draw."""
@@ -59,10 +78,9 @@ class Survey:
                 yield 2 * chain + int(2 * step >= n_draws), self.fit.run.draws[chain, step]
 
     def forecasts(self, work: float = 0) -> Iterator[tuple[int, Forecast]]:
+        if self.exact:
+            return iter([(0, self.exact)])
         return ((batch, self.forecaster(draw)) for batch, draw in self.draws(work))
-
-    def size(self, work: float = 0) -> int:
-        return self.fit.settings.chains * len(self._steps(work))
 
     def _steps(self, work: float) -> np.ndarray:
         n_chains, n_draws = self.fit.run.draws.log_joint.shape
@@ -107,8 +125,10 @@ class Newcomers:
         self._level, self._feature = np.nonzero(~np.isnan(shared.levels))
         self.work = len(table.objects) * shared.n_slots * (20 + 20 * (~shared.listed).sum())
         n_systems = survey.fit.run.draws.categories.shape[-2]
+        if survey.exact and survey.exact_within(len(table.objects) * survey.exact.seating_work()):
+            n_systems = survey.exact.systems.max() + 1
         require_memory(
-            8 * len(table.objects) * (3 * len(self._level) + 4 * n_systems * shared.n_slots),
+            8 * len(table.objects) * (3 * len(self._level) + 4 * n_systems * survey.n_slots),
             f"A question about {len(table.objects):,} objects",
             "Ask about fewer at a time.",
         )
@@ -117,18 +137,19 @@ class Newcomers:
 
     def place(self, forecast: Forecast) -> tuple[np.ndarray, np.ndarray]:
         """Each one's log probability, and its chances of (objects, systems, slots)."""
-        rows, seats = self.table.values, forecast.new_seats
-        with np.errstate(divide="ignore"):
-            scores = np.tile(np.log(seats), (len(rows), 1, 1))
+        return forecast.seat(self.fits(forecast))
+
+    def fits(self, forecast: Forecast) -> np.ndarray:
+        """(objects, systems, slots): the log probability of each one's cells there."""
+        rows, members = self.table.values, np.eye(forecast.systems.max() + 1)[forecast.systems]
+        scores = np.zeros((len(rows), members.shape[1], forecast.shared.n_slots))
         logs = forecast.log_chances[self._level, :, self._feature]
-        for system in range(len(seats)):
+        for system in range(members.shape[1]):
             own = forecast.systems[self._feature] == system
             scores[:, system] += self._hits[:, own].astype(float) @ logs[own]
-        members = np.eye(len(seats))[forecast.systems]
-        for some in in_parts(len(rows) * self._measured, seats.shape[1] * rows.shape[1]):
+        for some in in_parts(len(rows) * self._measured, scores.shape[2] * rows.shape[1]):
             scores[some] += (forecast.log_density(rows[some]) @ members).swapaxes(1, 2)
-        chances = softmax(scores, -1)
-        return (scores.max(-1) - np.log(chances.max(-1))).sum(1), chances
+        return scores
 
 
 def in_parts(n_rows: int, cost: int) -> Iterator[slice]:
@@ -136,18 +157,13 @@ def in_parts(n_rows: int, cost: int) -> Iterator[slice]:
     return (slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size))
 
 
-def choose(chances: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
-    """An index along the last axis for each uniform."""
-    below = chances.cumsum(-1)
-    return (below <= uniforms[..., None] * below[..., -1:]).sum(-1)
-
-
 class Average:
     """A weighted mean over draws, with its Monte Carlo error from the spread of the batches."""
 
-    def __init__(self, n_batches: int, size: int) -> None:
+    def __init__(self, n_batches: int, size: int, leading: tuple[int, ...] = ()) -> None:
+        """Values have the shape (*leading, size), and weights the shape (size,)."""
         self.top = np.full(size, -np.inf)
-        self.weights, self.sums = np.zeros((2, n_batches, size))
+        self.weights, self.sums = np.zeros((n_batches, size)), np.zeros((n_batches, *leading, size))
         self.counts = np.zeros((n_batches, 1))
 
     def add(self, batch: int, value: Any = 1.0, log_weight: Any = 0.0) -> None:
@@ -155,7 +171,7 @@ class Average:
             top = np.maximum(self.top, log_weight)
             shrink = np.exp(self.top[higher] - top[higher])
             self.weights[:, higher] *= shrink
-            self.sums[:, higher] *= shrink
+            self.sums[..., higher] *= shrink
             self.top = top
         weight = np.exp(log_weight - self.top)
         self.weights[batch] += weight
@@ -171,5 +187,7 @@ class Average:
 
     def _ratio(self, above: np.ndarray, below: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         ratio, n = above.sum(0) / below.sum(0), np.count_nonzero(self.counts)
+        if len(self.counts) == 1:
+            return ratio, np.zeros_like(ratio)
         spread = ((above - ratio * below) ** 2).sum(0) * (n / (n - 1) if n > 1 else np.nan)
         return ratio, np.sqrt(spread) / below.sum(0)
