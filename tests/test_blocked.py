@@ -174,7 +174,10 @@ def test_seats_are_the_priors(labels, alpha, discount):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["values of their own", "normal for each feature", "learned"])
+@pytest.mark.parametrize(
+    "name",
+    ["values of their own", "ratings on several scales", "normal for each feature", "learned"],
+)
 def test_chains_reach_the_posterior(name):
     (program, values, *_), (log_evidence, posterior) = VARIANTS[name], truth(name)
     fit = cc.fit(values, program, moves=cc.BLOCKED_MOVES, chains=1, warmup=400, draws=3000)

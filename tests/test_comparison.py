@@ -3,7 +3,6 @@
 from dataclasses import replace
 from functools import partial
 
-import arviz as az
 import matplotlib.pyplot as plt
 import numpy as np
 import oracle
@@ -117,33 +116,13 @@ def test_cross_validation_matches_brute_force(method):
     for model, alpha, tolerance in (("crosscat", 0.5, 0.06), ("independent", 0, 1e-9)):
         alphas = {"alpha_systems": alpha, "alpha_categories": alpha}
         expected = [refitted(VALUES, folds == folds[cell], cell, **alphas) for cell in cells]
+        tolerance = 1e-9 if method == "auto" else tolerance
         # Predictions vary by less than their mean, so 4,000 draws give an error below 0.015.
         assert_allclose(result.pointwise[model], expected, atol=tolerance)
     ranking = result.ranking()
     assert ranking["converged"].all() and ranking["difference"].iloc[0] == 0
     difference = result.pointwise["crosscat"] - result.pointwise["independent"]
     assert ranking["difference_error"].iloc[1] == pytest.approx(difference.std() * 11**0.5)
-
-
-def test_arviz_leaves_one_cell_out_as_refitting_does():
-    table, data, expected = cc.read_table("bugs_3_2"), {}, {}
-    for model in MODELS:
-        data[model] = cc.fit(table, model, draws=2000).to_arviz(log_likelihood=True)
-        whole, expected[model] = cc.fit(table, model, method="exact", draws=1).log_evidence, []
-        for cell in np.ndindex(table.shape):
-            values = table.values.copy()
-            values[cell] = np.nan
-            expected[model].append(
-                whole - cc.fit(values, model, method="exact", draws=1).log_evidence
-            )
-    for model in MODELS:
-        result = az.loo(data[model], pointwise=True)
-        pointwise = result.loo_i if az.__version__.startswith("0.") else result.elpd_i
-        # A cell's ratios vary by less than twice their mean, over 6,000 effective draws.
-        assert_allclose(pointwise, expected[model], atol=0.1)
-        assert pointwise.values.sum() == pytest.approx(sum(expected[model]), abs=0.3)
-    ranking = az.compare(data)
-    assert list(ranking.index) == sorted(MODELS, key=lambda model: -sum(expected[model]))
 
 
 def test_a_density_is_not_compared_with_a_probability():

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections import Counter, defaultdict
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import numpyro
@@ -466,3 +467,55 @@ def test_answers_from_chains_that_did_not_converge_come_with_a_warning():
     short = cc.fit(CELLS, "crosscat", PRIOR, warmup=100, draws=5)
     with pytest.warns(cc.ConvergenceWarning, match="cannot be judged"):
         assert len(cc.impute(short)) == 2
+
+
+CASES = Path(__file__).with_name("cases")
+
+
+def test_an_exact_fit_imputes_exactly():
+    row = cc.impute(cc.fit(CASES / "exact_fit_gap.csv", method="exact", draws=3)).iloc[0]
+    assert (row.value, row.error) == (0, 0) and row.chances[1] == approx(0.492944, abs=1e-6)
+
+
+@pytest.mark.parametrize("model", ["single_system", "independent", "complete_attention"])
+def test_other_exact_fits_impute_by_their_evidence(model):
+    def fitted(values):
+        return cc.fit(values, model, method="exact", draws=2)
+
+    expected = fitted(changed(CELLS, (1, 1), 1)).log_evidence - fitted(CELLS).log_evidence
+    assert cc.impute(fitted(CELLS)).iloc[0].chances[1] == approx(math.exp(expected))
+
+
+@pytest.mark.parametrize(
+    ("model", "most"), [("crosscat", 2), ("single_system", None), ("independent", None)]
+)
+def test_other_exact_fits_predict_and_induce_by_their_evidence(model, most):
+    def fitted(values):
+        return cc.fit(np.array(values), model, method="exact", draws=2, max_systems=most)
+
+    fit, wider = fitted(CELLS), np.column_stack([CELLS, [1, NAN, 0]])
+    expected = fitted([*CELLS, [0, 1, 1]]).log_evidence - fit.log_evidence
+    assert list(cc.log_probability(fit, [[0, 1, 1]]).iloc[0]) == approx([expected, 0])
+    expected = fitted(changed(wider, (1, 3), 1)).log_evidence - fitted(wider).log_evidence
+    assert list(cc.induce(fit, "object1", "object3").objects.iloc[0]) == approx(
+        [math.exp(expected), 0]
+    )
+
+
+def test_a_number_with_two_humps_is_imputed_in_one_for_every_seed():
+    fits = [cc.fit(CASES / "two_humps.csv", method="exact", seed=seed) for seed in range(4)]
+    rows = [cc.impute(fit, seed=i).iloc[0] for i, fit in enumerate([*fits, *map(by_draws, fits)])]
+    for row in rows:
+        assert list(row.chances) == approx([10.2, 49.8], abs=0.3)
+        assert list(row.chances.values()) == approx([0.5, 0.5], abs=4 * 0.016)  # 1,000 draws
+        assert row.value == approx(rows[0].value, abs=0.05) and row.value == min(row.chances)
+        assert row.reason.count("about") == 2
+    assert cc.impute(fits[0], seed=9).iloc[0].value == rows[0].value
+
+
+def test_a_count_has_the_quantiles_of_its_negative_binomial():
+    table = cc.read_table([[3], [7], [4], [NAN]], types={"feature1": "count"})
+    row = cc.impute(cc.fit(table, "independent", method="exact", draws=1)).iloc[0]
+    rate = 3 + 3 / 14
+    expected = stats.nbinom(1 + 14, rate / (rate + 1)).ppf([0.05, 0.5, 0.95])
+    assert [row.low, row.value, row.high] == list(expected) and not row.chances

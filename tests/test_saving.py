@@ -1,7 +1,7 @@
 """Saved fits, and ArviZ's view of a fit."""
 
 import warnings
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import arviz as az
 import matplotlib.pyplot as plt
@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from released_fits import FOLDER
 
 import ppl_crosscat as cc
 
@@ -98,3 +99,24 @@ def test_arviz_summarises_and_plots(model):
     assert means["same_category[bug1, bug2]"] == pytest.approx(
         fit.same_category().loc["bug1", "bug2"], abs=1e-5
     )
+
+
+@pytest.mark.parametrize("name", ["{}", "{}:crosscat"])
+def test_a_saved_fit_cannot_name_a_file_to_run(enumerated, tmp_path, name):
+    script, mark = tmp_path / "script.py", tmp_path / "ran"
+    script.write_text(f"open({str(mark)!r}, 'w').close()\nfrom ppl_crosscat import crosscat\n")
+    settings = replace(enumerated.settings, model=name.format(script))
+    replace(enumerated, settings=settings).save(tmp_path / "fit.nc")
+    if name == "{}":
+        with pytest.raises(cc.InputError, match="Pass the program"):
+            cc.surprises(cc.load(tmp_path / "fit.nc"))
+    else:
+        assert len(cc.surprises(cc.load(tmp_path / "fit.nc"))) == 20
+    cc.write_report(cc.load(tmp_path / "fit.nc"), tmp_path / "fit.html")
+    assert not mark.exists()
+
+
+def test_a_saved_fit_to_trials_cannot_name_a_file_to_run():
+    fit = cc.load(FOLDER / "version_1/trials_map.nc")
+    with pytest.raises(cc.InputError, match="Pass the program"):
+        replace(fit, settings=replace(fit.settings, model="models/typical_size.py")).with_code()

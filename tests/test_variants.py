@@ -19,10 +19,12 @@ from scipy.special import logsumexp
 from variants import FIXED, GENERAL, SCORED, VARIANTS, assert_follows, truth
 
 import ppl_crosscat as cc
+from ppl_crosscat.analysis.checking.parts import check_parts
 from ppl_crosscat.analysis.evidence import judge
 from ppl_crosscat.analysis.replicates import pin
 from ppl_crosscat.inference.cell_scores import cell_log_probabilities
 from ppl_crosscat.inference.seating import tabulate_prior
+from ppl_crosscat.language.reading import read_program
 
 
 @pytest.mark.parametrize(
@@ -92,16 +94,31 @@ def test_learned_values_are_sampled_integrated_out_shown_and_saved(tmp_path):
 
 
 @pytest.mark.slow
-def test_factors_and_observed_sites_are_obeyed_and_divided_out_of_the_evidence():
+def test_factors_are_divided_out_of_the_evidence_and_observed_sites_count():
     variant, (log_evidence, posterior) = GENERAL["tilted"], truth("tilted")
     result = cc.evidence(variant.values, variant.program)
-    assert result.reliable and "conditional on the sites 'apart', 'crossed'" in result.note
+    assert result.reliable and "probability of the cells and 'rating'." in result.note
+    log_evidence += variants.log_rating()
     assert abs(result.log_evidence - log_evidence) < 3.5 * result.error < 0.5
     draws = result.fit.extend(3000).run.draws
     assert_follows(draws, posterior)
     # Where the slope is seen, its posterior mean is 2.5 * 4 / 5.
     slope = 2 * sum(p for (systems, _), p in posterior.items() if systems[0] != systems[1])
     assert abs(oracle.z_scores(draws.values["slope"], slope)) < 4
+
+
+@pytest.mark.slow
+def test_ratings_follow_from_their_sites_and_a_wrong_marginal_is_caught():
+    class Unordered(cc.Ordinal):
+        def log_marginal(self, totals):
+            return cc.DirichletCategorical.log_marginal(self, totals)
+
+    def passed(family):
+        table = cc.read_table(variants.RATINGS)
+        return [x.passed for x in check_parts(read_program(variants.edit(family), table, {}), 0)]
+
+    assert passed(cc.Ordinal([range(5), [1, 2, 3], range(-2, 5)], [0.25, 1, 0.1])) == [True] * 4
+    assert not all(passed(Unordered(5, 0.25)))
 
 
 @pytest.mark.slow

@@ -19,6 +19,7 @@ nan = np.nan
 BINARY = np.array([[1, 1, 0], [1, nan, 0], [0, 1, 1], [0, 0, 1]])
 COUNTS = np.array([[9, 7, 1], [8, nan, 2], [4, 8, 5], [5, 3, 3]])
 MEASURES = np.array([[0.3, 1.9, -1], [0.8, nan, 2.5], [-2, 1.1, 2], [-1.4, -0.7, -0.6]])
+RATINGS = np.array([[4, 3, 0], [3, nan, 1], [0, 1, 4], [1, 1, 4]])
 MIXED = np.array([[2, 3.5, 0, 1], [2, nan, 4, 1], [0, 7.25, 5, 0]])
 
 
@@ -73,6 +74,18 @@ def categorical(n_values, delta):
     return lambda cells: sum(
         math.log((cells[:i].count(x) + delta) / (i + n_values * delta)) for i, x in enumerate(cells)
     )
+
+
+def ordinal(levels, delta):
+    def given_typical(cells, typical):
+        steps = np.abs(np.arange(len(levels)) - typical)
+        weights = 4 * delta / 81 ** (steps / (len(levels) - 1))
+        return math.prod(
+            (cells[:i].count(x) + weights[levels.index(x)]) / (i + weights.sum())
+            for i, x in enumerate(cells)
+        )
+
+    return lambda cells: math.log(np.mean([given_typical(cells, m) for m in range(len(levels))]))
 
 
 def normal(mean, scale, weight, dof):
@@ -293,12 +306,21 @@ def tilted(table):
     cc.observe("cells", table, cc.BetaBernoulli(0.25), systems, categories)
 
 
-def _tilted_prior(z, sorts):
+def _with_factors(z, sorts):
     if sorts[z[0]][0] == sorts[z[0]][3]:
         return -math.inf
+    return both(CRP)(z, sorts) + 1.5 * (z[1] != z[2]) * (sorts[z[2]][1] == sorts[z[2]][2])
+
+
+def _tilted_prior(z, sorts):
     variance = 1 + 4 * (z[0] != z[1])
-    rating = -(2.5**2) / 2 / variance - math.log(variance) / 2
-    return both(CRP)(z, sorts) + 1.5 * (z[1] != z[2]) * (sorts[z[2]][1] == sorts[z[2]][2]) + rating
+    return _with_factors(z, sorts) - 2.5**2 / 2 / variance - math.log(2 * math.pi * variance) / 2
+
+
+def log_rating():
+    """Its probability under the prior with the factors, which `truth` divides out."""
+    weights = [[f(*s) for s in solutions(BINARY.shape)] for f in (_tilted_prior, _with_factors)]
+    return np.subtract(*special.logsumexp(weights, axis=1))
 
 
 _PY = cc.PitmanYor(0.8, 0.2)
@@ -364,6 +386,15 @@ SCORED = {
         np.array([[7, 9, 3], [7, 9, np.nan], [-2, 0, 3], [np.nan, 5, 3]]),
         both(CRP),
         each(categorical(2, 0.3), categorical(4, 0.1), categorical(1, 1)),
+    ),
+    "ratings on one scale": Variant(
+        edit(cc.Ordinal(5, 0.25)), RATINGS, both(CRP), each(ordinal(range(5), 0.25))
+    ),
+    "ratings on several scales": Variant(
+        edit(cc.Ordinal([range(5), [1, 2, 3], range(-2, 5)], [0.25, 1, 0.1])),
+        RATINGS,
+        both(CRP),
+        each(ordinal(range(5), 0.25), ordinal([1, 2, 3], 1), ordinal(range(-2, 5), 0.1)),
     ),
     "trials for each feature": Variant(
         edit(cc.BetaBinomial([9, 12, 5], 2, 0.5)),

@@ -46,14 +46,6 @@ class Ordinal(DirichletCategorical):
         counts = jnp.moveaxis(totals.astype(float), 0, -1)
         return self._mixture(self._log_terms(totals), self._weights() + counts[..., None, :])
 
-    def draw_posterior(self, key: Array, totals: Array) -> dict[str, Array]:
-        """The mixture's own `sample` would draw from every one of its components."""
-        typical_key, chances_key = jax.random.split(key)
-        typical = jax.random.categorical(typical_key, self._log_terms(totals))
-        weights = (jax.nn.one_hot(typical, self.n_values)[..., None] * self._weights()).sum(-2)
-        counts = jnp.moveaxis(totals.astype(float), 0, -1)
-        return {"probabilities": dist.Dirichlet(weights + counts).sample(chances_key)}
-
     def log_marginal(self, totals: Array) -> Array:
         return logsumexp(self._log_terms(totals), axis=-1)
 
@@ -96,7 +88,17 @@ class Ordinal(DirichletCategorical):
     def _mixture(log_terms: Array, weights: Array) -> dict[str, dist.Distribution]:
         logits = jnp.broadcast_to(log_terms, weights.shape[:-1])
         typical = dist.Categorical(logits=logits, validate_args=False)
-        return {"probabilities": dist.MixtureSameFamily(typical, dist.Dirichlet(weights))}
+        return {"probabilities": _Dirichlets(typical, dist.Dirichlet(weights))}
+
+
+class _Dirichlets(dist.MixtureSameFamily):
+    def sample_with_intermediates(self, key: Array, sample_shape: tuple[int, ...] = ()) -> tuple:
+        """NumPyro's own would draw from every component, and keep one."""
+        typical_key, chances_key = jax.random.split(key)
+        typical = self.mixing_distribution.sample(typical_key, sample_shape)
+        chosen = jax.nn.one_hot(typical, self.mixture_size)[..., None]
+        weights = (chosen * self.component_distribution.concentration).sum(-2)
+        return dist.Dirichlet(weights).sample(chances_key), [typical]
 
 
 class _CountTables(NamedTuple):
