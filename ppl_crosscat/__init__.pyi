@@ -49,9 +49,9 @@ from .analysis.table_fit import TableFit as TableFit
 from .data.columns import Column as Column
 from .data.read import read_table as read_table
 from .data.read_trials import read_trials as read_trials
-from .data.sorts import Similarity as Similarity
+from .data.similarity import Similarity as Similarity
+from .data.similarity import read_similarity as read_similarity
 from .data.sorts import Sorts as Sorts
-from .data.sorts import read_similarity as read_similarity
 from .data.sorts import read_sorts as read_sorts
 from .data.storage import write_csv as write_csv
 from .data.table import Table as Table

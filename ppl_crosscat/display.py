@@ -1,5 +1,6 @@
 """How results look in a notebook."""
 
+from collections.abc import Sequence
 from html import escape
 
 import pandas as pd
@@ -21,3 +22,8 @@ def figure(value: float, digits: int = 3) -> str:
     if abs(value) >= 10 ** (digits - 1) and abs(value) < 1e12:
         return f"{value:.1f}".removesuffix(".0")
     return f"{value:.{digits}g}"
+
+
+def listing(names: Sequence[str], most: int = 8) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more

@@ -162,7 +162,7 @@ def test_the_command_saves_new_files_only_and_keeps_names_as_text():
     result = json.loads(run("simulate", "t.csv", "--tables", 7, "--out", "s.csv", "--json").stdout)
     assert np.shape(result["tables"]) == (7, 3, 2) and result["kind"] == "prior"
     saved = cc.read_table("s.csv")
-    assert saved.values.tolist() == result["tables"][0] and saved.features[0] == "'=A1"
+    assert saved.values.tolist() == result["tables"][0] and saved.features[0] == "=A1"
     assert "Will not replace" in run("simulate", "t.csv", "--out", "t.csv").stderr
     run("fit", "t.csv", "--method", "exact", "--out", "fit.nc")
     assert "from the posterior" in run("simulate", "fit.nc", "--out", "s.nc").stdout

@@ -20,10 +20,10 @@ shared_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixt
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content):
+    def read(content, **options):
         path = tmp_path / "table.csv"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return cc.read_table(path)
+        return cc.read_table(path, **options)
 
     return read
 
@@ -115,7 +115,7 @@ def test_headers_and_names_are_optional(read, content, objects, features, values
         (CLEAN.replace("swims", "flies"), "Two features are both named 'flies'"),
         (CLEAN.replace("flies", ""), "Column 2 has values but no name"),
         ("animal,flies\n", "no rows"),
-        ("name a b\nbat 1 0\nowl 1 1\n", "Separate the columns"),
+        ("name:a:b\nbat:1:0\nowl:1:1\n", "Separate the columns"),
         ("\n\n", "empty"),
         (b"PK\x03\x04\x00\x00\x08\x00", "not a text file"),
         pytest.param("x\n" + "1\n" * 2_100_000, "limit of 2,000,000 objects", id="long"),
@@ -152,7 +152,7 @@ def test_what_a_csv_writer_saves_is_read_back(read, objects, features, separator
     text = io.StringIO()
     rows = [["name", *features], *([name, *row] for name, row in zip(objects, cells, strict=True))]
     csv.writer(text, delimiter=separator).writerows(rows)
-    table = read(text.getvalue())
+    table = read(text.getvalue(), empty="missing")
     assert (list(table.objects), list(table.features)) == (objects, features)
     assert_array_equal(table.values, [[float(cell or "nan") for cell in row] for row in cells])
 

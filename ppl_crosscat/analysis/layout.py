@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from ppl_crosscat.analysis.table_fit import TableFit
 
 _LOO_GROUP = 50
-_ABOUT_TABLE = ("name", "note", "left_out", "remarks", "missing")
+_ABOUT_TABLE = ("name", "note", "left_out", "remarks", "missing", "reading")
 _DRAW = ("chain", "draw")
 _TAKEN = (
     "",

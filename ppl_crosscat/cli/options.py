@@ -46,10 +46,12 @@ Reading = Annotated[
     typer.Option(
         "--read",
         metavar="NAME=VALUE",
-        help="How to read the file. For a table: names=COLUMN|false, header=true|false, "
-        "transpose=true, threshold=2, missing=-99 or sheet=NAME. For trials: "
-        "response_range=1,7, target=LABEL, cumulative=true|false, or "
-        "exclude=all|any to drop those who fail that many checks; repeatable.",
+        help="How to read the file; repeatable. For any: missing=-99, not_missing=999, "
+        "decimal=.|, encoding=cp1251 or sheet=NAME. For a table: names=COLUMN|false, "
+        "header=true|false|ROWS, transpose=true, threshold=2, empty=absent|missing|zero or "
+        "long=true|false|OBJECT,FEATURE,VALUE. For trials: response_range=1,7, target=LABEL, "
+        "cumulative=true|false, response=COLUMN and the like, or exclude=all|any to drop those "
+        "who fail that many checks.",
     ),
 ]
 Scheduler = Annotated[

@@ -1,7 +1,7 @@
 """The command that sets accounts against people."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -21,15 +21,24 @@ from ppl_crosscat.cli.support import (
     check_plot,
     parse_assignments,
     read_data,
+    reading_options,
     running_models,
     save_plot,
     user_errors,
 )
+from ppl_crosscat.errors import InputError
+
+_PREFIX = "people."
+_ONLY_SORTS = ("shape", "participant", "sort", "object", "pile")
+_BOTH = ("missing", "not_missing", "encoding", "sheet")
 
 
 def people(
     table: TableArgument,
-    sorts: Annotated[Path, typer.Argument(help="A CSV file of people's sorts, in either shape.")],
+    sorts: Annotated[
+        Path,
+        typer.Argument(help="A file of people's sorts. Its options are --read people.NAME=VALUE."),
+    ],
     models: Models,
     similarity: Annotated[
         bool, typer.Option("--similarity", help="SORTS is a similarity matrix instead.")
@@ -55,8 +64,10 @@ def people(
         import ppl_crosscat as cc
         from ppl_crosscat.analysis.contest import named
 
-        arguments, cells = parse_assignments(assignments or []), read_data(table, reading, types)
-        judged = cc.read_similarity(sorts) if similarity else cc.read_sorts(sorts)
+        arguments = parse_assignments(assignments or [])
+        theirs = [x for x in reading or [] if _is_for_people(x)]
+        cells = read_data(table, [x for x in reading or [] if x not in theirs], types)
+        judged = _read_people(sorts, [x.removeprefix(_PREFIX) for x in theirs], similarity)
         check_plot(plot)
         with running_models():
             from ppl_crosscat.report.as_json import agreement_json
@@ -78,3 +89,20 @@ def people(
             )
         print(agreement_json(result) if as_json else cc.describe_agreement(result))
         save_plot(plot, lambda: cc.plot_agreement(result))
+
+
+def _is_for_people(assignment: str) -> bool:
+    return assignment.startswith(_PREFIX) or assignment.partition("=")[0].strip() in _ONLY_SORTS
+
+
+def _read_people(file: Path, reading: list[str], similarity: bool) -> Any:
+    import ppl_crosscat as cc
+
+    own = ("long", "header", "decimal") if similarity else _ONLY_SORTS
+    options = reading_options(reading, (*own, *_BOTH), "similarities" if similarity else "sorts")
+    try:
+        return cc.read_similarity(file, **options) if similarity else cc.read_sorts(file, **options)
+    except InputError as error:
+        raise InputError(
+            f"{error}\nOptions for this file are --read {_PREFIX}NAME=VALUE."
+        ) from None

@@ -12,8 +12,32 @@ import typer
 from ppl_crosscat.errors import InputError
 
 _PATIENCE = 10  # seconds
-_TABLES = ("names", "header", "transpose", "threshold", "missing", "sheet")
-_TRIALS = ("response_range", "target", "cumulative", "exclude")
+_FILES = ("missing", "not_missing", "encoding", "sheet")
+_TABLES = ("names", "header", "transpose", "threshold", "empty", "long", "decimal", *_FILES)
+_TRIALS = (
+    "response_range",
+    "target",
+    "cumulative",
+    "exclude",
+    "participant",
+    "x",
+    "response",
+    "condition",
+    "decimal",
+    *_FILES,
+)
+_HEADINGS = (
+    "names",
+    "sheet",
+    "encoding",
+    "participant",
+    "x",
+    "response",
+    "condition",
+    "sort",
+    "object",
+    "pile",
+)
 
 
 @contextmanager
@@ -89,6 +113,23 @@ def save_plot(path: Path | None, draw: Callable[[], Any]) -> None:
             raise InputError(f"Cannot save to {path}: {error.strerror or error}.") from None
 
 
+def reading_options(reading: list[str], known: tuple[str, ...], what: str) -> dict[str, Any]:
+    """The values of --read, as the readers take them."""
+    options = parse_assignments(reading, "--read")
+    if unknown := sorted(set(options) - set(known)):
+        hint = " Trials need --examples." if unknown[0] in _TRIALS else ""
+        raise InputError(f"For {what}, --read takes {', '.join(known)}, not {unknown[0]!r}.{hint}")
+    for name, value in options.items():
+        if name in _HEADINGS and not isinstance(value, bool):
+            options[name] = str(value)
+        elif name in ("missing", "not_missing") and value is None:
+            options[name] = "None"
+        elif name in ("missing", "not_missing", "long") and isinstance(value, str):
+            # The shell may have taken the quotes out of a list.
+            options[name] = [part.strip() for part in value.strip("[]").split(",")]
+    return options
+
+
 def read_data(
     table: str,
     reading: list[str] | None,
@@ -99,11 +140,8 @@ def read_data(
     """A table or, given examples, trials."""
     import ppl_crosscat as cc
 
-    options = parse_assignments(reading or [], "--read")
     known, what = (_TABLES, "a table") if examples is None else (_TRIALS, "trials")
-    if unknown := sorted(set(options) - set(known)):
-        hint = " Trials need --examples." * (unknown[0] in _TRIALS)
-        raise InputError(f"For {what}, --read takes {', '.join(known)}, not {unknown[0]!r}.{hint}")
+    options = reading_options(reading or [], known, what)
     if examples is not None:
         if types:
             raise InputError("--type applies to a table, and not to trials.")
@@ -112,10 +150,6 @@ def read_data(
         return trials if failing is None else cc.exclude(trials, failing=failing).kept
     if ends:
         raise InputError("--range applies to trials, which need --examples.")
-    for name in {"names", "sheet"} & set(options):
-        options[name] = options[name] if isinstance(options[name], bool) else str(options[name])
-    if isinstance(options.get("missing"), str):
-        options["missing"] = list(map(str.strip, options["missing"].split(",")))
     pairs = [[part.strip() for part in each.rpartition("=")[::2]] for each in types or []]
     if not all(name for name, _ in pairs):
         raise InputError("--type takes COLUMN=TYPE, as in legs=number.")

@@ -1,8 +1,9 @@
 """What the text of a cell means, and whether a column holds names or values."""
 
 import math
+import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -16,6 +17,18 @@ _WORDS = {
 UNLESS_LABELS = ("none", "-", "\N{EN DASH}", "\N{EM DASH}")  # missing among numbers
 SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average")
 _CORNERS = ("", "name", "object", "item", "id", "index", "row", "subject", "participant")
+TICKS = frozenset("x*\N{MULTIPLICATION SIGN}✓✔☑✅√•●")
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_TIME = r"\d\d?:\d\d.{0,20}"
+DATE = re.compile(
+    rf"(\d{{1,4}}([-/.])\d\d?\2\d{{1,4}}|(19|20)\d\d[-/][01]\d"
+    rf"|(\d\d?[-. ]+)?{_MONTH}[-, ]+\d[\d, ]*"
+    rf"|\d\d?[-. ]+{_MONTH}|(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d)([ T]{_TIME})?"
+    rf"|(-?\d+ days?,? \+?)?{_TIME}",
+    re.IGNORECASE,
+)
+_FORMULA = re.compile(r"'*\s*[-=+@]")
+_TAG = re.compile(r"(?<=..)(id|no|number|index|label|name)$")
 
 
 @lru_cache(maxsize=4096)
@@ -34,6 +47,37 @@ def cell_value(text: str) -> float | None:
 def folded(text: str) -> str:
     """What is left of a label without its letter case, its spacing and how accents are stored."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def heading_stem(heading: str) -> str:
+    """Its letters and digits, without a tag such as "id" or "label" at the end."""
+    return _TAG.sub("", "".join(filter(str.isalnum, heading.casefold())))
+
+
+def escaped(text: str) -> str:
+    """With an apostrophe in front, if a spreadsheet would run it or `unescaped` would alter it."""
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def unescaped(text: str) -> str:
+    return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
+
+
+def as_float32(number: float) -> float:
+    """What a decimal such as 0.7 has become in a column of float32."""
+    return float(np.float32(number)) if number % 1 else number
+
+
+def reaches(cells: np.ndarray | float, threshold: float) -> np.ndarray | bool:
+    return (cells >= threshold) | (cells == as_float32(threshold))
+
+
+def is_gap(text: str, missing: Collection[str] = ()) -> bool:
+    """Whether it is missing, among numbers at least. `missing` has more spellings."""
+    word, value = text.casefold(), cell_value(text)
+    if value is None:
+        return word in UNLESS_LABELS or word in map(str.casefold, missing)
+    return math.isnan(value) or value in map(cell_value, missing)
 
 
 def is_binary(text: str) -> bool:

@@ -1,41 +1,40 @@
 """Give each column of a sheet its type, and its cells their numbers."""
 
-import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from ppl_crosscat.data.cells import (
-    UNLESS_LABELS,
-    cell_value,
-    folded,
-    is_binary,
-    is_quantity,
-    is_word,
-)
+from ppl_crosscat.data import missing_codes, numerals
+from ppl_crosscat.data.cells import cell_value, folded, is_gap, is_word, reaches
 from ppl_crosscat.data.columns import KINDS, MAX_LEVELS, Column, is_whole
+from ppl_crosscat.data.gaps import clear_gaps
 from ppl_crosscat.data.judging import are_slips, why_no_categories, why_unusable, words_among
+from ppl_crosscat.data.options import Options
 from ppl_crosscat.data.sheet import Sheet, Texts, as_texts
 from ppl_crosscat.data.table import Table, position
+from ppl_crosscat.data.ticks import read_ticks
+from ppl_crosscat.data.totals import totals
 from ppl_crosscat.errors import InputError, one_of
 
 _TYPES = (*KINDS, "ignore")
-# A thousand to some, and about one to others.
-_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
 _FAILED_FORMULA = re.compile(r"#[A-Z][A-Z/0]+[!?]")
 _OVERRIDE = "Correct them, read with missing=SPELLING, or give the column a type (types=, --type)."
 
 
-def code_sheet(
-    sheet: Sheet, types: Mapping[str, str], threshold: float | None, missing: Sequence[str]
-) -> Table:
+def code_sheet(sheet: Sheet, options: Options) -> Table:
+    types, threshold, missing = options.types, options.threshold, options.missing
+    for name in options.missing_in:
+        position(name, tuple(sheet.columns), "feature")
     for name, kind in types.items():
         position(name, tuple(sheet.columns), "feature")
         one_of(f"The type of {name!r}", kind, _TYPES, InputError)
-    clear_gaps(sheet, missing)
+    read_numerals(sheet, options)
+    if read_ticks(sheet, options) and options.empty is None:
+        options = replace(options, empty="absent")
+    clear_gaps(sheet, options)
     values, columns, left_out, slips = {}, {}, {}, {}
     for name, cells in sheet.columns.items():
         asked = types.get(name)
@@ -64,61 +63,58 @@ def code_sheet(
     if not values:
         reasons = "".join(f" {name!r} is left out: {why}." for name, why in [*left_out.items()][:5])
         raise InputError(f"No column can be modelled.{reasons}")
-    refuse_thousands(sheet, [name for name in values if name not in columns])
+    for name in totals({name: x for name, x in values.items() if name not in columns}):
+        if name not in types and len(values) > 1:
+            left_out[name] = "a total of other columns"
+            del values[name]
+    numbers = {name: x for name, x in values.items() if name not in columns}
+    refuse_codes(sheet, missing_codes.suspects(numbers, options.not_missing))
     for name, cells in values.items():
         if name in types:
             columns[name], values[name] = _as_asked(sheet, name, types[name], cells, columns)
         elif threshold is not None and name not in columns and not _in_words(sheet.columns[name]):
             columns[name] = replace(Column.labelled(["no", "yes"]), threshold=threshold)
-            values[name] = np.where(np.isnan(cells), np.nan, cells >= threshold)
+            values[name] = np.where(np.isnan(cells), np.nan, reaches(cells, threshold))
     cells = np.array(list(values.values())).T
     if np.isnan(cells).any() and (np.fmax.reduce(cells) <= np.fmin.reduce(cells)).mean() > 0.5:
         sheet.remarks += (
             "Most features have only one value. An empty cell is unknown, not absent.",
         )
     about = {"left_out": left_out, "remarks": sheet.remarks, "missing": tuple(missing)}
+    about["reading"] = options.for_new_objects()
     return Table(cells, tuple(sheet.objects), tuple(values), columns=columns, **about)  # type: ignore[arg-type]
 
 
-def clear_gaps(sheet: Sheet, missing: Sequence[str]) -> None:
-    """Spell every missing cell as empty. "None" is a label unless it also stands among numbers."""
-    own = {text.casefold() for text in missing}
-    numbers = [x for text in missing if (x := cell_value(text)) is not None]
-    for spellings in (x.spellings for x in sheet.columns.values() if isinstance(x, Texts)):
-        words = {text.casefold() for text in spellings if is_word(text)} - own
-        if words <= set(UNLESS_LABELS) and any(is_binary(x) or is_quantity(x) for x in spellings):
-            own |= words
+def read_numerals(sheet: Sheet, options: Options) -> None:
+    """Spell every number plainly."""
+    texts = {
+        name: cells
+        for name, cells in sheet.columns.items()
+        if isinstance(cells, Texts) and options.types.get(name) not in ("ignore", "categorical")
+    }
+    filled = {}
+    for name, cells in texts.items():
+        missing = options.missing_for(name)
+        filled[name] = [x for x in cells.spellings if x[-1:].isdigit() or not is_gap(x, missing)]
+    plain, doubtful = numerals.plain_numerals(
+        filled,
+        options.decimal,
+        with_units=[name for name, kind in options.types.items() if kind in ("count", "number")],
+        semicolons=sheet.separator == ";",
+    )
+    if doubtful:
+        raise sheet.refusal(numerals.problem(options.decimal), doubtful, numerals.ADVICE)
+    for name, spellings in plain.items():
+        sheet.columns[name] = texts[name].respelled(spellings)
 
-    def is_gap(text: str) -> bool:
-        value = cell_value(text)
-        return text.casefold() in own or (
-            value is not None and (math.isnan(value) or value in numbers)
-        )
 
-    for name, cells in sheet.columns.items():
-        if isinstance(cells, Texts):
-            signs = {"-"} if "+" in cells.spellings else set()
-            kept = Texts.of(["" if is_gap(x) and x not in signs else x for x in cells.spellings])
-            sheet.columns[name] = Texts(kept.spellings, kept.codes[cells.codes])
-        elif numbers:
-            sheet.columns[name] = np.where(np.isin(cells, numbers), np.nan, cells)
-
-
-def refuse_thousands(sheet: Sheet, names: Sequence[str]) -> None:
-    texts = {n: c.spellings for n in names if isinstance(c := sheet.columns[n], Texts)}
-    commas = [text for own in texts.values() for text in own if "," in text]
-    decimal = "." if all(map(_THOUSANDS.fullmatch, commas)) else ","
-    doubtful = {}
-    for name, own in texts.items():
-        marked = [match for match in map(_THOUSANDS.fullmatch, own) if match]
-        # 1.250 beside 980 is written neither with fixed decimals nor with the fewest.
-        small = [text for text in own if text.isdecimal() and len(text) < 4]
-        grouped = small and len(small) + len(marked) == len(list(filter(None, own)))
-        grouped = grouped and any(match[0].endswith("0") for match in marked)
-        doubtful[name] = {m[0] for m in marked if m[1] != decimal or (grouped and not commas)}
-    if any(doubtful.values()):
-        problem = "These could be decimals or thousands. Save them without thousands' marks:"
-        raise sheet.refusal(problem, doubtful)
+def refuse_codes(sheet: Sheet, found: Mapping[str, set[float]], hint: str = "") -> None:
+    if codes := set[float]().union(*found.values()):
+        wrong = {
+            name: {x for x in as_texts(sheet.columns[name]).spellings if cell_value(x) in own}
+            for name, own in found.items()
+        }
+        raise sheet.refusal(missing_codes.PROBLEM, wrong, missing_codes.advice(codes) + hint)
 
 
 def _in_words(cells: Texts | np.ndarray) -> bool:

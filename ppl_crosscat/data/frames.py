@@ -6,7 +6,10 @@ import numpy as np
 import pandas as pd
 
 from ppl_crosscat.data.cells import holds_words, is_corner
+from ppl_crosscat.data.long_form import widened
+from ppl_crosscat.data.options import Options
 from ppl_crosscat.data.sheet import Sheet, Texts, as_texts
+from ppl_crosscat.data.subheadings import SAMPLE, count_subheadings, remark_on
 from ppl_crosscat.data.table import check_size
 from ppl_crosscat.errors import InputError
 
@@ -35,12 +38,23 @@ def frame_sheet(frame: pd.DataFrame) -> Sheet:
     return sheet
 
 
-def named_sheet(frame: pd.DataFrame, names: str | bool | None, transpose: bool) -> Sheet:
-    if transpose:
+def named_sheet(frame: pd.DataFrame, options: Options) -> Sheet:
+    names = options.names
+    if options.transpose:
         if not has_names(frame) and frame.size and holds_words(list(map(str, frame.iloc[:, 0]))):
             frame = frame.set_index(frame.columns[0])
         frame = frame.T
+    if extra := _count_subheadings(frame, options):
+        frame = frame.iloc[extra:]
+    # In long form, the index may hold the objects or the pairs.
+    if has_names(frame) and (options.long or frame.index.nlevels > 1 or not frame.index.is_unique):
+        flat = frame.reset_index(allow_duplicates=True)
+        if flat.columns.is_unique and (wide := widened(frame_sheet(flat), options)):
+            return wide
     sheet = frame_sheet(frame)
+    sheet.remarks += remark_on(extra)
+    if not has_names(frame) and (wide := widened(sheet, options)):
+        return wide
     # What pandas.read_csv leaves when it is not told which column has the names.
     heading, first = next(iter(sheet.columns.items()))
     if names is None and (has_names(frame) or not (isinstance(first, Texts) or is_corner(heading))):
@@ -53,6 +67,17 @@ def named_sheet(frame: pd.DataFrame, names: str | bool | None, transpose: bool) 
 
 def has_names(frame: pd.DataFrame) -> bool:
     return frame.index.name is not None or not pd.api.types.is_integer_dtype(frame.index)
+
+
+def _count_subheadings(frame: pd.DataFrame, options: Options) -> int:
+    if options.header is None and any(x.kind != "O" for x in frame.dtypes):
+        return 0
+    top = frame.iloc[:SAMPLE].astype(object)
+    rows = [list(frame.columns), *top.where(top.notna(), "").to_numpy().tolist()]
+    cells = [[str(cell).strip() for cell in row] for row in rows]
+    if has_names(frame):
+        cells = [[str(name), *row] for name, row in zip(["", *top.index], cells, strict=True)]
+    return count_subheadings(cells, options)
 
 
 def _cells(column: pd.Series) -> Texts | np.ndarray:

@@ -1,27 +1,59 @@
 """Find the table among a file's rows: its title, header and names."""
 
+import math
+from collections import Counter
 from itertools import chain
 
 from ppl_crosscat.data.cells import (
+    TICKS,
     counts_up,
+    heading_stem,
     holds_words,
     is_binary,
     is_corner,
     is_quantity,
     is_word,
 )
-from ppl_crosscat.data.lines import SEPARATORS, Row, rectangle, usual_width
+from ppl_crosscat.data.lines import SEPARATORS, Found, Row, rectangle, usual_width, with_empty_rows
+from ppl_crosscat.data.long_form import widened
+from ppl_crosscat.data.options import Options
 from ppl_crosscat.data.sheet import Sheet, Texts
+from ppl_crosscat.data.subheadings import SAMPLE, count_subheadings, remark_on
 from ppl_crosscat.data.table import check_size
 from ppl_crosscat.errors import InputError
 
 _SAMPLE = 5000  # rows that settle whether there is a header
+_UNLIKELY = 0.002  # for an object to have a label of its own in every column
+_HEADINGS = frozenset(
+    [
+        "animal",
+        "species",
+        "concept",
+        "exemplar",
+        "stimulus",
+        "word",
+        "country",
+        "feature",
+        "value",
+        "class",
+        "type",
+        "kind",
+        "category",
+        "group",
+        "label",
+        "condition",
+        "colour",
+        "color",
+        "shape",
+        "size",
+        "sex",
+        "gender",
+    ]
+)
 
 
-def find_sheet(
-    rows: list[Row], header: bool | None, names: str | bool | None, transpose: bool
-) -> Sheet:
-    """Whatever is None is inferred."""
+def find_sheet(found: Found, options: Options) -> Sheet:
+    rows, header, transpose = found.rows, options.header, options.transpose
     # Above cells that are all 0 or 1, other numbers can only be a header.
     lower = set(chain.from_iterable(row.cells[1:] for row in rows[len(rows) // 2 :]))
     binary = not any(map(is_quantity, lower))
@@ -30,16 +62,22 @@ def find_sheet(
         rows[last + 1 :] if rows[last + 1 :] and _is_footnote(rows[last + 1], rows[last]) else []
     )
     rows = rows[: len(rows) - len(notes)]
-    rows = rectangle(rows if header is False else _without_title(rows, binary))
+    rows = rectangle(rows if header == 0 else _without_title(rows, binary))
     if transpose:
         check_size(len(rows[0].cells), max(1, len(rows) - 1))
         turned = zip(*(row.cells for row in rows), strict=True)
         rows = [Row(place, list(cells)) for place, cells in enumerate(turned, 1)]
-    headed = _has_header(rows[:_SAMPLE], binary) if header is None else header
+    headed = _has_header(rows[:_SAMPLE], binary) if header is None else bool(header)
+    extra = count_subheadings([row.cells for row in rows[:SAMPLE]], options) if headed else 0
+    del rows[1 : 1 + extra]
     sheet = sheet_of(rows, headed, "column" if transpose else "line")
+    sheet.remarks, sheet.separator = (*found.remarks, *remark_on(extra)), found.separator
     if notes:
         sheet.remarks += (f"Line {notes[0].line} and any below it were dropped as notes.",)
-    sheet.take_names(names, headed)
+    if wide := widened(sheet, options):
+        return wide
+    if not sheet.take_names(options.names, headed) and not transpose:
+        sheet = with_unanswered(sheet, rows, headed, found.empty)
     if not sheet.columns:
         raise InputError(
             f"Found one column, starting {sheet.objects[0][:40]!r}, and no features. Separate the "
@@ -67,6 +105,16 @@ def sheet_of(rows: list[Row], headed: bool, unit: str = "line") -> Sheet:
     check_size(len(body), max(1, len(headings) - 1))
     columns = [Texts.of([row.cells[j] for row in body]) for j in range(len(headings))]
     return Sheet.of(headings, columns, [row.line for row in body], unit)
+
+
+def with_unanswered(sheet: Sheet, rows: list[Row], headed: bool, empty: list[int]) -> Sheet:
+    """Where objects are known only by their place, an empty row is one of them."""
+    if not empty or len(every := with_empty_rows(rows, empty)) == len(rows):
+        return sheet
+    whole, n_empty = sheet_of(every, headed), len(every) - len(rows)
+    remark = f"No column names the objects, so empty rows count as objects: {n_empty:,}."
+    whole.remarks, whole.separator = (*sheet.remarks, remark), sheet.separator
+    return whole
 
 
 def _is_footnote(row: Row, above: Row) -> bool:
@@ -99,7 +147,29 @@ def _has_header(rows: list[Row], binary: bool) -> bool:
             f"Line {rows[0].line} could be a header or an object, as {top[recurring[0]]!r} recurs "
             "below it. Read with header=True or header=False."
         )
+    if not recurring and not _stands_out(columns):
+        raise InputError(
+            f"Line {rows[0].line} could be a header or an object, as it is words like the lines "
+            "below it. Read with header=True or header=False."
+        )
     return not recurring
+
+
+def _stands_out(columns: list[tuple[str, ...]]) -> bool:
+    """Whether words above columns of words are more than an object unlike the others."""
+
+    def style(text: str) -> tuple[bool, ...]:
+        return text.islower(), text.isupper(), "_" in text, any(map(str.isdigit, text)), not text
+
+    chances = []
+    for top, *cells in columns:
+        counts = Counter(filter(None, cells))
+        usual = heading_stem(top) in _HEADINGS or (top and is_corner(top))
+        if usual or style(top) not in map(style, cells) or set(map(str.lower, counts)) <= TICKS:
+            return True
+        # Good and Turing's estimate of the chance of a new label.
+        chances.append((1 + sum(n == 1 for n in counts.values())) / (1 + counts.total()))
+    return math.prod(chances) < _UNLIKELY
 
 
 def _holds_labels(cells: tuple[str, ...]) -> bool:

@@ -5,7 +5,16 @@ from collections import Counter
 
 import numpy as np
 
-from ppl_crosscat.data.cells import cell_value, folded, is_binary, is_corner, is_quantity, is_word
+from ppl_crosscat.data.cells import (
+    DATE,
+    cell_value,
+    folded,
+    is_binary,
+    is_corner,
+    is_gap,
+    is_quantity,
+    is_word,
+)
 from ppl_crosscat.data.columns import is_whole
 from ppl_crosscat.data.sheet import Texts
 
@@ -16,14 +25,6 @@ _ROW_NUMBERS = 8
 _ADORNED = re.compile(r"[-+$€£¥\s]*\d[\d.,'\s]*[%$€£¥]?")
 _MEASURE = re.compile(r"[<>≤≥~]?\s*-?\d[\d.,]*\s*([^\W\d_]{0,4}|°[CF]?|\w+/\w+)")
 _IDENTIFIER = re.compile(r"(?i:(.*[\W_])?(id|uuid))|.*[a-z](ID|Id)")
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_TIME = r"\d\d?:\d\d.{0,20}"
-_DATE = re.compile(
-    rf"(\d{{1,4}}([-/.])\d\d?\2\d{{1,4}}|(19|20)\d\d[-/][01]\d"
-    rf"|(\d\d?[-. ]+)?{_MONTH}[-, ]+\d[\d, ]*"
-    rf"|\d\d?[-. ]+{_MONTH}|(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d)([ T]{_TIME})?|{_TIME}",
-    re.IGNORECASE,
-)
 
 
 def words_among(counts: Counter[str]) -> set[str]:
@@ -31,14 +32,14 @@ def words_among(counts: Counter[str]) -> set[str]:
     letters = {text.lower() for text in counts}
     mixed = letters & {"y", "n"} and letters & {"t", "f"} and max(map(len, letters)) == 1
     flags = {text for text in counts if text.isalpha()}
-    words = set(filter(is_word, counts))
+    words = {text for text in counts if is_word(text) or is_gap(text)}  # a gap kept as a label
     return words | flags if flags and (mixed or any(map(is_quantity, counts))) else words
 
 
 def why_unusable(name: str, cells: Texts | np.ndarray, words: set[str]) -> str:
     named = is_corner(name) or _IDENTIFIER.fullmatch(name)
     if words and isinstance(cells, Texts):
-        n_dates = sum(bool(_DATE.fullmatch(text)) for text in cells.spellings)
+        n_dates = sum(bool(DATE.fullmatch(text)) for text in cells.spellings)
         return "dates or times" if 2 * n_dates > len(words) else "identifiers" * bool(named)
     numbers = cells.mapped(cell_value) if isinstance(cells, Texts) else cells
     seen = numbers[~np.isnan(numbers)]
@@ -46,7 +47,7 @@ def why_unusable(name: str, cells: Texts | np.ndarray, words: set[str]) -> str:
         return ""
     if named or (len(seen) >= _ROW_NUMBERS and seen[0] <= 1 and (np.diff(seen) == 1).all()):
         return "identifiers"
-    return "dates or times" * all(_DATE.fullmatch(f"{x:.0f}") for x in seen)
+    return "dates or times" * all(DATE.fullmatch(f"{x:.0f}") for x in seen)
 
 
 def are_slips(words: set[str], counts: Counter[str]) -> bool:

@@ -1,11 +1,9 @@
 """One way in for every kind of table."""
 
-import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from numbers import Real
 from pathlib import Path
 from typing import TypeAlias
 
@@ -13,10 +11,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from ppl_crosscat.data.coding import code_sheet
+from ppl_crosscat.data.coding import code_sheet, refuse_codes
 from ppl_crosscat.data.frames import PARQUET, named_sheet, read_parquet
 from ppl_crosscat.data.headings import find_sheet
 from ppl_crosscat.data.lines import read_rows
+from ppl_crosscat.data.missing_codes import suspects
+from ppl_crosscat.data.options import Options, Spellings
+from ppl_crosscat.data.sheet import Sheet
 from ppl_crosscat.data.table import MAX_OBJECTS, Table, check_size
 from ppl_crosscat.data.trials import Trials
 from ppl_crosscat.errors import InputError, suggestion
@@ -38,10 +39,15 @@ def read_table(
     *,
     types: Mapping[str, str] | None = None,
     names: str | bool | None = None,
-    header: bool | None = None,
+    header: int | None = None,
     transpose: bool = False,
     threshold: float | None = None,
-    missing: Sequence[str | float] | str | float = (),
+    missing: Spellings | Mapping[str, Spellings] = (),
+    not_missing: Spellings | bool = (),
+    empty: str | None = None,
+    long: Sequence[str] | bool | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
     sheet: str | None = None,
 ) -> Table:
     """Make a table from a file, a DataFrame, a two-dimensional array or a built-in name.
@@ -51,15 +57,35 @@ def read_table(
         types: "binary", "categorical", "count", "number" or "ignore", by column. The others
             are inferred, and `Table.types()` shows them.
         names: The column that names the objects; True for the first, and False for none.
-        header: Whether a text file or worksheet has one.
+        header: Whether a text file or worksheet has one; or the number of its rows.
         transpose: Whether the features are in rows.
         threshold: Make the columns of numbers binary: "yes" from this value up.
-        missing: More spellings of a missing cell, such as -99.
+        missing: More spellings of a missing cell, such as -99; or a dict of them by column.
+        not_missing: Numbers such as 999 that are values and words such as "NA" that are labels;
+            True for all numbers.
+        empty: What an empty cell or an unlisted pair is: "missing"; "absent", in columns of ticks
+            or of yes and no; or "zero", in columns of numbers too.
+        long: Whether there is a row for each pair of an object and a feature; or the headings of
+            the objects, the features and any values.
+        decimal: "." or ",", where a number such as 1,250 could be read in two ways.
+        encoding: Of a text file, such as "cp1251".
         sheet: The worksheet, if several have cells.
     """
-    gaps = tuple(map(str, np.ravel(np.array(missing, object))))
-    _check_options(types, names, header, transpose, threshold)
-    plain = not (types or transpose or gaps) and (names, header, threshold, sheet) == (None,) * 4
+    options = Options.of(
+        types=types,
+        names=names,
+        header=header,
+        transpose=transpose,
+        threshold=threshold,
+        missing=missing,
+        not_missing=not_missing,
+        empty=empty,
+        long=long,
+        decimal=decimal,
+        encoding=encoding,
+        sheet=sheet,
+    )
+    plain = options == Options()
     if isinstance(source, Trials):
         raise InputError("This needs a table of objects by features, and not trials.")
     if isinstance(source, Table):
@@ -72,22 +98,27 @@ def read_table(
             raise InputError(f"{source!r} is both a built-in table and a file; write ./{source}.")
         about = {"name": source, "note": BUILT_IN_TABLES[source]}
         source = Path(__file__).with_name("tables") / f"{source}.csv"
-    coding = {str(name): kind for name, kind in (types or {}).items()}, threshold, gaps
     if not isinstance(source, str | os.PathLike):
         frame = source if isinstance(source, pd.DataFrame) else array_frame(source)
-        if (header, sheet) != (None, None):
-            raise InputError("header and sheet apply only to files.")
+        if isinstance(header, bool) or header == 0 or sheet or encoding:
+            raise InputError("header, sheet and encoding apply only to files.")
         if plain and isinstance(source, np.ndarray) and source.dtype.kind in "biuf":
-            return Table(frame.to_numpy(), tuple(frame.index), tuple(frame.columns))
-        return code_sheet(named_sheet(frame, names, transpose), *coding)
+            return _of_numbers(frame)
+        return code_sheet(named_sheet(frame, options), options)
     with in_file(path := Path(source).expanduser()):
         if path.suffix.lower() in PARQUET:
-            found = named_sheet(read_parquet(path), names, transpose)
+            found = named_sheet(read_parquet(path), options)
         else:
-            found = find_sheet(
-                read_rows(path, MAX_OBJECTS, "objects", sheet), header, names, transpose
-            )
-        return replace(code_sheet(found, *coding), **({"name": path.name} | about))  # type: ignore[arg-type]
+            found = find_sheet(read_rows(path, MAX_OBJECTS, "objects", options), options)
+        return replace(code_sheet(found, options), **({"name": path.name} | about))  # type: ignore[arg-type]
+
+
+def _of_numbers(frame: pd.DataFrame) -> Table:
+    table = Table(frame.to_numpy(), tuple(frame.index), tuple(frame.columns))
+    if (table.values > 1).any() or (table.values < 0).any():
+        columns = dict(zip(table.features, table.values.T, strict=True))
+        refuse_codes(Sheet(table.objects, {**columns}), suspects(columns))
+    return table
 
 
 @contextmanager
@@ -117,18 +148,3 @@ def array_frame(source: object) -> pd.DataFrame:
     objects = [f"object{i + 1}" for i in range(array.shape[0])]
     features = [f"feature{j + 1}" for j in range(array.shape[1])]
     return pd.DataFrame(array, pd.Index(objects, object), features, copy=False)
-
-
-def _check_options(
-    types: object, names: object, header: object, transpose: object, threshold: object
-) -> None:
-    finite = isinstance(threshold, Real) and math.isfinite(threshold)
-    for name, value, right, what in (
-        ("types", types, isinstance(types, Mapping), "a dict from columns to types"),
-        ("names", names, isinstance(names, str | bool), "a column's heading, True or False"),
-        ("header", header, isinstance(header, bool), "True or False"),
-        ("transpose", transpose, isinstance(transpose, bool), "True or False"),
-        ("threshold", threshold, finite and not isinstance(threshold, bool), "a number"),
-    ):
-        if value is not None and not right:
-            raise InputError(f"{name} must be {what}, not {value!r}.")

@@ -2,13 +2,15 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from ppl_crosscat.data import design
-from ppl_crosscat.data.cells import SUMMARIES, cell_value
+from ppl_crosscat.data import design, missing_codes, numerals
+from ppl_crosscat.data.cells import SUMMARIES, cell_value, is_gap
+from ppl_crosscat.data.options import Options, Spellings
 from ppl_crosscat.data.records import (
     PARTICIPANT,
     UNNAMED,
@@ -19,6 +21,7 @@ from ppl_crosscat.data.records import (
     plain_name,
     records,
     refuse_rows,
+    without,
 )
 from ppl_crosscat.data.trials import Examples, Trials
 from ppl_crosscat.errors import InputError
@@ -27,10 +30,10 @@ Range = tuple[float, float]
 
 _HEADINGS = {
     "participant": PARTICIPANT,
-    "x": ("x", "stimulus", "position", "query"),
-    "response": ("response", "rating", "judgment", "judgement", "probability"),
-    "condition": ("condition", "coverstory", "story", "sampling"),
-    "category": ("category", "label"),
+    "x": (("stimulus", "position", "query"),),
+    "response": (("rating", "judgment", "judgement", "probability"),),
+    "condition": (("coverstory", "story", "sampling"),),
+    "category": (("label",),),
 }
 _ROUNDING = 0.003  # of the scale
 _TARGETS = ("target", "left", "a")
@@ -44,6 +47,15 @@ def read_trials(
     response_range: Range | None = None,
     target: str | None = None,
     cumulative: bool | None = None,
+    participant: str | None = None,
+    x: str | None = None,
+    response: str | None = None,
+    condition: str | None = None,
+    missing: Spellings = (),
+    not_missing: Spellings | bool = (),
+    decimal: str | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
 ) -> Trials:
     """Read judgments of the probability that a stimulus `x` belongs to a category.
 
@@ -55,27 +67,45 @@ def read_trials(
         response_range: The same for responses. By default 0 to 1, or percent if they plainly are.
         target: The category asked about, if its label is not target, left or A.
         cumulative: Whether a block's rows add to those of earlier blocks, and do not repeat them.
+        participant, x, response, condition: The trials' headings for those, if they are not found.
+        missing, not_missing: As in `read_table`, for the responses.
+        decimal, encoding: As in `read_table`, for both files.
+        sheet: The worksheet of the trials.
     """
     if cumulative not in (None, True, False):
         raise InputError(f"cumulative must be true or false, not {cumulative!r}.")
     if isinstance(examples, str) and examples == design.NAME:
         examples, stimulus_range = design.design_examples(), stimulus_range or design.RANGE
     ends = checked_range("stimulus_range", (0, 1) if stimulus_range is None else stimulus_range)
-    with records(examples) as shown:
-        shown = _headed(shown, ["x"])
+    options = Options.of(
+        missing=missing, not_missing=not_missing, decimal=decimal, encoding=encoding, sheet=sheet
+    )
+    given = {"participant": participant, "x": x, "response": response, "condition": condition}
+    with records(examples, replace(options, sheet=None)) as (shown, _):
+        own_headings = set(map(plain_name, shown.columns))
+        shared = {role: name for role, name in given.items() if plain_name(name) in own_headings}
+        shown = _plain_numerals(_headed(shown, ["x"], shared), decimal)
         shown["x"] = _positions(shown["x"], ends)
         is_target = _is_target(shown, target)
-    with records(trials) as frame:
-        frame = _headed(frame, ["x", "response"])
-        response, remarks = _responses(frame, response_range)
+    with records(trials, options) as (frame, about_file):
+        frame = _headed(frame, ["x", "response"], given)
+        # Programs also write a row for each screen of instructions.
+        screens = frame["x"].isin(list(filter(is_gap, frame["x"].unique())))
+        if screens.all():
+            raise InputError("No row has an x.")
+        frame = _plain_numerals(frame[~screens], decimal)
+        responses, remarks = _responses(frame, response_range, options)
+        remarks = [*about_file, *remarks]
+        if screens.any():
+            remarks.append(f"Rows with no x, which are left out: {screens.sum():,}.")
         if "category" in frame and labels(frame["category"]).nunique() > 1:
             raise InputError(
                 "The trials have a column 'category' that varies, but every response is read as "
                 "the probability of the target. Convert the responses, and remove that column."
             )
-        frame = frame.assign(response=response)[response.notna().to_numpy()].copy()
-        if missing := int(response.isna().sum()):
-            remarks.append(f"Trials with no response, which are left out: {missing:,}.")
+        frame = frame.assign(response=responses)[responses.notna().to_numpy()].copy()
+        if unanswered := int(responses.isna().sum()):
+            remarks.append(f"Trials with no response, which are left out: {unanswered:,}.")
         frame["x"] = _positions(frame["x"], ends)
         keys = [c for c in shown if c in frame and c not in ("x", "response", "category")]
         for column in (c for c in frame if c not in ("x", "response")):
@@ -118,13 +148,35 @@ def checked_range(name: str, ends: Sequence[float]) -> Range:
     return low, high
 
 
-def _headed(frame: pd.DataFrame, needed: list[str]) -> pd.DataFrame:
-    own = {find_column(frame, names): name for name, names in _HEADINGS.items()}
-    frame = frame.rename(columns=lambda heading: own.get(heading, plain_name(heading)))
+def _headed(
+    frame: pd.DataFrame, needed: list[str], given: Mapping[str, str | None]
+) -> pd.DataFrame:
+    own = {
+        find_column(frame, role, ranks, given.get(role)): role for role, ranks in _HEADINGS.items()
+    }
+    # A column that is headed like a role which another was given has no part in it.
+    displaced = [x for x in frame if x not in own and plain_name(x) in _HEADINGS]
+    frame = frame.drop(columns=displaced).rename(columns=lambda x: own.get(x, plain_name(x)))
     for name in needed:
         if name not in frame:
-            raise InputError(f"There is no column {name!r} among {', '.join(frame.columns[:12])}.")
+            raise InputError(
+                f"There is no column {name!r} among {', '.join(frame.columns[:12])}. If it has "
+                f"another heading, give that with {name}=."
+            )
     return frame.drop(columns=list(UNNAMED), errors="ignore")
+
+
+def _plain_numerals(frame: pd.DataFrame, decimal: str | None) -> pd.DataFrame:
+    spellings = {
+        name: [text for text in frame[name].unique() if not is_gap(text)]
+        for name in ("x", "response")
+        if name in frame
+    }
+    plain, doubtful = numerals.plain_numerals(spellings, decimal)
+    for name, wrong in doubtful.items():
+        problem = "has numbers whose marks could be for decimals or thousands"
+        refuse_rows(frame[name].isin(wrong), frame[name], problem, numerals.ADVICE)
+    return frame.assign(**{n: frame[n].map(own).fillna(frame[n]) for n, own in plain.items()})
 
 
 def _numbers(cells: pd.Series) -> pd.Series:
@@ -133,10 +185,12 @@ def _numbers(cells: pd.Series) -> pd.Series:
     return cells.map(values).astype(float)
 
 
-def _on_unit_scale(values: pd.Series, cells: pd.Series, ends: Range, option: str) -> pd.Series:
+def _on_unit_scale(
+    values: pd.Series, cells: pd.Series, ends: Range, option: str, hint: str = ""
+) -> pd.Series:
     low, high = ends
     problem = f"must be from {low:g} to {high:g}, or else the {option} must be stated"
-    refuse_rows((values < low) | (values > high), cells, problem)
+    refuse_rows((values < low) | (values > high), cells, problem, hint)
     return (values - low) / (high - low)
 
 
@@ -146,12 +200,20 @@ def _positions(cells: pd.Series, ends: Range) -> pd.Series:
     return _on_unit_scale(values, cells, ends, "stimulus range")
 
 
-def _responses(frame: pd.DataFrame, ends: Range | None) -> tuple[pd.Series, list[str]]:
-    cells = frame["response"].where(labels(frame["response"]) != "", "")
+def _responses(
+    frame: pd.DataFrame, ends: Range | None, options: Options
+) -> tuple[pd.Series, list[str]]:
+    cells = without(frame["response"], options.missing_for("response"))
+    cells = cells.mask(cells.isin(list(filter(is_gap, cells.unique()))), "")
     values, marked = _numbers(cells), cells.str.endswith("%").astype(bool)
-    # A slip among proportions, or a scale from 1 to 7, must not pass for percent.
+    if ends is None and not marked.any():
+        found = missing_codes.suspects({"": values.to_numpy()}, options.not_missing)
+        for codes in found.values():
+            problem = "has what look like codes for missing"
+            refuse_rows(values.isin(codes), cells, problem, missing_codes.advice(codes))
+    # A slip among proportions, or on a scale up to 10, must not pass for percent.
     percent = ends is None and (
-        marked.any() or (values.max() > 50 and (values.dropna() > 1).mean() > 0.2)
+        marked.any() or (values.max() > 50 and (values.dropna() > 10).mean() > 0.2)
     )
     if marked.any() and ends is not None:
         raise InputError("The responses are marked %, so give no response range.")
@@ -163,7 +225,8 @@ def _responses(frame: pd.DataFrame, ends: Range | None) -> tuple[pd.Series, list
         refuse_rows(~marked & values.notna(), cells, "has some responses in % and not these")
     ends = checked_range("response_range", (0, 100 if percent else 1) if ends is None else ends)
     remarks = ["The responses were read as percent."] * bool(percent)
-    return _on_unit_scale(values, cells, ends, "response range"), remarks
+    hint = "Give the scale as in response_range=(1,7), and any code for no response with missing=."
+    return _on_unit_scale(values, cells, ends, "response range", hint), remarks
 
 
 def _is_target(shown: pd.DataFrame, target: str | None) -> np.ndarray:

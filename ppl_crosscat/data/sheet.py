@@ -1,7 +1,7 @@
 """Named columns of cells as they were found, before any is given a type."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -32,7 +32,7 @@ class Texts(NamedTuple):
     codes: np.ndarray
 
     @classmethod
-    def of(cls, cells: Sequence[str]) -> "Texts":
+    def of(cls, cells: Sequence[str] | np.ndarray) -> "Texts":
         codes, spellings = pd.factorize(np.asarray(cells, object))
         return cls(spellings.tolist(), codes.astype(np.min_scalar_type(len(spellings))))
 
@@ -42,6 +42,10 @@ class Texts(NamedTuple):
 
     def mapped(self, value_of: Callable[[str], float | None]) -> np.ndarray:
         return np.array(list(map(value_of, self.spellings)), float)[self.codes]
+
+    def respelled(self, spellings: Mapping[str, str]) -> "Texts":
+        new = Texts.of([spellings.get(text, text) for text in self.spellings])
+        return Texts(new.spellings, new.codes[self.codes])
 
     def at(self, row: int) -> str:
         return self.spellings[self.codes[row]]
@@ -64,6 +68,7 @@ class Sheet:
     lines: Sequence[int] | None = None  # of a file
     unit: str = "line"  # or "column", if the file was turned
     remarks: tuple[str, ...] = ()
+    separator: str = ""  # of a text file
 
     @classmethod
     def of(
@@ -100,8 +105,11 @@ class Sheet:
         more = f"and {total - _SHOWN:,} more" * (total > _SHOWN)
         return InputError("\n  ".join(filter(None, [problem, *shown, more, hint])))
 
-    def take_names(self, names: str | bool | None, headed: bool = True) -> None:
-        """Let a column name the objects: the one given, or else the first if it seems to."""
+    def take_names(self, names: str | bool | None, headed: bool = True) -> bool:
+        """Let a column name the objects: the one given, or else the first if it seems to.
+
+        Returns whether one does.
+        """
         first, *others = self.columns
         if names is None:
             cells = as_texts(self.columns[first]).cells()
@@ -118,6 +126,7 @@ class Sheet:
         if names is not False:
             heading = first if names is True else str(names)
             self.name_objects(as_texts(self.columns.pop(heading)).cells())
+        return names is not False
 
     def _refuse_summaries(self, heading: str) -> None:
         cells = self.columns[heading]
@@ -150,7 +159,8 @@ class Sheet:
         if len(repeats) > _RARE * len(names):
             raise InputError(
                 f"The names of the objects must differ, but {clash}. Rename one or, if that "
-                "column is a feature, read with names=False."
+                "column is a feature, read with names=False. If each row is one feature of an "
+                "object, read with long=True."
             )
         copies: Counter[str] = Counter()
         for row in repeats:

@@ -1,31 +1,40 @@
-"""What people did: their sorts of the objects, or their ratings of similarity."""
+"""People's sorts of the objects."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from ppl_crosscat.data.cells import SUMMARIES
-from ppl_crosscat.data.read import TableLike, read_table
+from ppl_crosscat.data import missing_codes
+from ppl_crosscat.data.cells import cell_value
+from ppl_crosscat.data.options import Options, Spellings
 from ppl_crosscat.data.records import (
     PARTICIPANT,
-    UNNAMED,
     Source,
     find_column,
     labels,
     name_of,
-    plain_name,
     records,
-    refuse_rows,
+    without,
 )
-from ppl_crosscat.errors import InputError
+from ppl_crosscat.data.sheet import Texts
+from ppl_crosscat.data.sort_shapes import SHAPES, Headings, check_size, read_piles
+from ppl_crosscat.errors import InputError, one_of
 
 UNPLACED = -1
-MAX_OBJECTS, MAX_SORTS = 300, 20_000
 
-_SORT = ("sort", "sortid", "sortno", "sortnumber", "trial", "round")
-_OBJECT = ("object", "item", "stimulus", "card", "term", "word")
-_PILE = ("pile", "category", "group", "cluster")
+
+def _tagged(names: tuple[str, ...], *tags: str) -> tuple[str, ...]:
+    return tuple(name + tag for name in names for tag in tags)
+
+
+_SORT = (("sort", "sortid", "sortno", "sortnumber", "trial", "round"),)
+_OBJECTS = ("object", "item", "stimulus", "card", "term", "word")
+_PILES = ("pile", "category", "group", "cluster")
+_NAMED, _NUMBERED = ("label", "name"), ("id", "no", "number", "index")
+# An object is matched to the table by its name, whereas two piles may well have the same one.
+_OBJECT = (_OBJECTS, _tagged(_OBJECTS, *_NAMED), _tagged(_OBJECTS, *_NUMBERED))
+_PILE = (_PILES, _tagged(_PILES, *_NUMBERED), _tagged(_PILES, *_NAMED))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,49 +52,52 @@ class Sorts:
         return f"<{self.name}: {size} by {len(set(self.participants)):,} participants>"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Similarity:
-    """Ratings of pairs. Make them with `read_similarity`."""
+def read_sorts(
+    source: "Source | Sorts",
+    *,
+    shape: str | None = None,
+    participant: str | None = None,
+    sort: str | None = None,
+    object: str | None = None,
+    pile: str | None = None,
+    missing: Spellings = (),
+    not_missing: Spellings | bool = (),
+    encoding: str | None = None,
+    sheet: str | None = None,
+) -> Sorts:
+    """Read a row for each sort, for each placement of an object, or for each pile.
 
-    values: np.ndarray  # (objects, objects), symmetric; NaN for a pair with no rating
-    objects: tuple[str, ...]
-    name: str = "similarities"
-
-    def __repr__(self) -> str:
-        return f"<{self.name}: similarities of {len(self.objects)} objects>"
-
-
-def read_sorts(source: "Source | Sorts") -> Sorts:
-    """Read a row for each sort with a column for each object, or a row for each placement.
-
-    The first shape may have the columns participant and sort. The second has participant, object,
-    pile and, if anyone sorted twice, sort. An empty pile means that the object was not placed.
+    Args:
+        source: A file or a DataFrame. An empty pile means that the object was not placed.
+        shape: What the rows are: "sorts", "placements" or "piles". By default it is inferred.
+        participant, sort, object, pile: The headings of those columns, if they are not found.
+        missing, not_missing, encoding, sheet: As in `read_table`.
     """
     if isinstance(source, Sorts):
         return source
-    with records(source) as frame:
-        who, which, item, pile = (
-            find_column(frame, x) for x in (PARTICIPANT, _SORT, _OBJECT, _PILE)
+    if shape is not None:
+        one_of("shape", shape, SHAPES, InputError)
+    options = Options.of(missing=missing, not_missing=not_missing, encoding=encoding, sheet=sheet)
+    with records(source, options) as (frame, remarks):
+        headings = Headings(
+            find_column(frame, "participant", PARTICIPANT, participant),
+            find_column(frame, "sort", _SORT, sort),
+            find_column(frame, "object", _OBJECT, object),
+            find_column(frame, "pile", _PILE, pile),
         )
-        for column in filter(None, (who, which)):
-            refuse_rows(labels(frame[column]) == "", frame[column], "must not be empty or NA")
-        remarks: tuple[str, ...] = ()
-        if item is not None and pile is not None:
-            people, piles = _from_placements(frame, who, which, item, pile)
-        else:
-            people, piles, remarks = _from_rows(frame, who, which)
-        for column in piles:
-            coded = piles[column].str.fullmatch(r"-\d+(\.0)?").astype(bool)
-            refuse_rows(
-                coded, piles[column], "has piles that look like codes for missing; empty them"
-            )
-        _check_size(*piles.shape)
+        # A participant or an object may be numbered 99.
+        for column in set(frame) - set(headings[:3]):
+            frame[column] = without(frame[column], options.missing_for(column))
+        people, piles, more = read_piles(frame, headings, shape)
+        check_size(*piles.shape)
+        _refuse_codes(piles, options.not_missing)
         codes = np.array([in_order(row) for row in labels(piles).to_numpy()])
         kept = (codes != UNPLACED).any(1)
         if not kept.any():
             raise InputError("No object is in any pile.")
     names = tuple(map(str, np.asarray(people)[kept]))
-    return Sorts(codes[kept], tuple(piles.columns), names, name_of(source, "sorts"), remarks)
+    name = name_of(source, "sorts")
+    return Sorts(codes[kept], tuple(piles.columns), names, name, (*remarks, *more))
 
 
 def in_order(piles: np.ndarray) -> np.ndarray:
@@ -96,91 +108,14 @@ def in_order(piles: np.ndarray) -> np.ndarray:
     return codes
 
 
-def _from_rows(
-    frame: pd.DataFrame, who: str | None, which: str | None
-) -> tuple[pd.Series, pd.DataFrame, tuple[str, ...]]:
-    unnamed = [heading for heading in frame if plain_name(heading) in UNNAMED]
-    if {*map(plain_name, frame.iloc[:, 0])} == {*map(plain_name, frame.columns[1:])}:
-        raise InputError(
-            "The rows have the same names as the columns, like a similarity matrix. For that, use "
-            "--similarity or read_similarity."
-        )
-    piles, who = (
-        frame.drop(columns=[who, which, *unnamed], errors="ignore"),
-        who or next(iter(unnamed), None),
-    )
-    if who is None:
-        remark = "There is no column 'participant', so each sort counts as another person's."
-        return pd.Series(range(len(frame))), piles, (remark,)
-    people = labels(frame[who])
-    refuse_rows(people.str.rstrip(":").isin(SUMMARIES), frame[who], "has a summary; remove it")
-    if which is not None:
-        refuse_rows(
-            labels(frame[[who, which]]).duplicated(), frame[which], "has a person's sort twice"
-        )
-    return people, piles, ()
-
-
-def _from_placements(
-    frame: pd.DataFrame, who: str | None, which: str | None, item: str, pile: str
-) -> tuple[pd.Index, pd.DataFrame]:
-    if who is None:
-        raise InputError(f"Beside the columns {item!r} and {pile!r} there must be 'participant'.")
-    refuse_rows(frame[item] == "", frame[item], "must not be empty")
-    spelling = frame[item].groupby(frame[item].map(plain_name).to_numpy()).transform("first")
-    number = "" if which is None else labels(frame[which])
-    keys = pd.DataFrame({"who": labels(frame[who]), "which": number, "object": spelling})
-    hint = " (with several sorts a person, add the column 'sort')" * (which is None)
-    refuse_rows(keys.duplicated(), frame[item], f"has an object twice in one sort{hint}")
-    _check_size(len(keys[["who", "which"]].drop_duplicates()), spelling.nunique())
-    wide = keys.assign(pile=frame[pile]).pivot(
-        index=["who", "which"], columns="object", values="pile"
-    )
-    return wide.index.get_level_values("who"), wide[spelling.unique()].fillna("")
-
-
-def _check_size(n_sorts: int, n_objects: int) -> None:
-    if not 3 <= n_objects <= MAX_OBJECTS or n_sorts > MAX_SORTS:
-        raise InputError(
-            f"Found {n_sorts:,} sorts of {n_objects:,} objects. There must be 3 to {MAX_OBJECTS} "
-            f"objects and at most {MAX_SORTS:,} sorts. Give each object a column, or use the "
-            "columns participant, sort, object and pile."
-        )
-
-
-def read_similarity(source: "TableLike | Similarity") -> Similarity:
-    """Read a matrix with the objects' names on both sides. Higher means more alike.
-
-    One triangle is enough. Where both are given, they are averaged.
-    """
-    if isinstance(source, Similarity):
-        return source
-    table = read_table(source)
-    if worded := [name for name, column in table.columns.items() if column.labels]:
-        raise InputError(f"{table.name}: similarities are numbers, but {worded[0]!r} has words.")
-    rows, columns = (
-        [plain_name(name) for name in side] for side in (table.objects, table.features)
-    )
-    if odd := sorted(set(rows) ^ set(columns)) or [r for r in rows if rows.count(r) > 1]:
-        raise InputError(
-            f"{table.name}: a similarity matrix has each name once among its rows and once among "
-            f"its columns, which {odd[0]!r} is not."
-        )
-    if not 3 <= len(rows) <= MAX_OBJECTS:
-        raise InputError(f"{table.name}: a similarity matrix has 3 to {MAX_OBJECTS} objects.")
-    values = table.values[:, [columns.index(name) for name in rows]]
-    upper = np.triu(np.ones(values.shape, bool), 1)
-    # Some programs write zeros for the triangle that they leave out.
-    for half in (upper, upper.T):
-        if not values[half].any() and np.nan_to_num(values[half.T]).any():
-            values[half] = np.nan
-    values = (np.fmax(values, values.T) + np.fmin(values, values.T)) / 2
-    if np.isnan(values[upper]).all():
-        raise InputError(f"{table.name}: no pair has a similarity.")
-    if (np.diag(values) < np.nanmean(values[upper])).all():
-        raise InputError(
-            f"{table.name}: objects are less like themselves than like others, so these look like "
-            "distances. Subtract them from their maximum; or, if they are similarities, leave the "
-            "diagonal empty."
-        )
-    return Similarity(values, table.objects, table.name)
+def _refuse_codes(piles: pd.DataFrame, not_missing: tuple[str, ...] | bool) -> None:
+    """Piles are numbered from 0 or 1, so any negative number is in doubt too."""
+    cells = piles.to_numpy()
+    numbers = Texts.of(cells.ravel()).mapped(cell_value)
+    codes = missing_codes.suspects({"": numbers}, not_missing).get("", set())
+    if not_missing is not True:
+        codes |= set(numbers[numbers < 0].tolist()) - set(map(cell_value, not_missing or ()))
+    if codes:
+        name = piles.columns[np.isin(numbers, list(codes)).argmax() % piles.shape[1]]
+        advice = missing_codes.advice(codes)
+        raise InputError(f"Some piles, as of {name!r}, look like codes for missing. {advice}")

@@ -10,6 +10,7 @@ from pathlib import Path
 import pandas as pd
 import xarray as xr
 
+from ppl_crosscat.data.export import data_to_csv, frame_to_csv
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.data.trials import Trials
 from ppl_crosscat.errors import InputError
@@ -56,7 +57,7 @@ def check_new(path: str | os.PathLike[str], endings: tuple[str, ...] = (".nc", "
 
 
 def write_new(content: xr.DataTree | Table | Trials, path: str | os.PathLike[str]) -> None:
-    writer: Callable = _to_netcdf if isinstance(content, xr.DataTree) else _to_csv
+    writer: Callable = _to_netcdf if isinstance(content, xr.DataTree) else data_to_csv
     write_whole(check_new(path), partial(writer, content))
 
 
@@ -70,21 +71,7 @@ def _to_netcdf(tree: xr.DataTree, file: Path) -> None:
 
 def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
     """Write a table in which no name or label can run as a formula. It replaces no file."""
-    write_whole(check_new(path, (".csv",)), partial(_frame_to_csv, frame))
-
-
-def _to_csv(table: Table | Trials, file: Path) -> None:
-    frame = table.to_frame() if isinstance(table, Trials) else table.to_frame(labels=True)
-    _frame_to_csv(frame if isinstance(table, Trials) else frame.rename_axis("name"), file)
-
-
-def _frame_to_csv(frame: pd.DataFrame, file: Path) -> None:
-    def as_text(cell: object) -> object:
-        runs = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-        return f"'{cell}" if runs else f"{cell:.15g}" if isinstance(cell, float) else cell
-
-    frame = frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
-    frame.map(as_text, na_action="ignore").rename(columns=as_text).to_csv(file, index=False)
+    write_whole(check_new(path, (".csv",)), partial(frame_to_csv, frame))
 
 
 def write_whole(file: Path, writer: Callable[[Path], object]) -> None:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -58,6 +59,7 @@ class Table:
     left_out: Mapping[str, str] = field(default_factory=dict)  # columns of the source, and why
     remarks: tuple[str, ...] = ()  # on how the source was read
     missing: tuple[str, ...] = ()  # its own spellings of a missing cell
+    reading: Mapping[str, Any] = field(default_factory=dict)  # other options, for new objects
 
     def __post_init__(self) -> None:
         values = np.array(self.values, dtype=float)

@@ -16,7 +16,7 @@ from ppl_crosscat.analysis.solution import System, memberships, telling_features
 from ppl_crosscat.analysis.table_fit import TableFit
 from ppl_crosscat.data.columns import Column
 from ppl_crosscat.data.table import Table
-from ppl_crosscat.report.wording import count, literal, plot_title, shortened
+from ppl_crosscat.report.wording import count, literal, plot_title, shortened, shortened_apart
 
 _MOST_SYSTEMS, _MOST_NAMES = 8, 130
 _MOST_ROWS = 1500  # past which neighbours are averaged
@@ -141,9 +141,8 @@ def _map(fit: TableFit, shares: np.ndarray, names: tuple[str, ...], kind: str, w
 def _ticks(place: Any, names: list[str], rotation: int = 0) -> None:
     """Past what is legible, only every so many."""
     step = -(-max(len(names), 1) // _MOST_NAMES)
-    place(
-        range(0, len(names), step), list(map(_short, names[::step])), fontsize=7, rotation=rotation
-    )
+    shown = list(map(literal, shortened_apart(names)[::step]))
+    place(range(0, len(names), step), shown, fontsize=7, rotation=rotation)
 
 
 def _short(name: str) -> str:

@@ -16,7 +16,7 @@ from ppl_crosscat.report.wording import (
     listing,
     paragraphs,
     piles,
-    shortened,
+    shortened_apart,
 )
 
 _TELLING = 8
@@ -121,7 +121,7 @@ def _system(number: int, system: System, table: Table) -> list[str]:
 def _profiles(system: System, table: Table) -> list[str]:
     rows, lines = profiles(system, table), []
     for number, size, typical, members in rows[:_CATEGORIES].itertuples():
-        some = [*map(shortened, members[:_EXAMPLES]), *["..."] * (size > _EXAMPLES)]
+        some = [*shortened_apart(members[:_EXAMPLES]), *["..."] * (size > _EXAMPLES)]
         who = f" ({', '.join(some)})" * table.has_names
         lines.append(f"  {number}. {count(size, 'object')}{who}: {typical}")
     return lines + [f"  and {len(rows) - _CATEGORIES} smaller categories"] * (

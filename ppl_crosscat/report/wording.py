@@ -1,6 +1,7 @@
 """Pieces of plain text that every report uses."""
 
 import textwrap
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from ppl_crosscat.data.columns import KINDS
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.data.trials import Trials
+from ppl_crosscat.display import listing as listing
 
 _WIDTH = 100
 
@@ -16,13 +18,27 @@ def count(n: int, one: str, many: str = "") -> str:
     return f"{n:,} {one if n == 1 else many or one + 's'}"
 
 
-def listing(names: Sequence[str], most: int) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
-
-
 def shortened(name: str, most: int = 32) -> str:
     return name if len(name) <= most else f"{name[: most - 3]}..."
+
+
+def shortened_apart(names: Sequence[str], most: int = 32) -> list[str]:
+    """Names that would be cut alike keep the part where they differ."""
+    alike, short = defaultdict(set), {}
+    for name in names:
+        alike[shortened(name, most)].add(name)
+    for cut, group in alike.items():
+        if len(group) == 1:
+            short[next(iter(group))] = cut
+            continue
+        first, last = min(group), max(group)
+        same = next((i for i, c in enumerate(first) if c != last[i]), len(first))
+        start = same - most // 4  # with a little of what leads up to the difference
+        rests = shortened_apart([name[start:] for name in group], most)
+        for name, rest in zip(group, rests, strict=True):
+            short[name] = f"{name[: most // 3]}...{rest}"
+    distinct = len(set(short.values())) == len(short)
+    return [short[name] for name in names] if distinct else list(names)
 
 
 def piles(categories: Sequence[Sequence[str]]) -> str:

@@ -18,7 +18,8 @@ from ppl_crosscat.analysis.solution import named_groups
 from ppl_crosscat.analysis.table_fit import TableFit
 from ppl_crosscat.data.read import TableLike, read_table
 from ppl_crosscat.data.records import Source
-from ppl_crosscat.data.sorts import UNPLACED, Similarity, Sorts, in_order, read_sorts
+from ppl_crosscat.data.similarity import Similarity
+from ppl_crosscat.data.sorts import UNPLACED, Sorts, in_order, read_sorts
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.errors import InputError, checked_seed, whole_number
 from ppl_crosscat.inference.exact import enumerable
