@@ -69,9 +69,9 @@ def _headings(sheet: Sheet, options: Options) -> tuple[str, ...] | None:
         del headings[0]
     headed = [heading for heading in headings if heading_stem(heading) in _FEATURES]
     # A table whose objects are features names each of them once.
-    if headed == headings[:1] and not options.long:
-        if len(as_texts(sheet.columns[headed[0]]).spellings) == len(sheet.objects):
-            return None
+    first = sheet.columns[headings[0]]
+    if headed == headings[:1] and len(as_texts(first).spellings) == len(sheet.objects):
+        headed = []
     if len(headed) == 1 and len(headings) > 1:
         headings.remove(headed[0])
         headings.insert(1, headed[0])
