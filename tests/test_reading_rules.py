@@ -189,7 +189,7 @@ def test_a_short_header_is_not_always_rs(file):
         with pytest.raises(cc.InputError):
             cc.read_table(file(text))
     assert cc.read_table(
-        file("my answer\nnot sure\nvery sure\nnot sure\nvery sure\nnot sure\n")
+        file("My answer\nnot sure\nvery sure\nnot sure\nvery sure\nnot sure\n")
     ).shape == (
         5,
         1,
@@ -301,3 +301,23 @@ def test_one_slip_on_a_short_scale_does_not_make_it_percent():
     trials = pd.DataFrame({"x": 0.5, "response": [*RATINGS, 65]})
     with pytest.raises(cc.InputError, match="response_range"):
         cc.read_trials(trials, pd.DataFrame({"x": [0.4]}))
+
+
+def test_a_row_for_each_pile_beside_other_columns(file):
+    text = "user,a,b,c,d,Titel\n1,1,1,0,0,big\n1,0,0,1,1,odd\n2,1,0,0,0,big\n2,0,1,1,1,rest\n"
+    assert cc.read_sorts(file(text)).piles.tolist() == [[0, 0, 1, 1], [0, 1, 1, 1]]
+    with pytest.raises(cc.InputError, match="line 5: '2'"):
+        cc.read_sorts(file(text.replace("1,rest", "2,rest")))
+
+
+def test_long_form_in_another_order(file):
+    table = cc.read_table(
+        file("value,feature,pet\n1,fur,cat\n0,eggs,cat\n0,Fur.,hen\n1,eggs,hen\n")
+    )
+    assert (table.objects, table.values.tolist()) == (("cat", "hen"), [[1, 0], [0, 1]])
+
+
+@given(st.sampled_from([-99, -9, -3, 0, 1]), st.sampled_from([9, 10, 77, 98, 99, 100, 999]))
+def test_the_end_of_a_full_scale_is_no_code(low, high):
+    cells = np.tile(np.arange(low, high + 1), 3)[:, None]
+    assert cc.read_table(cells).observed.all()

@@ -140,7 +140,7 @@ def _has_header(rows: list[Row], binary: bool) -> bool:
     top = [cell.lower() for cell in rows[0].cells]
     others = [cells for row in rows[1:] if (cells := [x.lower() for x in row.cells]) != top]
     recurring = [j for j in labelled if any(cells[j] == top[j] for cells in others)]
-    if len(kept) > 1 or len(columns) == 1:
+    if len(kept) > 1 or not labelled:
         return not recurring and _starts_with_header(rest, binary)
     if recurring and len(recurring) < len(columns) and is_word(corner):
         raise InputError(

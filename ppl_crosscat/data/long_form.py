@@ -15,9 +15,11 @@ from ppl_crosscat.data.cells import (
 from ppl_crosscat.data.options import Options
 from ppl_crosscat.data.sheet import Sheet, Texts, as_texts
 from ppl_crosscat.data.table import check_size, position
+from ppl_crosscat.display import listing
 from ppl_crosscat.errors import InputError
 
 _FEATURES = ("feature", "attribute", "property", "predicate", "variable", "question")
+_VALUES = ("value", "answer", "response", "rating", "count", "frequency", "present")
 _ROWS, _LEVELS = 6, 4  # from which two columns do not tell the rows apart by chance
 _SAMPLE = 1000
 
@@ -74,7 +76,8 @@ def _headings(sheet: Sheet, options: Options) -> tuple[str, ...] | None:
         headed = []
     if len(headed) == 1 and len(headings) > 1:
         headings.remove(headed[0])
-        headings.insert(1, headed[0])
+        owner = min(headings, key=lambda heading: _unlike_objects(heading, sheet))
+        headings = [owner, headed[0], *(heading for heading in headings if heading != owner)]
     if options.long:
         if len(headings) not in (2, 3):
             raise InputError("Name the columns, as in long=['animal','feature','value'].")
@@ -107,6 +110,12 @@ def _headings(sheet: Sheet, options: Options) -> tuple[str, ...] | None:
     return None
 
 
+def _unlike_objects(heading: str, sheet: Sheet) -> tuple[bool, bool]:
+    """A rank. Of columns that rank alike, the first has the objects."""
+    n_distinct = len(as_texts(sheet.columns[heading]).spellings)
+    return heading_stem(heading) in _VALUES, 3 * n_distinct > 2 * len(sheet.objects)
+
+
 def _numbers_rows(cells: Texts | np.ndarray) -> bool:
     top = (
         cells._replace(codes=cells.codes[:_SAMPLE]) if isinstance(cells, Texts) else cells[:_SAMPLE]
@@ -120,12 +129,15 @@ def _repeats(objects: Texts, features: Texts) -> np.ndarray:
 
 
 def _names(sheet: Sheet, heading: str) -> Texts:
-    """In order of appearance. Names that differ only in letter case or spacing are one."""
+    """In order of appearance, with one spelling for each."""
     names, first = Texts.of(as_texts(sheet.columns[heading]).cells()), dict[str, str]()
     if "" in names.spellings:
         row = names.cells().index("")
         raise InputError(f"{sheet.place(row).capitalize()} has no {heading!r}.")
-    return names.respelled({x: first.setdefault(folded(x), x) for x in names.spellings})
+    usual = {x: first.setdefault(folded(x).rstrip("."), x) for x in names.spellings}
+    if merged := [f"{one!r} and {text!r}" for text, one in usual.items() if text != one]:
+        sheet.remarks += (f"In {heading!r}, these were read as one name: {listing(merged, 3)}.",)
+    return names.respelled(usual)
 
 
 def _are_absent(values: Texts, options: Options, has_values: bool) -> bool:

@@ -73,11 +73,17 @@ def _apart(cells: np.ndarray, ordinary: np.ndarray) -> list[float]:
     while low < high and values[high - 1] > 0 and _is_shaped(values[high - 1]):
         high -= 1
     rest, n_rest = values[low:high] if low < high else ordinary, counts[low:high].sum()
-    outer = [*range(low), *range(high, len(values))] if len(rest) else []
-    return [float(values[i]) for i in outer if _is_apart(values[i], counts[i], rest, n_rest)]
+    steps, found = np.diff(values), []
+    for i in [*range(low), *range(high, len(values))] if len(rest) else []:
+        # The 99 at the end of 96, 97, 98 is past no gap.
+        gap = (steps[i:low] if i < low else steps[max(high - 1, 0) : i]).max(initial=0)
+        heaped = counts[i] >= _HEAP and high - low > _HEAP and gap > np.diff(rest).max()
+        if _is_apart(values[i], rest, n_rest, heaped):
+            found.append(float(values[i]))
+    return found
 
 
-def _is_apart(code: float, count: int, rest: np.ndarray, n_rest: int) -> bool:
+def _is_apart(code: float, rest: np.ndarray, n_rest: int, heaped: bool) -> bool:
     # A single digit is too common a value to be doubted among any but a few whole numbers.
     if abs(code) < 10 and not (is_whole(rest) and rest[0] >= 0 and n_rest >= 2):
         return False
@@ -88,6 +94,4 @@ def _is_apart(code: float, count: int, rest: np.ndarray, n_rest: int) -> bool:
     if code < 0 <= rest[0]:
         return True
     far = _FAR_FOR_NINES if set(_written(code)) <= set("-9.") else _FAR
-    gap = max(code - rest[-1], rest[0] - code)
-    heaped = count >= _HEAP and len(rest) > _HEAP and gap > np.diff(rest).max()
     return heaped or abs(code) >= far * np.abs(rest).max()

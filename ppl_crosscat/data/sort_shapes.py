@@ -8,6 +8,7 @@ import pandas as pd
 
 from ppl_crosscat.data.cells import SUMMARIES, TICKS, cell_value, is_word
 from ppl_crosscat.data.records import UNNAMED, labels, plain_name, refuse_rows
+from ppl_crosscat.display import listing
 from ppl_crosscat.errors import InputError
 
 SHAPES = ("sorts", "placements", "piles")
@@ -114,17 +115,25 @@ def _from_piles(cells: pd.DataFrame, sorts: pd.DataFrame, asked: bool, named: bo
     if cells.empty or not (asked or sorts.duplicated().any()):
         return None
     texts, groups = labels(cells), sorts.groupby(["who", "which"], sort=False).ngroup().to_numpy()
-    spellings = set(pd.unique(texts.to_numpy().ravel())) - {""}
+    spellings = pd.unique(texts.to_numpy().ravel())
     marks = [x for x in spellings if x in TICKS or cell_value(x) == 1]
-    marked = all(x in marks or cell_value(x) == 0 for x in spellings)
-    rows, columns = np.nonzero((texts.isin(marks) if marked else texts != "").to_numpy())
-    members = cells.columns.to_numpy()[columns] if marked else cells.to_numpy()[rows, columns]
+    fitting = texts.isin([*marks, *(x for x in spellings if not x or cell_value(x) == 0)])
+    if marked := bool(marks) and fitting.all().mean() > 0.5:
+        # A column with no marks at all names the piles, or comments on them.
+        beside = [x for x in cells if not (fitting[x].all() or texts[x].isin(marks).any())]
+        cells = cells.drop(columns=beside)
+        rows, columns = np.nonzero(texts[cells.columns].isin(marks).to_numpy())
+        members = cells.columns.to_numpy()[columns]
+    else:
+        rows, columns = np.nonzero((texts != "").to_numpy())
+        beside, members = [], cells.to_numpy()[rows, columns]
     if not len(rows):
         return None
     if not asked:
         placed = pd.DataFrame({"sort": groups[rows], "member": members})
         if marked:
-            likely, sure = _marks_piles(placed, cells.columns, np.bincount(groups))
+            placed = placed[placed["member"].isin(fitting.columns[fitting.all()])]
+            likely, sure = _marks_piles(placed, fitting.columns[fitting.all()], np.bincount(groups))
         else:
             likely, sure = _lists_piles(placed), named
         if not likely:
@@ -133,11 +142,15 @@ def _from_piles(cells: pd.DataFrame, sorts: pd.DataFrame, asked: bool, named: bo
             raise InputError(
                 f"If each row is one pile, as it seems, read with shape='piles'. {_BY_SORT}"
             )
+    for name in cells.columns if marked else []:
+        hint = "If it is no object, head it 'pile' or give pile=."
+        refuse_rows(~fitting[name], cells[name], "must have only 1, 0 or ticks", hint)
     objects = pd.Series(members, cells.index[rows], object, "objects")
     hint = " (with several sorts a person, add the column 'sort' or give sort=)"
     found = _pivot(sorts.iloc[rows], objects, pd.Series([f"pile {row}" for row in rows]), hint)
     piles = found.labels.reindex(columns=cells.columns, fill_value="") if marked else found.labels
-    return Piles(found.people, piles, ("Each row was read as one pile.",))
+    left_out = f" These columns are left out: {listing(beside)}." if beside else ""
+    return Piles(found.people, piles, (f"Each row was read as one pile.{left_out}",))
 
 
 def _marks_piles(placed: pd.DataFrame, objects: pd.Index, n_rows: np.ndarray) -> tuple[bool, bool]:
