@@ -321,3 +321,8 @@ def test_long_form_in_another_order(file):
 def test_the_end_of_a_full_scale_is_no_code(low, high):
     cells = np.tile(np.arange(low, high + 1), 3)[:, None]
     assert cc.read_table(cells).observed.all()
+
+
+def test_a_full_stop_makes_no_new_label():
+    table = cc.read_table(pd.DataFrame({"q": ["agree", "agree", "agree.", "disagree"] * 2}))
+    assert table.columns["q"].labels == ("agree", "disagree") and "'agree.'" in table.remarks[0]

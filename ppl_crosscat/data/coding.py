@@ -126,7 +126,7 @@ def _label(sheet: Sheet, name: str, exact: bool) -> tuple[Column, np.ndarray]:
     cells, groups = as_texts(sheet.columns[name]), defaultdict(list)
     for text, _ in sorted(cells.counts().items(), key=lambda item: (-item[1], item[0])):
         if text:
-            groups[folded(text), text * exact].append(text)
+            groups[folded(text).rstrip("."), text * exact].append(text)
     merged = [texts for texts in groups.values() if len(texts) > 1]
     # As with the genotypes AA and Aa.
     if short := [texts for texts in merged if len(texts[0]) == 2 and is_word(texts[0])]:
