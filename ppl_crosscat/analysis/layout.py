@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from ppl_crosscat.analysis.table_fit import TableFit
 
 _TIES = 1e-9  # nats
-_ABOUT_TABLE = ("name", "note", "left_out", "remarks", "missing")
+_ABOUT_TABLE = ("name", "note", "left_out", "remarks", "missing", "reading")
 _DRAW = ("chain", "draw")
 _TAKEN = (
     "",
