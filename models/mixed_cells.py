@@ -15,7 +15,7 @@ def mixed_cells(table, alpha=0.5, delta=0.25):
     if binary:
         cc.observe("flags", table, cc.BetaBernoulli(delta), systems, categories, features=binary)
     if len((rest := frame.drop(columns=binary)).columns):
-        # A prior taken from the table suits any units, but flatters the evidence a little.
+        # A prior taken from the table suits any units, but flatters the evidence, as compare says.
         spread = rest.std(ddof=0).replace(0, 1).to_numpy()
         family = cc.Normal(rest.mean().to_numpy(), spread / 2, weight=0.25)
         cc.observe("sizes", table, family, systems, categories, features=list(rest))

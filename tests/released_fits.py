@@ -27,6 +27,7 @@ MIXED = pd.DataFrame(
         "mass": [0.2, 12.5, 40.0, None, 33.1, 2.5, 0.4, 18.0, 0.3],
         "young": [4, 2, 1, 6, 0, 9, 3, 2, 5],
         "tame": [1, 2, 4, 1, 2, 4, 1, 2, 4],
+        "liked": ["much", "little", "little", "some", "some", "much", "much", None, "much"],
     },
     ["wren", "fox", "wolf", "bat", "lynx", "hen", "=lark", "猫", "finch"],
 )
@@ -56,7 +57,8 @@ def fits():
     gaps.loc["bug1", "legs"] = None
     trials = cc.simulate_experiment("mixed_sampling", participants=2).trials
     trials = trials.where(task="one_category", block=1)
-    yield "mixed", cc.fit(cc.read_table(MIXED, types={"young": "count"}), **SHORT)
+    types = {"young": "count", "liked": "little<some<much"}
+    yield "mixed", cc.fit(cc.read_table(MIXED, types=types), **SHORT)
     yield "exact", cc.fit(gaps, method="exact", chains=2, draws=20)
     yield "learned", cc.fit(gaps, "hierarchical", **{**SHORT, "warmup": 200})
     yield "overlap", cc.fit("bugs_3_2", shared, **SHORT)

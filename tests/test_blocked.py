@@ -152,7 +152,7 @@ def test_passes_over_several_chunks_agree_with_equation_8(seed, n_objects, n_fea
 def test_slopes_give_the_likelihood_of_badly_scaled_cells(x64, family, usual, odd):
     ordinary = usual + np.arange(-3.0, 4)
     cells = np.append(ordinary, odd)
-    bench = chain_on(cells[:, None], variants.edit(family)).bench
+    bench = chain_on(cc.read_table(cells[:, None], not_missing=True), variants.edit(family)).bench
     system = bench.system(np.int32([0] * 4 + [1] * 3 + [2] * len(odd)))
     (block,), key = bench.columns.blocks, jax.random.key(0)
     totals = system.totals.reshape(len(system.sizes), *block.probes.shape).swapaxes(0, 1)

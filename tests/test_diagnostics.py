@@ -7,6 +7,7 @@ import pytest
 
 import ppl_crosscat as cc
 from ppl_crosscat.analysis.diagnostics import diagnose
+from ppl_crosscat.analysis.learned import Sites
 from ppl_crosscat.inference.draws import Draws
 from ppl_crosscat.inference.walker import Run
 
@@ -25,7 +26,7 @@ def healthy(n_features=30, n_objects=6):
 def judge(draws):
     table = cc.read_table(np.zeros((draws.categories.shape[-1], draws.systems.shape[-1])))
     counts = np.ones((len(draws.log_joint), 1), int)
-    return diagnose(Run(draws, 4 * counts, counts), ("move",), table)
+    return diagnose(Run(draws, 4 * counts, counts), ("move",), table, Sites())
 
 
 def test_independent_draws_pass_and_constants_are_listed_apart():

@@ -1,6 +1,7 @@
 """The product as users get it: installed outside the checkout, with its docs and notebooks."""
 
 import json
+import math
 import os
 import re
 import subprocess
@@ -114,6 +115,13 @@ def test_the_calibration_study_runs():
 def test_a_users_own_move_is_validated():
     right, wrong = run(sys.executable, ROOT / "inference/own_move.py").split("Check of")[1:]
     assert "Passed" in right and "FAIL The move without_hastings_term" in wrong
+
+
+def test_the_benchmark_of_ratings_runs(public_data):
+    script = ROOT / "inference/ratings.py"
+    output = run(sys.executable, script, "instruments_category", "--sweeps", "40")
+    unordered, ordered = map(float, re.findall(r"\| (-\d\.\d+) (?=\|)", output))
+    assert min(unordered, ordered) > -math.log(5)
 
 
 def test_the_benchmark_of_edits_runs():

@@ -11,7 +11,7 @@ from libraries import library_of
 
 import ppl_crosscat as cc
 from ppl_crosscat.inference.blueprint import Blueprint, blueprint_of
-from ppl_crosscat.inference.moves import system_splits
+from ppl_crosscat.inference.moves import objects, system_splits
 from ppl_crosscat.inference.moves.catalogue import BUILT_IN_MOVES
 from ppl_crosscat.language.reading import read_program
 
@@ -141,13 +141,10 @@ def test_a_delta_for_each_feature_is_sampled_correctly():
     assert chain_p_value(values, "crosscat", arguments, probabilities, None) > PASS
 
 
-def test_new_parameters_and_seeds_do_not_retrace():
-    traces = []
-
-    def counted(key, target, state):
-        traces.append(1)
-        return cc.gibbs_objects(key, target, state)
-
+def test_new_parameters_and_seeds_do_not_retrace(monkeypatch):
+    traces, scan = [], objects.scan_objects
+    monkeypatch.setattr(objects, "scan_objects", lambda *given: traces.append(1) or scan(*given))
+    table = cc.read_table("animals").values[:19, :23]  # a shape that no other test compiles
     for seed, alpha in enumerate([0.5, 0.05, 1.0]):
-        cc.fit("animals", None, {"alpha": alpha}, moves=[counted], warmup=0, draws=5, seed=seed)
+        cc.fit(table, None, {"alpha": alpha}, moves=["gibbs_objects"], warmup=0, draws=5, seed=seed)
     assert len(traces) == 1

@@ -76,8 +76,8 @@ def test_rare_binary_features_are_not_taken_for_ratings():
 def test_a_scale_holds_its_cells_in_any_order_of_columns(ranges):
     named = {f"q{j}": (low, low + span) for j, (low, span) in enumerate(ranges)}
     frame = survey(np.random.default_rng(0), 15, **named)
-    table = cc.read_table(frame.to_numpy(float))
-    flipped = cc.read_table(frame.to_numpy(float)[:, ::-1])
+    table = cc.read_table(frame.to_numpy(float), not_missing=True)
+    flipped = cc.read_table(frame.to_numpy(float)[:, ::-1], not_missing=True)
     assert [*table.columns.values()] == [*flipped.columns.values()][::-1]
     for column, cells in zip(table.columns.values(), table.values.T, strict=True):
         assert column.kind == "binary" or column.admits(cells).all()
@@ -119,3 +119,92 @@ def test_cross_validation_takes_its_priors_from_the_training_cells():
             assert result.pointwise["crosscat"].iloc[2 * cell[0] + cell[1]] == approx(
                 np.subtract(*both)
             )
+
+
+def test_columns_of_answers_share_their_labels():
+    frame = pd.DataFrame(
+        {
+            "q1": ["agree", "neutral", "disagree", "agree"],
+            "q2": ["Disagree", "Agree", "Agree", "Agree"],
+            "q3": ["agree"] * 4,
+            "size": ["S", "M", "S", "M"],
+            "sex": ["F", "M", "M", "F"],
+            "site": ["lab"] * 4,
+        },
+        list("abcd"),
+    )
+    table, answers = cc.read_table(frame), ("categorical", ("agree", "disagree", "neutral"))
+    assert [*scales(frame).values()] == [
+        *[answers] * 3,
+        ("binary", ("M", "S")),
+        ("binary", ("F", "M")),
+        ("binary", ("lab", "not lab")),
+    ]
+    assert list(table.to_frame(labels=True)["q2"]) == list(frame["q2"].str.lower())
+    assert "also allowed in q2, q3" in " ".join(table.remarks)
+    assert cc.predict(cc.fit(table, method="exact", draws=1), {})["probability"].max() < 0.95
+
+
+STATED = pd.DataFrame(
+    {
+        "q": [2, 3, 3, None],
+        "r": [1, 2, 1, 2],
+        "how": ["High", "low", "low", None],
+        "age": [30, 41, 25, 52],
+    },
+    list("abcd"),
+)
+
+
+@pytest.mark.parametrize("five", ["1..5", (1, 5), range(1, 6), "1<2<3<4<5"])
+def test_a_scale_can_be_stated(five):
+    expected, words = ("ordinal", (1, 2, 3, 4, 5)), ["low", "mid", "high"]
+    found = scales(STATED, scale=five, types={"how": words})
+    assert [*found.values()] == [expected, expected, ("ordinal", tuple(words)), ("number", ())]
+    assert scales(STATED, types={"q": five})["q"] == expected
+    table = cc.read_table(STATED, scale="low<mid<high")
+    np.testing.assert_equal(table.to_frame()["how"].to_numpy(), [2, 0, 0, np.nan])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"types": {"q": "3..7"}}, "not on the scale 3, 4.*\n.*row 'a', column 'q': '2'"),
+        ({"types": {"how": "ordinal"}}, "The scale of 'how' is not known"),
+        ({"types": {"age": "ordinal"}}, "The scale of 'age' is not known"),
+        ({"scale": "5..1"}, "must be the ends of a scale"),
+        ({"scale": 7}, "must be the ends of a scale"),
+        ({"scale": "5..9"}, "No column has all its cells on the scale"),
+    ],
+)
+def test_a_scale_that_does_not_fit_is_refused(options, message):
+    with pytest.raises(cc.InputError, match=message):
+        cc.read_table(STATED, **options)
+
+
+def test_a_type_that_is_asked_for_shares_the_scale_too():
+    types = dict.fromkeys(["q1", "q3"], "categorical") | {"q5": "ordinal"}
+    found, seven = scales(CASES / "likert_18.csv", types=types), tuple(range(1, 8))
+    assert [found[name] for name in types] == [(kind, seven) for kind in types.values()]
+
+
+def test_a_categorical_keeps_its_declared_levels(tmp_path):
+    frame = pd.DataFrame(
+        {
+            "site": pd.Categorical([10, 30, 30, None], [10, 20, 30, 40]),
+            "pet": pd.Categorical(["dog", "cat", "dog", "dog"], ["rat", "dog", "cat"]),
+            "how": pd.Categorical(["low", "high", "low", "low"], ["low", "mid", "high"], True),
+            "flag": pd.Categorical(["yes", "no", "no", "no"]),
+        },
+        list("abcd"),
+    )
+    assert [*scales(frame).values()] == [
+        ("categorical", (10, 20, 30, 40)),
+        ("categorical", ("cat", "dog", "rat")),
+        ("ordinal", ("low", "mid", "high")),
+        ("binary", (0, 1)),
+    ]
+    cc.fit(frame, method="exact", draws=1).save(tmp_path / "fit.nc")
+    found = cc.predict(cc.load(tmp_path / "fit.nc"), {"pet": "rat", "how": "mid"})
+    assert list(found.iloc[0].chances) == [10, 20, 30, 40]
+    assert not cc.evidence(frame).priors_from_cells

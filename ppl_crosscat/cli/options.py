@@ -48,7 +48,8 @@ Reading = Annotated[
         metavar="NAME=VALUE",
         help="How to read the file; repeatable. For any: missing=-99, not_missing=999, "
         "decimal=.|, encoding=cp1251 or sheet=NAME. For a table: names=COLUMN|false, "
-        "header=true|false|ROWS, transpose=true, threshold=2, empty=absent|missing|zero or "
+        "header=true|false|ROWS, transpose=true, scale=1..7, threshold=2, "
+        "empty=absent|missing|zero or "
         "long=true|false|OBJECT,FEATURE,VALUE. For trials: response_range=1,7, target=LABEL, "
         "cumulative=true|false, response=COLUMN and the like, or exclude=all|any to drop those "
         "who fail that many checks.",
@@ -62,7 +63,8 @@ Types = Annotated[
     typer.Option(
         "--type",
         metavar="COLUMN=TYPE",
-        help="binary, categorical, count, number or ignore; repeatable. [default: inferred]",
+        help="binary, categorical, ordinal, count, number, ignore, or a scale such as 1..7 or "
+        "low<middle<high; repeatable. [default: inferred]",
     ),
 ]
 Saved = Annotated[Path, typer.Argument(metavar="FIT.nc", help="A file from `fit --out`.")]

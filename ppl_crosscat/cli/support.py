@@ -16,7 +16,17 @@ from ppl_crosscat.errors import InputError
 _PATIENCE = 10  # seconds
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _FILES = ("missing", "not_missing", "encoding", "sheet")
-_TABLES = ("names", "header", "transpose", "threshold", "empty", "long", "decimal", *_FILES)
+_TABLES = (
+    "names",
+    "header",
+    "transpose",
+    "scale",
+    "threshold",
+    "empty",
+    "long",
+    "decimal",
+    *_FILES,
+)
 _TRIALS = (
     "response_range",
     "target",
@@ -169,7 +179,11 @@ def read_data(
     pairs = [[part.strip() for part in each.rpartition("=")[::2]] for each in types or []]
     if not all(name for name, _ in pairs):
         raise InputError("--type takes COLUMN=TYPE, as in legs=number.")
-    return cc.read_table(table, types={name: kind.lower() for name, kind in pairs}, **options)
+    return cc.read_table(
+        table,
+        types={name: kind if "<" in kind else kind.lower() for name, kind in pairs},
+        **options,
+    )
 
 
 def load_fit(saved: Path, model: str | None) -> Any:

@@ -12,6 +12,7 @@ from ppl_crosscat.data.cells import cell_value, folded, is_gap, is_word, reaches
 from ppl_crosscat.data.columns import KINDS, MAX_LEVELS, Column, is_whole
 from ppl_crosscat.data.gaps import clear_gaps
 from ppl_crosscat.data.judging import are_slips, why_no_categories, why_unusable, words_among
+from ppl_crosscat.data.levels import settle_levels, with_ratings
 from ppl_crosscat.data.options import Options
 from ppl_crosscat.data.sheet import Sheet, Texts, as_texts
 from ppl_crosscat.data.table import Table, position
@@ -70,11 +71,16 @@ def code_sheet(sheet: Sheet, options: Options) -> Table:
     numbers = {name: x for name, x in values.items() if name not in columns}
     refuse_codes(sheet, missing_codes.suspects(numbers, options.not_missing))
     for name, cells in values.items():
+        if types.get(name) == "ordinal":
+            continue  # it may share the scale of others
         if name in types:
             columns[name], values[name] = _as_asked(sheet, name, types[name], cells, columns)
         elif threshold is not None and name not in columns and not _in_words(sheet.columns[name]):
             columns[name] = replace(Column.labelled(["no", "yes"]), threshold=threshold)
             values[name] = np.where(np.isnan(cells), np.nan, reaches(cells, threshold))
+        elif name not in columns and _in_words(sheet.columns[name]):
+            columns[name] = Column()
+    settle_levels(sheet, options, columns, values)
     cells = np.array(list(values.values())).T
     if np.isnan(cells).any() and (np.fmax.reduce(cells) <= np.fmin.reduce(cells)).mean() > 0.5:
         sheet.remarks += (
@@ -82,7 +88,8 @@ def code_sheet(sheet: Sheet, options: Options) -> Table:
         )
     about = {"left_out": left_out, "remarks": sheet.remarks, "missing": tuple(missing)}
     about["reading"] = options.for_new_objects()
-    return Table(cells, tuple(sheet.objects), tuple(values), columns=columns, **about)  # type: ignore[arg-type]
+    table = Table(cells, tuple(sheet.objects), tuple(values), columns=columns, **about)  # type: ignore[arg-type]
+    return with_ratings(table, [name for name, kind in types.items() if kind == "ordinal"])
 
 
 def read_numerals(sheet: Sheet, options: Options) -> None:

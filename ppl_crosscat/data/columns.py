@@ -45,9 +45,14 @@ class Column:
         return cls(kind, (), centre=unit * centre, spread=unit * (spread or 1))
 
     @classmethod
-    def labelled(cls, labels: Sequence[str]) -> "Column":
+    def labelled(cls, labels: Sequence[str], own_levels: bool = True) -> "Column":
         kind: Kind = "binary" if len(labels) == 2 else "categorical"
-        return cls(kind, tuple(range(len(labels))), tuple(labels), own_levels=len(labels) > 2)
+        return cls(
+            kind,
+            tuple(range(len(labels))),
+            tuple(labels),
+            own_levels=own_levels and len(labels) > 2,
+        )
 
     @classmethod
     def rated(cls, levels: Sequence[float], labels: Sequence[str] = ()) -> "Column":

@@ -5,15 +5,17 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ppl_crosscat.data.cells import holds_words, is_corner
+from ppl_crosscat.data.cells import holds_words, is_binary, is_corner
 from ppl_crosscat.data.long_form import widened
 from ppl_crosscat.data.options import Options
 from ppl_crosscat.data.sheet import Sheet, Texts, as_texts
+from ppl_crosscat.data.stated_scales import Scale
 from ppl_crosscat.data.subheadings import SAMPLE, count_subheadings, remark_on
 from ppl_crosscat.data.table import check_size
 from ppl_crosscat.errors import InputError
 
 PARQUET = (".parquet", ".pq")
+_MOST_DECLARED = 100  # levels of a Categorical
 
 
 def read_parquet(path: Path) -> pd.DataFrame:
@@ -33,6 +35,11 @@ def frame_sheet(frame: pd.DataFrame) -> Sheet:
     check_size(len(frame), max(min(1, frame.shape[1]), frame.shape[1] - 1))
     headings = [str(heading).strip() for heading in frame.columns]
     sheet = Sheet.of(headings, [_cells(column) for _, column in frame.items()])
+    for heading, kind in zip(headings, frame.dtypes, strict=True):
+        if isinstance(kind, pd.CategoricalDtype) and len(kind.categories) <= _MOST_DECLARED:
+            levels = tuple(str(level).strip() for level in kind.categories)
+            if not all(map(is_binary, levels)):
+                sheet.declared[heading] = Scale(levels, bool(kind.ordered))
     if has_names(frame) or frame.index.is_unique:
         sheet.name_objects([str(name) for name in frame.index])
     return sheet

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ppl_crosscat.data.stated_scales import Scale
 from ppl_crosscat.errors import InputError
 
 Spellings: TypeAlias = Sequence[str | float] | str | float
@@ -27,6 +28,8 @@ class Options:
     """As in `read_table`. Whatever is None is inferred."""
 
     types: Mapping[str, str] = field(default_factory=dict)
+    scales: Mapping[str, Scale] = field(default_factory=dict)  # those given in place of a type
+    scale: Scale | None = None
     names: str | bool | None = None
     header: int | None = None  # True for a header of any number of rows
     transpose: bool = False
@@ -55,6 +58,14 @@ class Options:
         if isinstance(own.get("threshold"), np.floating):
             own["threshold"] = float(str(own["threshold"]))  # as typed, if it is a float32
         own["types"] = {str(name): kind for name, kind in own.get("types", {}).items()}
+        own["scales"] = {
+            name: Scale.of(f"The type of {name!r}", kind)
+            for name, kind in own["types"].items()
+            if not isinstance(kind, str) or ".." in kind or "<" in kind
+        }
+        own["types"] |= dict.fromkeys(own["scales"], "categorical")
+        if "scale" in own:
+            own["scale"] = Scale.of("scale", own["scale"])
         return cls(**own)
 
     def missing_for(self, column: str) -> tuple[str, ...]:

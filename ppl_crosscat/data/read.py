@@ -37,7 +37,8 @@ BUILT_IN_TABLES = {
 def read_table(
     source: TableLike,
     *,
-    types: Mapping[str, str] | None = None,
+    types: Mapping[str, str | Sequence] | None = None,
+    scale: str | Sequence | None = None,
     names: str | bool | None = None,
     header: int | None = None,
     transpose: bool = False,
@@ -54,8 +55,10 @@ def read_table(
 
     Args:
         source: A file may be delimited text, .xlsx or .parquet. It is not changed.
-        types: "binary", "categorical", "count", "number" or "ignore", by column. The others
-            are inferred, and `Table.types()` shows them.
+        types: "binary", "categorical", "ordinal", "count", "number", "ignore" or a scale, by
+            column. The others are inferred, and `Table.types()` shows them.
+        scale: That of every column with no type whose cells are all on it: its ends, as in "1..7"
+            or (1, 7); or its values in order, as in "low<middle<high" or a list.
         names: The column that names the objects; True for the first, and False for none.
         header: Whether a text file or worksheet has one; or the number of its rows.
         transpose: Whether the features are in rows.
@@ -73,6 +76,7 @@ def read_table(
     """
     options = Options.of(
         types=types,
+        scale=scale,
         names=names,
         header=header,
         transpose=transpose,

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from ppl_crosscat.data.cells import (
     is_corner,
     is_quantity,
 )
+from ppl_crosscat.data.stated_scales import Scale
 from ppl_crosscat.data.table import check_size, position
 from ppl_crosscat.errors import InputError
 
@@ -69,6 +70,7 @@ class Sheet:
     unit: str = "line"  # or "column", if the file was turned
     remarks: tuple[str, ...] = ()
     separator: str = ""  # of a text file
+    declared: dict[str, Scale] = field(default_factory=dict)  # the levels of Categoricals
 
     @classmethod
     def of(
