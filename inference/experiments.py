@@ -15,7 +15,7 @@ import pandas as pd
 from scipy.special import expit, softmax
 
 import ppl_crosscat as cc
-from ppl_crosscat.analysis.arviz_bridge import mixing_statistics
+from ppl_crosscat.runner.arviz_bridge import mixing_statistics
 
 THETA = {"strong": 0.3, "weak": -1.0}  # means on the logit scale
 LEARNERS = ("weak_sampling", "strong_sampling", "mixed_sampling", "gcm")

@@ -1,9 +1,9 @@
 """Deliberate mistakes in the moves, to show that the statistical tests would catch them."""
 
-from ppl_crosscat.inference.blocked import bench
-from ppl_crosscat.inference.blocked import features as blocked_features
-from ppl_crosscat.inference.blocked import objects as blocked_objects
-from ppl_crosscat.inference.moves import (
+from ppl_crosscat.tables.blocked import features as blocked_features
+from ppl_crosscat.tables.blocked import objects as blocked_objects
+from ppl_crosscat.tables.blocked import target as bench
+from ppl_crosscat.tables.collapsed.moves import (
     category_splits,
     features,
     jump,
@@ -57,12 +57,12 @@ MISTAKES = {
 
 
 def no_anchors(patch):
-    choose = bench.Bench.choose
+    choose = bench.BlockedTarget.choose
 
     def anyone_may_join(self, rng, system, own, weights, anchors, ranks):
         return choose(self, rng, system, own, weights, anchors * (anchors > 1), ranks)
 
-    patch.setattr(bench.Bench, "choose", anyone_may_join)
+    patch.setattr(bench.BlockedTarget, "choose", anyone_may_join)
 
 
 def _alone_too_likely(patch):
@@ -73,8 +73,10 @@ def _alone_too_likely(patch):
 
 
 def _no_dealing_probability(patch):
-    deal = bench.Bench.deal
-    patch.setattr(bench.Bench, "deal", lambda *given, **named: (deal(*given, **named)[0], 0.0))
+    deal = bench.BlockedTarget.deal
+    patch.setattr(
+        bench.BlockedTarget, "deal", lambda *given, **named: (deal(*given, **named)[0], 0.0)
+    )
 
 
 def _replacing(module, name, value):

@@ -3,9 +3,9 @@
 import jax
 import numpy as np
 
-from ppl_crosscat.inference.draws import Draws
-from ppl_crosscat.inference.library import collect_pool, collect_sets
-from ppl_crosscat.inference.moves.jump import tabulate
+from ppl_crosscat.tables.collapsed.library import collect_pool, collect_sets
+from ppl_crosscat.tables.collapsed.moves.jump import tabulate
+from ppl_crosscat.tables.posterior.draws import Draws
 
 
 def library_of(target, states, capacity):

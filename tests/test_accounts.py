@@ -14,13 +14,13 @@ from hypothesis.extra.numpy import arrays
 from scipy.special import logsumexp, softmax
 
 import ppl_crosscat as cc
-from ppl_crosscat.analysis.posterior import same_category_traces
-from ppl_crosscat.inference.blueprint import Blueprint, blueprint_of
-from ppl_crosscat.inference.draws import Draws
-from ppl_crosscat.inference.library import collect_pool
-from ppl_crosscat.inference.sorting import runs, sampled
 from ppl_crosscat.language.reading import read_program
 from ppl_crosscat.models.similarity import INDICES, feature_similarity
+from ppl_crosscat.tables.collapsed.library import collect_pool
+from ppl_crosscat.tables.posterior.builder import TargetBuilder, builder_of
+from ppl_crosscat.tables.posterior.draws import Draws
+from ppl_crosscat.tables.posterior.summaries import same_category_traces
+from ppl_crosscat.tables.procedures import runs, sampled
 
 BUGS = cc.read_table("bugs_3_2")
 STOPS = [{}, {"stop": "size"}, {"stop": "size", "choice": "stochastic"}]
@@ -119,7 +119,7 @@ def test_a_sampled_procedure_matches_brute_force(name, arguments):
 
 def test_relaxed_draws_without_their_weights_are_caught(monkeypatch):
     monkeypatch.setattr(
-        "ppl_crosscat.inference.sorting.outcomes.softmax", lambda x, axis: 1 + 0 * x
+        "ppl_crosscat.tables.procedures.outcomes.softmax", lambda x, axis: 1 + 0 * x
     )
     assert largest_z(cc.fit(BUGS, "relaxed_importance"), brute(), brute().relaxed_importance()) > 6
 
@@ -128,8 +128,8 @@ def test_relaxed_draws_without_their_weights_are_caught(monkeypatch):
 def test_redrawing_in_the_pool_leaves_the_posterior_invariant(x64, broken):
     truth, rng = accounts.Brute(SMALL), np.random.default_rng(0)
     sorts, chance = np.array(truth.sorts, np.int32), softmax(truth.scores([0, 2]))
-    target = jax.jit(Blueprint.target)(
-        blueprint_of(read_program(cc.single_system, cc.read_table(SMALL), {}))
+    target = jax.jit(TargetBuilder.target)(
+        builder_of(read_program(cc.single_system, cc.read_table(SMALL), {}))
     )
     pool = collect_pool(Draws(np.zeros((8, 1), int), sorts[::2, None], np.zeros(8)), np.ones(8), 16)
     below = runs.pool_shares(runs.score_pool(target, pool, 4), np.array([1.0, 0, 1]), 1.0)
@@ -260,11 +260,11 @@ def test_attention_passes_check_and_a_wrong_tilt_does_not(monkeypatch):
     found = cc.evidence(BUGS, "complete_attention", method="estimate")
     assert abs(found.log_evidence - logsumexp(brute().complete_attention())) < 4 * found.error
 
-    class Unweighted(cc.inference.ignoring.Ignoring):
+    class Unweighted(cc.tables.attention.posterior.Ignoring):
         def __init__(self, *_):
             self.log_lumped = 0.0
 
-    monkeypatch.setattr(cc.inference.target, "Ignoring", Unweighted)
+    monkeypatch.setattr(cc.tables.posterior.target, "Ignoring", Unweighted)
     assert not cc.check("complete_attention", table=SMALL[:, :2]).passed
 
 

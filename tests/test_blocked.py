@@ -19,15 +19,15 @@ from scipy import stats
 from variants import VARIANTS, assert_follows, truth
 
 import ppl_crosscat as cc
-from ppl_crosscat.analysis import effort
-from ppl_crosscat.analysis.paths import choose_moves
-from ppl_crosscat.inference import compiling
-from ppl_crosscat.inference.blocked import features, objects
-from ppl_crosscat.inference.blocked.ascent import Ascent
-from ppl_crosscat.inference.blocked.bench import Solution
-from ppl_crosscat.inference.blocked.seats import Seats
-from ppl_crosscat.inference.chains import Chains, score_draws
 from ppl_crosscat.language.reading import read_program
+from ppl_crosscat.runner import compiling
+from ppl_crosscat.runner.chains import Chains, score_draws
+from ppl_crosscat.tables import effort
+from ppl_crosscat.tables.blocked import features, objects
+from ppl_crosscat.tables.blocked.ascent import Ascent
+from ppl_crosscat.tables.blocked.seats import Seats
+from ppl_crosscat.tables.blocked.target import BlockedSolution
+from ppl_crosscat.tables.paths import choose_moves
 
 nan = np.nan
 PASS, FAIL = 1e-4, 1e-9
@@ -44,10 +44,10 @@ def chain_on(values, program=cc.crosscat, **arguments):
 
 @cache
 def case(name):
-    """A bench, and the posterior by brute force."""
+    """A target, and the posterior by brute force."""
     if name == "column":
-        return chain_on(COLUMN, alpha=1.5).bench, oracle.posterior(COLUMN, alpha_categories=1.5)
-    return chain_on(VARIANTS[name].values, VARIANTS[name].program).bench, truth(name)[1]
+        return chain_on(COLUMN, alpha=1.5).target, oracle.posterior(COLUMN, alpha_categories=1.5)
+    return chain_on(VARIANTS[name].values, VARIANTS[name].program).target, truth(name)[1]
 
 
 @pytest.fixture
@@ -58,14 +58,14 @@ def every_time(monkeypatch):
 
 def after_moving(name, case_name, count, steps):
     """Apply a move to independent posterior draws, which must then still be posterior draws."""
-    (bench, posterior), rng = case(case_name), np.random.default_rng(0)
-    system = cache(lambda sort: bench.system(np.array(sort, np.int32)))
+    (target, posterior), rng = case(case_name), np.random.default_rng(0)
+    system = cache(lambda sort: target.system(np.array(sort, np.int32)))
     solutions, outcomes, moved = list(posterior), [], 0
     for index in rng.choice(len(solutions), count, p=list(posterior.values())):
         homes, sorts = solutions[index]
-        solution = Solution(np.array(homes), tuple(map(system, sorts)))
+        solution = BlockedSolution(np.array(homes), tuple(map(system, sorts)))
         for _ in range(steps):
-            solution = MOVES[name](rng, bench, solution)[0]
+            solution = MOVES[name](rng, target, solution)[0]
         outcomes.append(oracle.solution(solution.homes, [s.labels for s in solution.systems]))
         moved += outcomes[-1] != solutions[index]
     # Standing still would pass too.
@@ -95,7 +95,7 @@ def test_a_broken_move_is_caught(every_time, monkeypatch, mistake):
 
 @pytest.mark.parametrize("mistake", [None, no_anchors], ids=["right", "no anchors"])
 def test_sizes_keep_their_prior_among_more_objects_than_can_be_enumerated(monkeypatch, mistake):
-    bench, rng = chain_on(np.full((40, 1), nan), alpha=1.0).bench, np.random.default_rng(0)
+    target, rng = chain_on(np.full((40, 1), nan), alpha=1.0).target, np.random.default_rng(0)
     if mistake:
         mistake(monkeypatch)
     changes = []
@@ -103,20 +103,22 @@ def test_sizes_keep_their_prior_among_more_objects_than_can_be_enumerated(monkey
         labels = [0]
         for seated in range(1, 40):  # the Chinese restaurant process, with an alpha of 1
             labels.append([*labels, max(labels) + 1][rng.integers(seated + 1)])
-        start = end = Solution(np.zeros(1, int), (bench.system(np.array(labels, np.int32)),))
+        start = end = BlockedSolution(
+            np.zeros(1, int), (target.system(np.array(labels, np.int32)),)
+        )
         for _ in range(8):
-            end = objects.blocked_objects(rng, bench, end)[0]
+            end = objects.blocked_objects(rng, target, end)[0]
         changes.append(end.systems[0].sizes.max() - start.systems[0].sizes.max())
     p_value = stats.ttest_1samp(changes, 0).pvalue
     assert p_value < FAIL if mistake else p_value > PASS
 
 
 def test_dealing_gives_every_sort_the_probability_that_it_states():
-    bench, rng, everything = case("column")[0], np.random.default_rng(0), np.ones(1, bool)
+    target, rng, everything = case("column")[0], np.random.default_rng(0), np.ones(1, bool)
     order, sorts = np.arange(len(COLUMN)), oracle.partitions(len(COLUMN))
-    stated = {s: math.exp(bench.deal(rng, everything, order, np.array(s))[1]) for s in sorts}
+    stated = {s: math.exp(target.deal(rng, everything, order, np.array(s))[1]) for s in sorts}
     assert sum(stated.values()) == pytest.approx(1) and min(stated.values()) > 0
-    dealt = [tuple(bench.deal(rng, everything, order)[0].labels) for _ in range(4000)]
+    dealt = [tuple(target.deal(rng, everything, order)[0].labels) for _ in range(4000)]
     assert oracle.goodness_of_fit(dealt, stated) > PASS
 
 
@@ -125,17 +127,17 @@ def test_dealing_gives_every_sort_the_probability_that_it_states():
 def test_passes_over_several_chunks_agree_with_equation_8(seed, n_objects, n_features, n_groups):
     rng = np.random.default_rng(seed)
     values = rng.choice([0, 1, nan], (n_objects, n_features))
-    bench, own = chain_on(values).bench, np.ones(n_features, bool)
+    target, own = chain_on(values).target, np.ones(n_features, bool)
     first, second = rng.integers(n_groups, size=(2, n_objects), dtype=np.int32)
-    system = bench.system(second, bench.system(first))
+    system = target.system(second, target.system(first))
     expected = oracle.log_joint(values, [0] * n_features, [second])
-    assert bench.log_joint(Solution(np.zeros(n_features, int), (system,))) == pytest.approx(
+    assert target.log_joint(BlockedSolution(np.zeros(n_features, int), (system,))) == pytest.approx(
         expected
     )
     order = rng.permutation(n_objects)
-    dealt, weight = bench.weighed(rng, own, order)
-    assert_allclose(dealt.totals, bench.system(dealt.labels).totals)
-    assert weight == pytest.approx(bench.weighed(rng, own, order, dealt)[1], abs=1e-3)
+    dealt, weight = target.weighed(rng, own, order)
+    assert_allclose(dealt.totals, target.system(dealt.labels).totals)
+    assert weight == pytest.approx(target.weighed(rng, own, order, dealt)[1], abs=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -152,9 +154,9 @@ def test_passes_over_several_chunks_agree_with_equation_8(seed, n_objects, n_fea
 def test_slopes_give_the_likelihood_of_badly_scaled_cells(x64, family, usual, odd):
     ordinary = usual + np.arange(-3.0, 4)
     cells = np.append(ordinary, odd)
-    bench = chain_on(cc.read_table(cells[:, None], not_missing=True), variants.edit(family)).bench
-    system = bench.system(np.int32([0] * 4 + [1] * 3 + [2] * len(odd)))
-    (block,), key = bench.columns.blocks, jax.random.key(0)
+    target = chain_on(cc.read_table(cells[:, None], not_missing=True), variants.edit(family)).target
+    system = target.system(np.int32([0] * 4 + [1] * 3 + [2] * len(odd)))
+    (block,), key = target.columns.blocks, jax.random.key(0)
     totals = system.totals.reshape(len(system.sizes), *block.probes.shape).swapaxes(0, 1)
     expected = family.likelihood(**family.draw_posterior(key, totals)).log_prob(
         cells[:, None, None]
@@ -211,9 +213,14 @@ def test_a_search_unites_three_systems_of_which_no_two_are_related():
     """Each pattern is the exclusive or of the other two, so merging a pair gains nothing."""
     patterns, kinds = np.array([[0, 0, 1, 1], [0, 1, 0, 1], [0, 1, 1, 0]]), np.arange(60) // 3 % 3
     values, systems, sorts = planted(3000, rates=0.02 + 0.96 * patterns[kinds])
-    bench, apart = chain_on(values).bench, [pattern[sort] for sort in sorts for pattern in patterns]
-    start = Solution(3 * systems + kinds, tuple(bench.system(x.astype(np.int32)) for x in apart))
-    found = Ascent(np.random.default_rng(0), bench, int).from_solution(start).solution()
+    target, apart = (
+        chain_on(values).target,
+        [pattern[sort] for sort in sorts for pattern in patterns],
+    )
+    start = BlockedSolution(
+        3 * systems + kinds, tuple(target.system(x.astype(np.int32)) for x in apart)
+    )
+    found = Ascent(np.random.default_rng(0), target, int).from_solution(start).solution()
     assert_equal(found.homes, systems)
 
 

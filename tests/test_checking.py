@@ -17,7 +17,7 @@ from typer.testing import CliRunner
 
 import ppl_crosscat as cc
 from ppl_crosscat.cli.main import app
-from ppl_crosscat.inference.moves import objects
+from ppl_crosscat.tables.collapsed.moves import objects
 
 EXAMPLES = sorted((Path(__file__).parents[1] / "models").glob("*.py"))
 
@@ -115,8 +115,8 @@ def test_a_sampler_that_ignores_a_factor_is_caught(monkeypatch):
         numpyro.factor("bonus", 1.0 * (sort[0] != sort[1]))
         cc.observe("cells", table, cc.BetaBernoulli(0.25), systems, categories)
 
-    def accept_all(tilt, key, tilted, categories):
-        return tilted[0].replace(categories=categories), tilted[1]
+    def accept_all(log_factor, key, weighed, categories):
+        return weighed[0].replace(categories=categories), weighed[1]
 
     monkeypatch.setattr(objects, "screen", accept_all)
     assert "drifts" in cc.check(program, moves=[cc.gibbs_objects]).findings[-1].detail

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import ppl_crosscat as cc
-from ppl_crosscat.analysis.predictive_checks import predictive_checks
-from ppl_crosscat.data import workbooks
 from ppl_crosscat.data.newcomers import read_newcomers
+from ppl_crosscat.data.parsing import workbooks
+from ppl_crosscat.tables.predictive_checks import predictive_checks
 
 CLEAN = """name,diet,sex,mass,legs,flies,seen,tag_id
 bat,fruit,f,0.5,2,y,2020-01-03,7

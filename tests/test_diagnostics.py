@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import ppl_crosscat as cc
-from ppl_crosscat.analysis.diagnostics import diagnose
-from ppl_crosscat.analysis.learned import Sites
-from ppl_crosscat.inference.draws import Draws
-from ppl_crosscat.inference.walker import Run
+from ppl_crosscat.runner.diagnostics import diagnose
+from ppl_crosscat.tables.posterior.draws import Draws
+from ppl_crosscat.tables.sampler import Run
+from ppl_crosscat.tables.sites import Sites
 
 CHAINS, DRAWS = 4, 1000
 

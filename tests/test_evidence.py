@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import ppl_crosscat as cc
-from ppl_crosscat.analysis.evidence import judge
-from ppl_crosscat.analysis.replicates import Replicates, pin
-from ppl_crosscat.inference import pinning, splitting
+from ppl_crosscat.tables.evidence import pinning, splitting
+from ppl_crosscat.tables.evidence.estimator import Replicates, pin
+from ppl_crosscat.workflow.evidence import judge
 
 GAPS = np.add.outer(np.arange(8), 2 * np.arange(6)) % 7 == 0
 BUGS = cc.read_table("bugs_3_2")

@@ -16,8 +16,8 @@ from numpy.testing import assert_allclose
 
 import ppl_crosscat as cc
 from ppl_crosscat.arrays import group_sizes
-from ppl_crosscat.inference.blueprint import Blueprint, blueprint_of
 from ppl_crosscat.language.reading import read_program
+from ppl_crosscat.tables.posterior.builder import TargetBuilder, builder_of
 
 REFERENCE = json.loads((Path(__file__).parent / "reference/exact.json").read_text())
 SIX_PLACES = 5.1e-7
@@ -71,7 +71,7 @@ def test_reference_values(table, model):
 )
 def test_figure_5(x64, sorts, scores):
     model = read_program(cc.crosscat, cc.read_table("bugs_3_2"), {})
-    target = jax.jit(Blueprint.target)(blueprint_of(model))
+    target = jax.jit(TargetBuilder.target)(builder_of(model))
     systems = jnp.repeat(jnp.arange(len(sorts), dtype="int32"), 6 // len(sorts))
     state = cc.State(systems, jnp.array([labels(sort) for sort in sorts], "int32"), 8)
     found = [

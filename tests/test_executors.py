@@ -18,12 +18,12 @@ from numpy.testing import assert_equal
 from typer.testing import CliRunner
 
 import ppl_crosscat as cc
-from ppl_crosscat.analysis import rounds
 from ppl_crosscat.cli.main import app
-from ppl_crosscat.inference import remote
-from ppl_crosscat.inference.work import worth_accelerating
 from ppl_crosscat.language.reading import read_program
 from ppl_crosscat.models.lookup import find_model
+from ppl_crosscat.runner import executors as remote
+from ppl_crosscat.runner import rounds
+from ppl_crosscat.tables.posterior.work import worth_accelerating
 
 MODELS = Path(__file__).parents[1] / "models"
 SHORT = {"warmup": 100, "draws": 20, "chains": 3}

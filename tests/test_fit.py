@@ -10,10 +10,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import ppl_crosscat as cc
-from ppl_crosscat.inference.chains import Chains
-from ppl_crosscat.inference.state import Slots
-from ppl_crosscat.inference.warming import warm_up
 from ppl_crosscat.language.reading import read_program
+from ppl_crosscat.runner.chains import Chains
+from ppl_crosscat.tables.collapsed.sampler import warm_up
+from ppl_crosscat.tables.posterior.state import Slots
 
 
 def assert_same_draws(first, second):

@@ -16,10 +16,10 @@ from scipy import integrate, stats
 from typer.testing import CliRunner
 
 import ppl_crosscat as cc
-from ppl_crosscat.analysis.checking.learners import simulated_gradient
 from ppl_crosscat.cli.main import app
-from ppl_crosscat.inference.generalization.gradients import gradient, lay_out
-from ppl_crosscat.language.generalization.reading import read_learner
+from ppl_crosscat.generalization.checking import simulated_gradient
+from ppl_crosscat.generalization.learners.reading import read_learner
+from ppl_crosscat.generalization.posterior.gradients import gradient, lay_out
 from ppl_crosscat.models.lookup import find_model
 
 EDIT = Path(__file__).parents[1] / "models/typical_size.py"
@@ -230,8 +230,8 @@ def test_a_size_prior_that_is_steep_near_1():
 
 
 def leaning(examples):
-    tilt = numpyro.sample("tilt", dist.Normal())
-    cc.region("region", examples, dist.Beta(1, 2), lambda a, b: dist.Beta(jnp.exp(tilt), 1.0))
+    log_factor = numpyro.sample("log_factor", dist.Normal())
+    cc.region("region", examples, dist.Beta(1, 2), lambda a, b: dist.Beta(jnp.exp(log_factor), 1.0))
 
 
 def narrow(examples):
@@ -242,7 +242,7 @@ def jumping(examples):
     cc.region("region", examples, dist.Uniform(0, 0.437), dist.Uniform)
 
 
-def tilted(examples):
+def weighed(examples):
     numpyro.factor("extra", 1.0)
 
 
@@ -257,7 +257,7 @@ def peeking(examples):
         (jumping, {}, "smooth"),
         (narrow, {}, "hold these examples"),
         ("gcm", {"low": 0.9, "high": 0.1}, "low must"),
-        (tilted, {}, "Site 'extra'"),
+        (weighed, {}, "Site 'extra'"),
         (peeking, {}, "unread"),
         ("crosscat", {}, "not a learner"),
         ("mixed_sampling", {"theta": 1.5}, "from 0 to 1"),

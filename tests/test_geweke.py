@@ -15,11 +15,11 @@ from libraries import library_of
 from numpyro.infer import Predictive
 
 import ppl_crosscat as cc
-from ppl_crosscat.inference.moves import system_splits
-from ppl_crosscat.inference.moves.base import sweep
-from ppl_crosscat.inference.moves.catalogue import BUILT_IN_MOVES
-from ppl_crosscat.inference.target import build_target
 from ppl_crosscat.language.reading import read_program
+from ppl_crosscat.tables.collapsed.moves import system_splits
+from ppl_crosscat.tables.collapsed.moves.catalogue import BUILT_IN_MOVES
+from ppl_crosscat.tables.posterior.moves import sweep
+from ppl_crosscat.tables.posterior.target import build_target
 
 N_OBJECTS, N_FEATURES, REPLICATES, ROUNDS = 7, 6, 4000, 10
 ARGUMENTS = {"alpha_systems": 1.2, "alpha_categories": 0.8, "delta": 0.3}

@@ -18,11 +18,11 @@ from scipy.special import expit, logsumexp, softmax
 from typer.testing import CliRunner
 
 import ppl_crosscat as cc
-from ppl_crosscat.analysis.evidence import _of_trials
-from ppl_crosscat.analysis.generalization.setup import Setup
 from ppl_crosscat.cli.main import app
-from ppl_crosscat.inference.generalization import moves
-from ppl_crosscat.inference.generalization.approximation import Approximation
+from ppl_crosscat.generalization.sampling import moves
+from ppl_crosscat.generalization.sampling.approximation import Approximation
+from ppl_crosscat.generalization.setup import Setup
+from ppl_crosscat.workflow.evidence import _of_trials
 
 FIXED = {"low": 0.05, "high": 0.95, "tau": 15.0, "epsilon": 0.001}
 GRID = (np.arange(150) + 0.5) / 150
@@ -286,7 +286,7 @@ def largest_drift(move):
         size=(count, 4, 2)
     )
     own = Approximation(np.full((4, 1, 1), 1.5), np.full((4, 1), 0.5))
-    tuning = moves.Tuning(
+    tuning = moves.TraitTuning(
         own, Approximation(*(np.stack([x, x / 3]) for x in own)), 0.5 * np.eye(4), np.full(5, 0.6)
     )
 

@@ -15,9 +15,10 @@ import variants
 from numpy.testing import assert_equal
 
 import ppl_crosscat as cc
-from ppl_crosscat.analysis import checkpoints, diagnostics, fitting, rounds
-from ppl_crosscat.inference import warming
-from ppl_crosscat.inference.chains import Chains
+from ppl_crosscat.runner import checkpoints, diagnostics, rounds
+from ppl_crosscat.runner.chains import Chains
+from ppl_crosscat.tables.collapsed import sampler as warming
+from ppl_crosscat.workflow import fitting
 
 
 class Killed(BaseException):

@@ -15,10 +15,10 @@ from pytest import approx
 from scipy.special import logsumexp
 
 import ppl_crosscat as cc
-from ppl_crosscat.analysis import loo
-from ppl_crosscat.inference.cell_scores import cell_log_probabilities
-from ppl_crosscat.inference.draws import Draws
 from ppl_crosscat.language.reading import read_program
+from ppl_crosscat.tables.posterior.cell_scores import cell_log_probabilities
+from ppl_crosscat.tables.posterior.draws import Draws
+from ppl_crosscat.workflow import loo
 
 NUMBERS = Path(__file__).with_name("cases") / "loo_numbers.csv"
 
@@ -94,7 +94,7 @@ def test_an_outlier_among_numbers_does_not_look_ordinary():
     assert figures(cc.loo(fit))[0] == approx(expected.sum(), abs=0.15)
 
 
-def tilted(table):
+def weighed(table):
     prior = cc.DirichletProcess(0.5)
     systems = cc.partition("system", table.features, prior)
     categories = cc.partition("category", table.objects, prior, systems)
@@ -110,7 +110,7 @@ KNOWN = cc.Known({"object1": "a", "object2": "b"}, cc.DirichletProcess(0.5), fea
     ("program", "weight"),
     [
         (variants.edit(cc.Normal(0, 1)), lambda sort: 0),
-        (tilted, lambda sort: 1.3 * (sort[0] == sort[2])),
+        (weighed, lambda sort: 1.3 * (sort[0] == sort[2])),
         (variants.edit(cc.Normal(0, 1), None, KNOWN), lambda sort: -1e9 * (sort[0] == sort[1])),
     ],
     ids=["plain", "a factor", "known labels"],

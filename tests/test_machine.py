@@ -9,8 +9,8 @@ import numpy as np
 import psutil
 import pytest
 
-from ppl_crosscat.analysis.effort import available_memory
-from ppl_crosscat.inference.code_cache import keeping_compiled_code
+from ppl_crosscat.runner.code_cache import keeping_compiled_code
+from ppl_crosscat.tables.effort import available_memory
 
 GB = 10**9
 

@@ -10,10 +10,10 @@ from broken import MISTAKES, fresh
 from libraries import library_of
 
 import ppl_crosscat as cc
-from ppl_crosscat.inference.blueprint import Blueprint, blueprint_of
-from ppl_crosscat.inference.moves import objects, system_splits
-from ppl_crosscat.inference.moves.catalogue import BUILT_IN_MOVES
 from ppl_crosscat.language.reading import read_program
+from ppl_crosscat.tables.collapsed.moves import objects, system_splits
+from ppl_crosscat.tables.collapsed.moves.catalogue import BUILT_IN_MOVES
+from ppl_crosscat.tables.posterior.builder import TargetBuilder, builder_of
 
 nan = np.nan
 CASES = {
@@ -62,7 +62,7 @@ def after_moving(move, case):
     systems = np.array([s for s, _ in solutions], np.int32)[chosen]
     sorts = np.array([[*w, *[(0,) * 4] * (3 - len(w))] for _, w in solutions], np.int32)[chosen]
     model = read_program(cc.crosscat, cc.read_table(values), arguments)
-    target = jax.jit(Blueprint.target)(blueprint_of(model))
+    target = jax.jit(TargetBuilder.target)(builder_of(model))
     target = target._replace(
         library=library_of(target, cc.State(systems[:300], sorts[:300], 4), 12)
     )

@@ -18,10 +18,10 @@ from scipy import special, stats
 from typer.testing import CliRunner
 
 import ppl_crosscat as cc
-from ppl_crosscat.analysis.contest import line_up, share_given
 from ppl_crosscat.cli.main import app
 from ppl_crosscat.language.conditioning import explained, normaliser
 from ppl_crosscat.language.reading import read_program
+from ppl_crosscat.workflow.candidates import line_up, share_given
 
 CELLS = np.array([[1, 1, 0], [1, 1, 1], [0, 0, 0], [0, 0, 1]], float)
 FIRST, SECOND = np.transpose(list(itertools.combinations(range(4), 2)))
@@ -192,7 +192,7 @@ def test_arviz_gets_each_site_on_its_plates(tmp_path):
 
 @pytest.mark.slow
 def test_a_sites_data_point_is_predicted_by_a_refit():
-    from ppl_crosscat.analysis.loo import _refit
+    from ppl_crosscat.workflow.loo import _refit
 
     rates = {"within": 0.7, "between": 0.3}
     fit = cc.fit(CELLS, pairs, rates, chains=2, warmup=0, draws=10)

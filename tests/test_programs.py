@@ -14,8 +14,8 @@ from numpyro import handlers
 from variants import LogitNormal, edit
 
 import ppl_crosscat as cc
-from ppl_crosscat.inference.target import build_target
 from ppl_crosscat.language.reading import read_program
+from ppl_crosscat.tables.posterior.target import build_target
 
 TABLE = cc.read_table([[1, 1, 0], [1, None, 0], [0, 1, 1], [0, 0, 1]])
 

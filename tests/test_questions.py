@@ -18,10 +18,10 @@ from pytest import approx
 from scipy import integrate, stats
 
 import ppl_crosscat as cc
-from ppl_crosscat.analysis.questions import summary
-from ppl_crosscat.analysis.questions.induction import _under_new_sort
-from ppl_crosscat.analysis.questions.survey import Average, Survey
-from ppl_crosscat.inference.draws import Draws
+from ppl_crosscat.tables.posterior.draws import Draws
+from ppl_crosscat.tables.questions import summary
+from ppl_crosscat.tables.questions.induction import _under_new_sort
+from ppl_crosscat.tables.questions.predictive import Average, Predictive
 
 NAN = np.nan
 CELLS = np.array([[1, 1, 0], [1, NAN, 0], [0, 0, NAN]])
@@ -68,7 +68,7 @@ def weighed(request, monkeypatch):
         def weighted(self, batch, value=1.0, log_weight=0.0):
             add(self, batch, value, log_weight + weight[0])
 
-        monkeypatch.setattr(Survey, "draws", draws)
+        monkeypatch.setattr(Predictive, "draws", draws)
         monkeypatch.setattr(Average, "add", weighted)
         return by_draws(fit)
 

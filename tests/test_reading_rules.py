@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import ppl_crosscat as cc
-from ppl_crosscat.data.cells import escaped, unescaped
 from ppl_crosscat.data.newcomers import read_newcomers
+from ppl_crosscat.data.parsing.cells import escaped, unescaped
 from ppl_crosscat.report.wording import shortened_apart
 
 some = settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=15)

@@ -13,14 +13,14 @@ from numpyro.infer import Predictive
 from scipy import stats
 
 import ppl_crosscat as cc
-from ppl_crosscat.analysis.checking.geweke import check_invariance
-from ppl_crosscat.analysis.evidence import judge
-from ppl_crosscat.analysis.posterior import same_system_traces
-from ppl_crosscat.analysis.replicates import pin
-from ppl_crosscat.inference.cell_scores import cell_log_probabilities
-from ppl_crosscat.inference.sharing import moves
 from ppl_crosscat.language.reading import read_program
 from ppl_crosscat.models.lookup import find_program
+from ppl_crosscat.tables.checking.geweke import check_invariance
+from ppl_crosscat.tables.evidence.estimator import pin
+from ppl_crosscat.tables.overlap import moves
+from ppl_crosscat.tables.posterior.cell_scores import cell_log_probabilities
+from ppl_crosscat.tables.posterior.summaries import same_system_traces
+from ppl_crosscat.workflow.evidence import judge
 
 pytestmark = pytest.mark.slow
 SHARED = find_program(Path(__file__).parents[1] / "models/shared_features.py")

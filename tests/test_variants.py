@@ -19,12 +19,12 @@ from scipy.special import logsumexp
 from variants import FIXED, GENERAL, SCORED, VARIANTS, assert_follows, truth
 
 import ppl_crosscat as cc
-from ppl_crosscat.analysis.checking.parts import check_parts
-from ppl_crosscat.analysis.evidence import judge
-from ppl_crosscat.analysis.replicates import pin
-from ppl_crosscat.inference.cell_scores import cell_log_probabilities
-from ppl_crosscat.inference.seating import tabulate_prior
 from ppl_crosscat.language.reading import read_program
+from ppl_crosscat.tables.checking.parts import check_parts
+from ppl_crosscat.tables.evidence.estimator import pin
+from ppl_crosscat.tables.posterior.cell_scores import cell_log_probabilities
+from ppl_crosscat.tables.posterior.seating import tabulate_prior
+from ppl_crosscat.workflow.evidence import judge
 
 
 @pytest.mark.parametrize(
@@ -95,7 +95,7 @@ def test_learned_values_are_sampled_integrated_out_shown_and_saved(tmp_path):
 
 @pytest.mark.slow
 def test_factors_are_divided_out_of_the_evidence_and_observed_sites_count():
-    variant, (log_evidence, posterior) = GENERAL["tilted"], truth("tilted")
+    variant, (log_evidence, posterior) = GENERAL["weighed"], truth("weighed")
     result = cc.evidence(variant.values, variant.program)
     assert result.reliable and "probability of the cells and 'rating'." in result.note
     log_evidence += variants.log_rating()

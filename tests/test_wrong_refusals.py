@@ -9,9 +9,9 @@ import numpyro.distributions as dist
 import pytest
 
 import ppl_crosscat as cc
-from ppl_crosscat.analysis.paths import check_draws
-from ppl_crosscat.inference.draws import Draws
 from ppl_crosscat.language.reading import read_program
+from ppl_crosscat.tables.paths import check_draws
+from ppl_crosscat.tables.posterior.draws import Draws
 
 WEIGHTS = jnp.array([0.1, 0.7, 1.3, 2.9, 0.37, 5.11], jnp.float32)
 
@@ -35,7 +35,7 @@ def test_a_factor_in_single_precision_is_not_taken_to_read_the_labels():
     def balance(system):
         return -(jnp.zeros(20, jnp.float32).at[system].add(WEIGHTS) ** 2).sum()
 
-    assert with_factor(balance).tilted
+    assert with_factor(balance).weighed
     with pytest.raises(cc.ProgramError, match="how the groups are numbered"):
         with_factor(lambda system: balance(system) + 0.01 * (system[0] == 0))
 

@@ -294,7 +294,7 @@ def _over_mean(f, column, sort):
     return math.log(_expectation(stats.norm(0, 1.5), density))
 
 
-def tilted(table):
+def weighed(table):
     """A hard constraint, a factor on both levels, and an observed site with a learned slope."""
     systems = cc.partition("system", table.features, cc.DirichletProcess(0.5))
     categories = cc.partition("category", table.objects, cc.DirichletProcess(0.5), within=systems)
@@ -409,6 +409,6 @@ SCORED = {
 GENERAL = {
     "learned": Variant(learned, BINARY, lambda *s: over_alpha(sizes_of(*s)), _over_delta),
     "moving": Variant(moving, MEASURES, both(CRP), _over_mean),
-    "tilted": Variant(tilted, BINARY, _tilted_prior, each(BERNOULLI)),
+    "weighed": Variant(weighed, BINARY, _tilted_prior, each(BERNOULLI)),
 }
 VARIANTS = FIXED | SCORED | GENERAL

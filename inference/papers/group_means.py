@@ -11,8 +11,8 @@ from scipy.optimize import least_squares
 
 import ppl_crosscat as cc
 from ppl_crosscat.data import design
-from ppl_crosscat.inference.generalization.likelihood import arrange, predict
-from ppl_crosscat.language.generalization.reading import read_learner
+from ppl_crosscat.generalization.learners.reading import read_learner
+from ppl_crosscat.generalization.posterior.likelihood import arrange, predict
 
 LEARNERS = {
     "mixed, bounded": (cc.mixed_sampling, {}),

@@ -10,9 +10,9 @@ os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
 from timing import race
 
 import ppl_crosscat as cc
-from ppl_crosscat.analysis.paths import choose_moves
-from ppl_crosscat.inference.chains import Chains
 from ppl_crosscat.language.reading import read_program
+from ppl_crosscat.runner.chains import Chains
+from ppl_crosscat.tables.paths import choose_moves
 
 
 def chain(truth, seed, _):

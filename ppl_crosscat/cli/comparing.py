@@ -80,8 +80,8 @@ def compare(
         )
         check_plot(plot)
         with _sampling(method, seed, chains, max_sweeps, scheduler) as options:
-            from ppl_crosscat.analysis.cross_validation import check_folds, refuse_trials
             from ppl_crosscat.report.as_json import comparison_json
+            from ppl_crosscat.workflow.cross_validation import check_folds, refuse_trials
 
             if folds is not None:
                 refuse_trials(cells)

@@ -62,7 +62,7 @@ def people(
     """Set accounts against people's sorts. A MODEL may also be a saved FIT.nc."""
     with user_errors():
         import ppl_crosscat as cc
-        from ppl_crosscat.analysis.contest import named
+        from ppl_crosscat.workflow.candidates import named
 
         arguments = parse_assignments(assignments or [])
         theirs = [x for x in reading or [] if _is_for_people(x)]

@@ -95,7 +95,7 @@ def parse_assignments(assignments: list[str], option: str = "--set") -> dict[str
 @contextmanager
 def running_models() -> Iterator[None]:
     """Reuse compiled code, and keep whatever a user's model prints out of the result."""
-    from ppl_crosscat.inference.code_cache import keeping_compiled_code
+    from ppl_crosscat.runner.code_cache import keeping_compiled_code
 
     with keeping_compiled_code(), redirect_stdout(sys.stderr):
         yield

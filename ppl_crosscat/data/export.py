@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from ppl_crosscat.data.cells import escaped
+from ppl_crosscat.data.parsing.cells import escaped
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.data.trials import Trials
 

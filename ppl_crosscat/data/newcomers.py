@@ -9,19 +9,26 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from ppl_crosscat.data import missing_codes
-from ppl_crosscat.data.cells import TICKS, cell_value, folded, holds_words, is_corner, reaches
-from ppl_crosscat.data.coding import read_numerals, refuse_codes
+from ppl_crosscat.data.coding.gaps import clear_gaps
+from ppl_crosscat.data.coding.sheets import read_numerals, refuse_codes
 from ppl_crosscat.data.columns import Column
-from ppl_crosscat.data.frames import PARQUET, frame_sheet, has_names, read_parquet
-from ppl_crosscat.data.gaps import clear_gaps
-from ppl_crosscat.data.headings import sheet_of, with_unanswered
-from ppl_crosscat.data.lines import read_rows, rectangle
-from ppl_crosscat.data.long_form import widened
-from ppl_crosscat.data.options import Options
+from ppl_crosscat.data.parsing import missing_codes
+from ppl_crosscat.data.parsing.cells import (
+    TICKS,
+    cell_value,
+    folded,
+    holds_words,
+    is_corner,
+    reaches,
+)
+from ppl_crosscat.data.parsing.frames import PARQUET, frame_sheet, has_names, read_parquet
+from ppl_crosscat.data.parsing.headings import sheet_of, with_unanswered
+from ppl_crosscat.data.parsing.lines import read_rows, rectangle
+from ppl_crosscat.data.parsing.long_form import widened
+from ppl_crosscat.data.parsing.options import Options
+from ppl_crosscat.data.parsing.sheet import Sheet, Texts, as_texts
+from ppl_crosscat.data.parsing.subheadings import SAMPLE, find_subheadings
 from ppl_crosscat.data.read import TableLike, array_frame, in_file
-from ppl_crosscat.data.sheet import Sheet, Texts, as_texts
-from ppl_crosscat.data.subheadings import SAMPLE, find_subheadings
 from ppl_crosscat.data.table import MAX_OBJECTS, Table, position
 from ppl_crosscat.errors import InputError, suggestion
 

@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from ppl_crosscat.data.coding import code_sheet, refuse_codes
-from ppl_crosscat.data.frames import PARQUET, named_sheet, read_parquet
-from ppl_crosscat.data.headings import find_sheet
-from ppl_crosscat.data.lines import read_rows
-from ppl_crosscat.data.missing_codes import suspects
-from ppl_crosscat.data.options import Options, Spellings
-from ppl_crosscat.data.sheet import Sheet
+from ppl_crosscat.data.coding.sheets import code_sheet, refuse_codes
+from ppl_crosscat.data.parsing.frames import PARQUET, named_sheet, read_parquet
+from ppl_crosscat.data.parsing.headings import find_sheet
+from ppl_crosscat.data.parsing.lines import read_rows
+from ppl_crosscat.data.parsing.missing_codes import suspects
+from ppl_crosscat.data.parsing.options import Options, Spellings
+from ppl_crosscat.data.parsing.sheet import Sheet
 from ppl_crosscat.data.table import MAX_OBJECTS, Table, check_size
 from ppl_crosscat.data.trials import Trials
 from ppl_crosscat.errors import InputError, suggestion

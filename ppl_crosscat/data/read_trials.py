@@ -8,10 +8,11 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from ppl_crosscat.data import design, missing_codes, numerals
-from ppl_crosscat.data.cells import SUMMARIES, cell_value, is_gap
-from ppl_crosscat.data.options import Options, Spellings
-from ppl_crosscat.data.records import (
+from ppl_crosscat.data import design
+from ppl_crosscat.data.parsing import missing_codes, numerals
+from ppl_crosscat.data.parsing.cells import SUMMARIES, cell_value, is_gap
+from ppl_crosscat.data.parsing.options import Options, Spellings
+from ppl_crosscat.data.parsing.records import (
     PARTICIPANT,
     UNNAMED,
     Source,

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from ppl_crosscat.data import missing_codes
-from ppl_crosscat.data.options import Options, Spellings
+from ppl_crosscat.data.parsing import missing_codes
+from ppl_crosscat.data.parsing.options import Options, Spellings
+from ppl_crosscat.data.parsing.records import plain_name
+from ppl_crosscat.data.parsing.sort_shapes import MAX_OBJECTS
 from ppl_crosscat.data.read import TableLike, read_table
-from ppl_crosscat.data.records import plain_name
-from ppl_crosscat.data.sort_shapes import MAX_OBJECTS
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.errors import InputError
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from ppl_crosscat.data import missing_codes
-from ppl_crosscat.data.cells import cell_value
-from ppl_crosscat.data.options import Options, Spellings
-from ppl_crosscat.data.records import (
+from ppl_crosscat.data.parsing import missing_codes
+from ppl_crosscat.data.parsing.cells import cell_value
+from ppl_crosscat.data.parsing.options import Options, Spellings
+from ppl_crosscat.data.parsing.records import (
     PARTICIPANT,
     Source,
     find_column,
@@ -17,8 +17,8 @@ from ppl_crosscat.data.records import (
     records,
     without,
 )
-from ppl_crosscat.data.sheet import Texts
-from ppl_crosscat.data.sort_shapes import SHAPES, Headings, check_size, read_piles
+from ppl_crosscat.data.parsing.sheet import Texts
+from ppl_crosscat.data.parsing.sort_shapes import SHAPES, Headings, check_size, read_piles
 from ppl_crosscat.errors import InputError, one_of
 
 UNPLACED = -1

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ppl_crosscat.data.records import labels, plain_name
+from ppl_crosscat.data.parsing.records import labels, plain_name
 from ppl_crosscat.errors import InputError, suggestion
 
 SIMULATED = "simulated"

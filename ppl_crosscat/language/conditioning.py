@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl_crosscat.errors import InputError, ProgramError, suggestion
-from ppl_crosscat.language.generalization.learner import Learner
+from ppl_crosscat.generalization.learners.learner import Learner
 from ppl_crosscat.language.model import Model
 from ppl_crosscat.language.probing import changes_with
 from ppl_crosscat.language.sites import Observed

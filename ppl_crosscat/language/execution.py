@@ -40,7 +40,7 @@ class Parts(NamedTuple):
     families: tuple[CellFamily, ...]
 
 
-class Outcome(NamedTuple):
+class Evaluation(NamedTuple):
     """One run of a program. "Own" sites are those that no primitive made."""
 
     parts: Parts
@@ -60,7 +60,7 @@ class Execution(Messenger):
     values than the real ones from the observed sites that are `altered`.
     """
 
-    outcome: Outcome
+    outcome: Evaluation
 
     def __init__(
         self,
@@ -83,7 +83,7 @@ class Execution(Messenger):
         self.terms: dict[str, Array] = {}
         self.values: dict[str, Array] = {}
 
-    def run(self, program: Program, table: Table, arguments: Mapping[str, Any]) -> Outcome:
+    def run(self, program: Program, table: Table, arguments: Mapping[str, Any]) -> Evaluation:
         with blaming(program_name(program)), ONE_PROGRAM_AT_A_TIME, self, warnings.catch_warnings():
             warnings.simplefilter("ignore", TruncationWarning)
             program(table, **arguments)
@@ -92,7 +92,7 @@ class Execution(Messenger):
         first = self.observations[0]
         families = tuple(observation.family for observation in self.observations)
         parts = Parts(first.systems.prior, first.categories.prior, families)
-        self.outcome = Outcome(parts, self.terms, self.values)
+        self.outcome = Evaluation(parts, self.terms, self.values)
         return self.outcome
 
     def process_message(self, msg: Message) -> None:

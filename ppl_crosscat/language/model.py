@@ -87,8 +87,8 @@ class Model:
         return self.own is not None and self.own.size > 0
 
     @property
-    def tilted(self) -> bool:
-        return self.own is not None and bool(self.own.tilting)
+    def weighed(self) -> bool:
+        return self.own is not None and bool(self.own.weighing)
 
 
 def per_model(function: Callable[..., Result]) -> Callable[..., Result]:

@@ -14,7 +14,7 @@ from jax import Array
 from numpyro.distributions.transforms import biject_to
 
 from ppl_crosscat.data.table import Table
-from ppl_crosscat.language.execution import Assign, Execution, Outcome, Program
+from ppl_crosscat.language.execution import Assign, Evaluation, Execution, Program
 from ppl_crosscat.language.partitioning import Partition
 from ppl_crosscat.language.sites import Observed, Plates
 
@@ -40,7 +40,7 @@ class OwnSites:
     discrete: tuple[str, ...] = ()
     factors: tuple[str, ...] = ()
     data_sites: tuple[str, ...] = ()  # those with `obs=`
-    tilting: tuple[str, ...] = ()  # those whose density depends on the assignments
+    weighing: tuple[str, ...] = ()  # those whose density depends on the assignments
     plates: dict[str, Plates] = field(default_factory=dict)
     # Of each data site that is unscaled, and whose values are the same in every run.
     data: dict[str, Observed] = field(default_factory=dict)
@@ -70,7 +70,7 @@ class OwnSites:
 
     @cached_property
     def evaluate(self) -> Any:
-        """`evaluate(free, labels=None)` gives an `Outcome`. Its parts never depend on labels."""
+        """`evaluate(free, labels=None)` gives an `Evaluation`. Its parts never depend on labels."""
         # Traced once for each shape, however many moves use it.
         return jax.jit(lambda free, labels=None: self.execute(free, labels).outcome)
 
@@ -92,7 +92,7 @@ class OwnSites:
         execution.run(self.program, self.table, self.arguments)
         return execution
 
-    def draw(self, key: Array, assign: Assign = lumped) -> tuple[Array, Outcome]:
+    def draw(self, key: Array, assign: Assign = lumped) -> tuple[Array, Evaluation]:
         """Run the program forward, and return `free` with the outcome."""
         pieces = [jnp.zeros(0)]
 

@@ -65,7 +65,7 @@ def _describe(model: Model, table: Table, altered: Collection[str]) -> tuple[dic
     labels = np.arange(table.shape[1]) // 2 % 2, np.tile(np.arange(table.shape[0]) // 2 % 2, (2, 1))
 
     def run() -> Any:
-        runs.append(own.execute(free, labels if own.tilting else None, altered))
+        runs.append(own.execute(free, labels if own.weighing else None, altered))
         return runs[-1].outcome[:2]
 
     with computing():

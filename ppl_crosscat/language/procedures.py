@@ -51,7 +51,7 @@ class Outcome(NamedTuple):
     power: float = 1.0  # below 1, draw with the likelihood relaxed to this power, and reweight
 
 
-class Summit(NamedTuple):
+class BestSorts(NamedTuple):
     """The most probable sorts for one subset of the features."""
 
     sorts: np.ndarray  # (ties, objects)
@@ -62,7 +62,7 @@ class Summit(NamedTuple):
 class Solver(Protocol):
     """A `Sorter` at work on a table. Subsets are given as (subsets, features) masks."""
 
-    def best(self, subsets: np.ndarray) -> Sequence[Summit]: ...
+    def best(self, subsets: np.ndarray) -> Sequence[BestSorts]: ...
 
     def log_evidence(self, subsets: np.ndarray) -> np.ndarray: ...
 
@@ -106,27 +106,27 @@ class Learners:
 
     def best_fits(self, sorter: Sorter, subsets: np.ndarray) -> np.ndarray:
         """log p(feature | the most probable sort for each learner's subset); 0 for an empty one."""
-        return self._summits(self._solver(sorter, False), subsets, "fits", subsets.shape[1])
+        return self._modes(self._solver(sorter, False), subsets, "fits", subsets.shape[1])
 
     def best_grouping(self, sorter: Sorter) -> np.ndarray:
         """The most probable sort of the features, by their values over the objects."""
         n_objects, n_features = self.table.shape
         everything = np.ones((len(self), n_objects), bool)
-        return self._summits(self._solver(sorter, True), everything, "sorts", n_features)
+        return self._modes(self._solver(sorter, True), everything, "sorts", n_features)
 
     def log_evidence(self, sorter: Sorter, subsets: np.ndarray) -> np.ndarray:
         """log p(the cells of each learner's subset). Only an exact fit has it."""
         return self._solver(sorter, False).log_evidence(subsets)
 
-    def _summits(self, solver: Solver, subsets: np.ndarray, field: str, width: int) -> np.ndarray:
+    def _modes(self, solver: Solver, subsets: np.ndarray, field: str, width: int) -> np.ndarray:
         """Ties are broken at random."""
         distinct, which = np.unique(subsets, axis=0, return_inverse=True)
-        nothing = Summit(np.zeros((1, width), int), np.zeros((1, width)), True)
-        summits = [nothing] * (not distinct[0].any()) + [*solver.best(distinct[distinct.any(1)])]
-        ties = np.array([len(summit.sorts) for summit in summits])
-        self["doubtful"] |= ~np.array([summit.agreed for summit in summits])[which]
+        nothing = BestSorts(np.zeros((1, width), int), np.zeros((1, width)), True)
+        modes = [nothing] * (not distinct[0].any()) + [*solver.best(distinct[distinct.any(1)])]
+        ties = np.array([len(mode.sorts) for mode in modes])
+        self["doubtful"] |= ~np.array([mode.agreed for mode in modes])[which]
         parents, picks = self._branch(np.arange(ties.max()) < ties[which, None])
-        rows = np.concatenate([getattr(summit, field) for summit in summits])
+        rows = np.concatenate([getattr(mode, field) for mode in modes])
         return rows[(np.cumsum(ties) - ties)[which[parents]] + picks]
 
     def _branch(self, weights: Any) -> tuple[np.ndarray, np.ndarray]:

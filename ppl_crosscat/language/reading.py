@@ -15,10 +15,10 @@ from numpyro.ops.provenance import eval_provenance
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.devices import computing
 from ppl_crosscat.errors import ProgramError
+from ppl_crosscat.generalization.learners.learner import is_learner
 from ppl_crosscat.language.arguments import bind_arguments
 from ppl_crosscat.language.attention import Attention
-from ppl_crosscat.language.execution import Execution, Outcome, Parts, Program, program_name
-from ppl_crosscat.language.generalization.learner import is_learner
+from ppl_crosscat.language.execution import Evaluation, Execution, Parts, Program, program_name
 from ppl_crosscat.language.known import Known
 from ppl_crosscat.language.model import Block, Level, Model
 from ppl_crosscat.language.observing import Observation
@@ -40,7 +40,7 @@ def read_program(program: Program, table: Table, arguments: Mapping[str, Any]) -
     runs: list[Execution] = []
     shapes, discrete = {}, set()
 
-    def trace(free: Array, labels: Array, hidden: Array) -> tuple[Outcome, dict[str, Array]]:
+    def trace(free: Array, labels: Array, hidden: Array) -> tuple[Evaluation, dict[str, Array]]:
         def assign(statement: Partition) -> Array:
             return jnp.full(jnp.shape(statement.assignments), labels).astype(int)
 
@@ -71,15 +71,15 @@ def read_program(program: Program, table: Table, arguments: Mapping[str, Any]) -
             tuple(discrete),
             factors=tuple(name for name in run.pointwise if name not in run.observed),
             data_sites=tuple(run.observed),
-            tilting=tuple(name for name in run.terms if "labels" in sources.terms[name]),
+            weighing=tuple(name for name in run.terms if "labels" in sources.terms[name]),
             plates=run.plates,
         )
         families = tuple(cells.family for cells in run.observations)
         parts, quartiles = Parts(first.systems.prior, first.categories.prior, families), None
         has_sites = bool(run.terms or run.values)
-        if own.tilting and isinstance(parts.systems, Attention):
+        if own.weighing and isinstance(parts.systems, Attention):
             raise ProgramError(
-                f"Site {own.tilting[0]!r} depends on the assignments, and so cannot be combined "
+                f"Site {own.weighing[0]!r} depends on the assignments, and so cannot be combined "
                 "with Attention."
             )
         if has_sites:
@@ -173,7 +173,7 @@ def _check_table(cells: Observation, table: Table) -> None:
         )
 
 
-def _check_sources(sources: Outcome, sites: tuple[str, ...]) -> None:
+def _check_sources(sources: Evaluation, sites: tuple[str, ...]) -> None:
     """`sources` has, in place of each array, the kinds of value that it was computed from."""
     for site, part in zip(sites, (*sources.parts[:2], *sources.parts.families), strict=True):
         if any(source - {"free"} for source in jax.tree.leaves(part)):

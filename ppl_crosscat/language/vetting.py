@@ -110,8 +110,10 @@ def vet_sites(own: OwnSites, free: np.ndarray, systems: Partition, categories: P
                 "sort = categories.assignments[systems.assignments[0]]. A variable with parameters "
                 "for each category belongs in the table, as a feature."
             )
-    tilt = np.maximum(sum(terms[site][:, 0] for site in own.tilting) + np.zeros(1), RULED_OUT)
-    return bool(np.ptp(tilt) > _STEEP or tilt.min() == RULED_OUT)
+    log_factor = np.maximum(
+        sum(terms[site][:, 0] for site in own.weighing) + np.zeros(1), RULED_OUT
+    )
+    return bool(np.ptp(log_factor) > _STEEP or log_factor.min() == RULED_OUT)
 
 
 def _agree(both: np.ndarray) -> bool:

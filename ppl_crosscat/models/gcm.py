@@ -6,8 +6,8 @@ import numpyro.distributions as dist
 
 from ppl_crosscat.data.trials import Examples
 from ppl_crosscat.errors import ProgramError
-from ppl_crosscat.language.generalization.beliefs import exemplars
-from ppl_crosscat.language.generalization.distributions import Respond, ratings
+from ppl_crosscat.generalization.learners.beliefs import exemplars
+from ppl_crosscat.generalization.learners.distributions import Respond, ratings
 
 
 def gcm(examples: Examples, similarity: str = "exponential") -> Respond:

@@ -9,8 +9,8 @@ import numpyro
 import numpyro.distributions as dist
 
 from ppl_crosscat.data.trials import Examples
-from ppl_crosscat.language.generalization.beliefs import region
-from ppl_crosscat.language.generalization.distributions import MixedSampling, Respond, ratings
+from ppl_crosscat.generalization.learners.beliefs import region
+from ppl_crosscat.generalization.learners.distributions import MixedSampling, Respond, ratings
 
 
 def weak_sampling(examples: Examples, two: str = "bounded") -> Respond:

@@ -9,7 +9,7 @@ from ppl_crosscat.display import figure
 from ppl_crosscat.report.wording import about_table, count, paragraphs, printable, shortened
 
 if TYPE_CHECKING:
-    from ppl_crosscat.analysis.result import Fit
+    from ppl_crosscat.runner.result import Fit
 
 _ROWS, _WIDEST = 40, 80
 

@@ -7,19 +7,19 @@ from typing import Any
 
 import pandas as pd
 
-from ppl_crosscat.analysis.checking.check import Check
-from ppl_crosscat.analysis.comparison import Comparison, Sweep
-from ppl_crosscat.analysis.cross_validation import CrossValidation
-from ppl_crosscat.analysis.generalization.experiments import Experiment
-from ppl_crosscat.analysis.generalization.generalizing import Generalization
-from ppl_crosscat.analysis.generalization.result import TrialsFit
-from ppl_crosscat.analysis.people.agreement import Agreement
-from ppl_crosscat.analysis.record import plain
-from ppl_crosscat.analysis.result import Fit
-from ppl_crosscat.analysis.simulation import Simulation
-from ppl_crosscat.analysis.table_fit import TableFit
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.data.trials import Trials
+from ppl_crosscat.generalization.result import TrialsFit
+from ppl_crosscat.runner.result import Fit
+from ppl_crosscat.runner.settings import plain
+from ppl_crosscat.tables.result import TableFit
+from ppl_crosscat.workflow.checking import Check
+from ppl_crosscat.workflow.comparison import Comparison, Sweep
+from ppl_crosscat.workflow.cross_validation import CrossValidation
+from ppl_crosscat.workflow.experiments import Experiment
+from ppl_crosscat.workflow.generalizing import Generalization
+from ppl_crosscat.workflow.people.agreement import Agreement
+from ppl_crosscat.workflow.simulation import Simulation
 
 _MAX_SAME_CATEGORY, _MAX_TOP_SORTS = 500, 10_000  # objects
 

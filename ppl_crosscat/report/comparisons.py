@@ -2,9 +2,9 @@
 
 import pandas as pd
 
-from ppl_crosscat.analysis.comparison import Comparison, Sweep
-from ppl_crosscat.analysis.cross_validation import CrossValidation
 from ppl_crosscat.report.wording import about_table, columns, paragraphs
+from ppl_crosscat.workflow.comparison import Comparison, Sweep
+from ppl_crosscat.workflow.cross_validation import CrossValidation
 
 _UNKNOWN = "not known"
 

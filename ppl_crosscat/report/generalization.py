@@ -2,10 +2,10 @@
 
 import pandas as pd
 
-from ppl_crosscat.analysis.generalization.experiments import Experiment
-from ppl_crosscat.analysis.generalization.generalizing import Generalization
-from ppl_crosscat.analysis.generalization.result import TrialsFit
+from ppl_crosscat.generalization.result import TrialsFit
 from ppl_crosscat.report.wording import about_table, columns, count, listing, paragraphs
+from ppl_crosscat.workflow.experiments import Experiment
+from ppl_crosscat.workflow.generalizing import Generalization
 
 _SHOWN = 20
 _POOR, _FLAT = 0.3, 0.05

@@ -16,24 +16,24 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ppl_crosscat.analysis.generalization.result import TrialsFit
-from ppl_crosscat.analysis.questions.cells import impute
-from ppl_crosscat.analysis.questions.surprise import surprises
-from ppl_crosscat.analysis.solution import profiles, telling_features
-from ppl_crosscat.analysis.table_fit import TableFit
 from ppl_crosscat.data.storage import check_destination, write_whole
 from ppl_crosscat.display import figure
 from ppl_crosscat.errors import ConvergenceWarning, InputError
+from ppl_crosscat.generalization.result import TrialsFit
 from ppl_crosscat.report.pictures import plot_same_category, plot_same_system, plot_solution
 from ppl_crosscat.report.traces import plot_traces
 from ppl_crosscat.report.wording import about_table, count, listing
+from ppl_crosscat.tables.questions.cells import impute
+from ppl_crosscat.tables.questions.surprise import surprises
+from ppl_crosscat.tables.result import TableFit
+from ppl_crosscat.tables.solution import profiles, telling_features
 
 _ROWS, _MAPS, _SYSTEMS, _NAMES = 30, 3, 20, 200
 _DRAWS = 200
 _SIGNATURE = b'<meta name="generator" content="ppl_crosscat">'
 
 
-class Part(NamedTuple):
+class Section(NamedTuple):
     kind: str  # "section", "heading", "text", "table" or "picture"
     content: object
     caption: str = ""
@@ -70,12 +70,12 @@ def check_report(file: Path) -> None:
                 raise InputError(f"Will not replace {file}, which is not one of these reports.")
 
 
-def _table_parts(fit: TableFit) -> Iterator[Part]:
+def _table_parts(fit: TableFit) -> Iterator[Section]:
     table, systems = fit.table, fit.best.systems
-    yield from (Part("text", line) for line in about_table("A fit", table))
-    yield Part("section", "Systems and categories")
+    yield from (Section("text", line) for line in about_table("A fit", table))
+    yield Section("section", "Systems and categories")
     shares = ", ".join(f"{n} ({p:.0%})" for n, p in fit.n_systems().items() if p >= 0.005)
-    yield Part(
+    yield Section(
         "text",
         f"The best solution found has {count(len(systems), 'system')}. It is one of many, and "
         f"over all of them the number of systems is {shares}.",
@@ -85,71 +85,71 @@ def _table_parts(fit: TableFit) -> Iterator[Part]:
     for number, system in enumerate(systems[:_SYSTEMS], 1):
         names, rows = list(telling_features(system, table).index), profiles(system, table)
         leads += names[:1] * (len(rows) > 1)
-        yield Part("heading", f"System {number}")
-        yield Part("text", f"Features, most telling first: {listing(names, _NAMES)}")
+        yield Section("heading", f"System {number}")
+        yield Section("text", f"Features, most telling first: {listing(names, _NAMES)}")
         members = [listing(each, 12) if table.has_names else None for each in rows["members"]]
         yield _table(rows.assign(members=members))
-    yield Part("section", "What belongs together")
-    yield Part("text", "These probabilities average over all solutions.")
+    yield Section("section", "What belongs together")
+    yield Section("text", "These probabilities average over all solutions.")
     yield _picture(plot_same_system(fit), "Features that share a system")
     for name in leads[:_MAPS]:
         yield _picture(plot_same_category(fit, name), f"Objects alike in the system of {name}")
-    yield Part("section", "Cells")
+    yield Section("section", "Cells")
     yield from _answers(fit)
-    yield Part("section", "Columns")
+    yield Section("section", "Columns")
     yield _table(table.types(), _NAMES)
 
 
-def _answers(fit: TableFit) -> list[Part]:
+def _answers(fit: TableFit) -> list[Section]:
     table = fit.table
     gappy = [table.objects[i] for i in np.flatnonzero(~table.observed.all(1))[:_ROWS]]
     try:
         # The verdict heads the page.
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             parts = [
-                Part("heading", "The most surprising"),
+                Section("heading", "The most surprising"),
                 _table(surprises(fit, 15, draws=None if table.values.size > 20_000 else _DRAWS)),
             ]
             if gappy:
                 answers = impute(fit, gappy).drop(columns="chances")
-                parts += [Part("heading", "The first that are missing"), _table(answers)]
+                parts += [Section("heading", "The first that are missing"), _table(answers)]
     except InputError as error:
-        return [Part("text", f"Surprising and missing cells are not shown. {error}")]
+        return [Section("text", f"Surprising and missing cells are not shown. {error}")]
     return parts
 
 
-def _trial_parts(fit: TrialsFit) -> Iterator[Part]:
-    yield from (Part("text", line) for line in about_table("A fit", fit.table))
-    yield Part("section", "Participants")
+def _trial_parts(fit: TrialsFit) -> Iterator[Section]:
+    yield from (Section("text", line) for line in about_table("A fit", fit.table))
+    yield Section("section", "Participants")
     yield _table(fit.traits(), _NAMES)
 
 
-def _ending(fit: TableFit | TrialsFit) -> Iterator[Part]:
+def _ending(fit: TableFit | TrialsFit) -> Iterator[Section]:
     if len(learned := fit.learned()):
-        yield from (Part("section", "Learned values"), _table(learned))
+        yield from (Section("section", "Learned values"), _table(learned))
     if fit.diagnostics.traces:
-        yield Part("section", "Convergence")
+        yield Section("section", "Convergence")
         yield _picture(plot_traces(fit), "Traces and ranks of the chains")
         worst = fit.diagnostics.worst_first().rename_axis("quantity")
         yield _table(worst.assign(r_hat=worst["r_hat"].map("{:.3f}".format)), 12)
     settings = {
         name: str(value) for name, value in asdict(fit.settings).items() if value or name == "seed"
     }
-    yield Part("section", "Settings")
+    yield Section("section", "Settings")
     yield _table(pd.Series(settings, name="value").rename_axis("setting").to_frame())
 
 
-def _table(frame: pd.DataFrame, most: int = _ROWS) -> Part:
+def _table(frame: pd.DataFrame, most: int = _ROWS) -> Section:
     shown = frame[:most].dropna(axis=1, how="all").reset_index().astype(object)
     cells = shown.map(lambda x: "" if pd.isna(x) else figure(x) if isinstance(x, float) else x)
     caption = f"The first {most} of {len(frame):,}" * (len(frame) > most)
-    return Part("table", [list(shown.columns), *cells.to_numpy().tolist()], caption)
+    return Section("table", [list(shown.columns), *cells.to_numpy().tolist()], caption)
 
 
-def _picture(drawing: Figure, caption: str) -> Part:
+def _picture(drawing: Figure, caption: str) -> Section:
     file = io.BytesIO()
     try:
         drawing.savefig(file, format="png", dpi=130)
     finally:
         plt.close(drawing)
-    return Part("picture", base64.b64encode(file.getvalue()).decode(), caption)
+    return Section("picture", base64.b64encode(file.getvalue()).decode(), caption)

@@ -2,8 +2,8 @@
 
 import pandas as pd
 
-from ppl_crosscat.analysis.people.agreement import Agreement
 from ppl_crosscat.report.wording import about_table, columns, paragraphs, printable
+from ppl_crosscat.workflow.people.agreement import Agreement
 
 TITLES = {
     "pairs": "pairs together",

@@ -11,12 +11,12 @@ from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from scipy.cluster.hierarchy import leaves_list, linkage
 
-from ppl_crosscat.analysis.posterior import together
-from ppl_crosscat.analysis.solution import System, memberships, telling_features
-from ppl_crosscat.analysis.table_fit import TableFit
 from ppl_crosscat.data.columns import Column
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.report.wording import count, literal, plot_title, shortened, shortened_apart
+from ppl_crosscat.tables.posterior.summaries import together
+from ppl_crosscat.tables.result import TableFit
+from ppl_crosscat.tables.solution import System, memberships, telling_features
 
 _MOST_SYSTEMS, _MOST_NAMES = 8, 130
 _MOST_ROWS = 1500  # past which neighbours are averaged

@@ -4,12 +4,12 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.figure import Figure
 
-from ppl_crosscat.analysis.comparison import Comparison, Sweep
-from ppl_crosscat.analysis.generalization.generalizing import Generalization
-from ppl_crosscat.analysis.people.agreement import PEOPLE, Agreement
 from ppl_crosscat.report.generalization import learner_title
 from ppl_crosscat.report.people import TITLES
 from ppl_crosscat.report.wording import literal, plot_title
+from ppl_crosscat.workflow.comparison import Comparison, Sweep
+from ppl_crosscat.workflow.generalizing import Generalization
+from ppl_crosscat.workflow.people.agreement import PEOPLE, Agreement
 
 
 def plot_comparison(comparison: Comparison) -> Figure:

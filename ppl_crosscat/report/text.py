@@ -2,12 +2,8 @@
 
 import numpy as np
 
-from ppl_crosscat.analysis.diagnostics import Diagnostics
-from ppl_crosscat.analysis.generalization.result import TrialsFit
-from ppl_crosscat.analysis.result import Fit
-from ppl_crosscat.analysis.solution import Solution, System, profiles, telling_features
-from ppl_crosscat.analysis.table_fit import TableFit
 from ppl_crosscat.data.table import Table
+from ppl_crosscat.generalization.result import TrialsFit
 from ppl_crosscat.report.generalization import describe_traits
 from ppl_crosscat.report.wording import (
     about_path,
@@ -18,6 +14,10 @@ from ppl_crosscat.report.wording import (
     piles,
     shortened_apart,
 )
+from ppl_crosscat.runner.diagnostics import Diagnostics
+from ppl_crosscat.runner.result import Fit
+from ppl_crosscat.tables.result import TableFit
+from ppl_crosscat.tables.solution import Solution, System, profiles, telling_features
 
 _TELLING = 8
 _MEMBERS = 40

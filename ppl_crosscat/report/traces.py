@@ -4,9 +4,9 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.figure import Figure
 
-from ppl_crosscat.analysis.result import Fit
 from ppl_crosscat.errors import InputError
 from ppl_crosscat.report.wording import literal, plot_title
+from ppl_crosscat.runner.result import Fit
 
 _ROWS, _BINS = 5, 10
 

@@ -1,8 +1,8 @@
 """Checks and simulations in plain text."""
 
-from ppl_crosscat.analysis.checking.check import Check
-from ppl_crosscat.analysis.simulation import Simulation
 from ppl_crosscat.report.wording import about_path, about_table, columns, count, paragraphs
+from ppl_crosscat.workflow.checking import Check
+from ppl_crosscat.workflow.simulation import Simulation
 
 _SURPRISING = 0.025
 

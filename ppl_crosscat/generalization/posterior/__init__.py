@@ -1,0 +1,1 @@
+"""The likelihood of people's trials, and the posterior of their traits."""

@@ -1,0 +1,117 @@
+"""Look for each participant's modes from many starts, where participants are fitted alone.
+
+A learner that fits someone badly can still do well by calling some responses lapses and fitting
+the rest tightly. Each choice of those is a mode, and chains do not cross between them unaided.
+"""
+
+import copy
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ppl_crosscat.generalization.posterior import draws
+from ppl_crosscat.generalization.posterior.population import Population
+from ppl_crosscat.generalization.sampling.approximation import Approximation, from_curvature
+from ppl_crosscat.generalization.sampling.moves import Point
+from ppl_crosscat.runner.compiling import Compiler
+
+KEPT = 5
+_WORK = 100_000  # starts times trials
+_STARTS = 50, 400
+_STEPS = np.geomspace(0.6, 0.003, 170)
+_SCANNED = np.array([0, -6, -4, -2, -1, 1, 2, 3, 4, 5, 6, 8])  # in widths of the prior
+_LED = 16  # scouts, for each kind of tie
+_LEAST_TIED = 5
+_NUDGE = 1e-4
+_APART = 4.0  # standard deviations, beyond which two ends are different modes
+
+
+class Modes(NamedTuple):
+    ends: np.ndarray  # (starts, participants, traits), each participant's heaviest first
+    centres: np.ndarray  # (KEPT, participants, traits): distinct, or else the first again
+    approximations: Approximation
+
+
+class _Terrain(NamedTuple):
+    """Traits are (starts, participants, traits)."""
+
+    population: Population
+    call: Compiler
+
+    def at(self, work: draws.Work, traits: np.ndarray) -> np.ndarray:
+        points = Point(traits, np.zeros((len(traits), 0)))
+        found = draws.at_each(self.call, work, self.population, points)
+        return np.nan_to_num(found, neginf=-1e30, posinf=1e30)
+
+    def climb(self, traits: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """By Adam."""
+        centre, width = np.asarray(self.population.centre), np.asarray(self.population.width)
+        mean, square = np.zeros((2, *traits.shape))
+        for step in steps:
+            slope = np.clip(self.at(draws.slopes, traits) - (traits - centre) / width**2, -1e6, 1e6)
+            mean, square = 0.7 * mean + 0.3 * slope, 0.9 * square + 0.1 * slope**2
+            traits = traits + step * mean / np.sqrt(square + 1e-12)
+        return traits
+
+    def scan(self, traits: np.ndarray) -> np.ndarray:
+        """The best move of any one trait, since long steps in all would leave a narrow mode."""
+        moves = np.concatenate(_SCANNED[:, None, None] * np.diag(np.asarray(self.population.width)))
+        scores = [self.at(draws.log_densities, traits + move) for move in moves]
+        return traits + moves[np.argmax(scores, 0)]
+
+
+def scout(population: Population, rng: np.random.Generator, call: Compiler) -> Modes:
+    centre, width = np.asarray(population.centre), np.asarray(population.width)
+    count = (
+        int(np.clip(_WORK // population.people.real.size, *_STARTS)) // draws.CHUNK * draws.CHUNK
+    )
+    people, whole = np.arange(len(population.conditions)), _Terrain(population, call)
+    at = whole.at
+
+    def starts(count: int) -> np.ndarray:
+        """Up to three times as wide as the prior, since such modes lie far out in it."""
+        spread = width * rng.uniform(1, 3, (count, 1, 1))
+        return centre + spread * rng.normal(size=(count, len(people), len(width)))
+
+    traits = whole.climb(starts(count), _STEPS)
+    if led := [_Terrain(each, call).climb(starts(_LED), _STEPS) for each in _tied(population)]:
+        traits = np.concatenate(
+            [traits, whole.climb(whole.scan(np.concatenate(led)), _STEPS[-60:])]
+        )
+    slopes = at(draws.slopes, traits)
+    nudged = [slopes - at(draws.slopes, traits + _NUDGE * axis) for axis in np.eye(len(width))]
+    found = from_curvature(traits, slopes, np.stack(nudged, -1) / _NUDGE, width)
+    precision = found.curvature + np.diag(width**-2)
+    masses = at(draws.log_densities, traits) - np.linalg.slogdet(precision)[1] / 2
+    left, picks = masses, []
+    for _ in range(KEPT):
+        picks.append(np.where(left.max(0) > -np.inf, left.argmax(0), masses.argmax(0)))
+        gaps = traits - traits[picks[-1], people]
+        distances = np.einsum("sni,nij,snj->sn", gaps, precision[picks[-1], people], gaps)
+        left = np.where(distances > _APART**2, left, -np.inf)
+    kept = np.array(picks), people
+    ends = traits[np.argsort(-masses, 0), people]
+    return Modes(ends, traits[kept], Approximation(*(x[kept] for x in found)))
+
+
+def _tied(population: Population) -> Iterator[Population]:
+    """With only each person's commonest response, then their next, then both.
+
+    A response that is repeated exactly makes a mode too narrow to be found from afar.
+    """
+    responses, real = np.asarray(population.people.responses), np.asarray(population.people.real)
+    masks, counts = [], []
+    for row, kept in zip(responses, real, strict=True):
+        values, seen = np.unique(row[kept], return_counts=True)
+        top = np.argsort(-seen, kind="stable")[[0, min(1, len(seen) - 1)]]
+        masks.append(kept & (row == values[top, None]))
+        counts.append(seen[top])
+    first, second = np.moveaxis(np.array(masks), 1, 0)
+    for mask, count in zip(
+        (first, second, first | second), np.max(counts, 0)[[0, 1, 1]], strict=True
+    ):
+        if count >= _LEAST_TIED:
+            narrowed = copy.copy(population)
+            narrowed.people = population.people._replace(real=mask)
+            yield narrowed

@@ -1,1 +1,0 @@
-"""Moves, chains and enumeration. Nothing here knows a model by name."""

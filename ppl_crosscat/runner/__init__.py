@@ -1,0 +1,1 @@
+"""Chains, rounds, checkpoints, executors and verdicts, for any `Sampler`."""

@@ -1,0 +1,1 @@
+"""Inference for programs on a table of objects by features."""

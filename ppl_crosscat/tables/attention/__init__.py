@@ -1,0 +1,1 @@
+"""The posterior under `Attention`, where one system has a single category."""

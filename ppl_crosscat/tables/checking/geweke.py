@@ -1,0 +1,140 @@
+"""Geweke's test, in pairs: a draw from the program is a posterior draw for its own table.
+
+So sweeps given that table must leave the distribution of such draws as it was.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from scipy import stats
+from scipy.special import softmax
+
+from ppl_crosscat.arrays import matches
+from ppl_crosscat.language.model import Model
+from ppl_crosscat.runner.compiling import Compiler
+from ppl_crosscat.runner.finding import LIMIT, Finding
+from ppl_crosscat.tables.overlap.target import OverlapState, overlap_target
+from ppl_crosscat.tables.posterior.builder import TargetBuilder, builder_of
+from ppl_crosscat.tables.posterior.generating import draw_prior
+from ppl_crosscat.tables.posterior.learning import Learning, Position, advance, target_at
+from ppl_crosscat.tables.posterior.moves import Move
+from ppl_crosscat.tables.posterior.positions import with_enough_slots
+from ppl_crosscat.tables.posterior.state import Slots
+from ppl_crosscat.tables.posterior.values import Tuning
+from ppl_crosscat.tables.posterior.work import sweep_work
+from ppl_crosscat.tables.sites import free_names
+from ppl_crosscat.tables.tuning import first_tuning
+
+_SWEEPS = 6
+_LEAST_EFFECTIVE = 100
+_ITEMS = 12  # features, objects and free values that are looked at
+_NAMES = (
+    "the log joint",
+    "the number of systems",
+    "the number of systems with one feature",
+    "the number of systems for a feature",
+    "how often features share a system",
+    "the number of categories in a system",
+    "how often objects share a category",
+    "how often the first two objects share the first feature's category",
+)
+
+
+def check_invariance(subject: str, model: Model, moves: tuple[Move, ...], seed: int) -> Finding:
+    count = int(np.clip(5e6 // sweep_work(model), 300, 4000))
+    tuning = None if model.quartiles is None else first_tuning(model.quartiles)
+    if tuning is not None:
+        tuning = tuning._replace(rate=np.float64(0.5))
+
+    def attempt(slots: Slots) -> tuple[Any, Any]:
+        given = np.uint32(seed), np.arange(count), builder_of(model, True), tuning
+        return Compiler()(_replicates, *given, moves=moves, slots=slots)
+
+    ends, log_weights = map(np.asarray, with_enough_slots(model, attempt))
+    weights = softmax(log_weights)
+    effective = 1 / (weights**2).sum()
+    if not effective >= _LEAST_EFFECTIVE:
+        detail = (
+            "the prior too seldom satisfies the program's factors and observed sites to test it."
+        )
+        return Finding(subject, False, detail)
+    ends, weights = ends[weights > 0], weights[weights > 0]
+    if not np.isfinite(ends[..., 0]).all():
+        return Finding(subject, False, "the log joint was not finite on the program's own tables.")
+    ranks = stats.rankdata(ends.round(9).reshape(2 * len(ends), -1), axis=0).reshape(ends.shape)
+    change = ranks[:, 1] - ranks[:, 0]
+    mean = weights @ change
+    z = mean / np.maximum(np.sqrt(weights**2 @ (change - mean) ** 2), 1e-9)
+    values = free_names(model)[:_ITEMS]
+    names = [*_NAMES, *values, *(f"the spread of {name}" for name in values)]
+    worst = int(np.abs(z).argmax())
+    if abs(z[worst]) >= LIMIT:
+        return Finding(
+            subject,
+            False,
+            f"in Geweke's test {names[worst]} drifts {'up' if z[worst] > 0 else 'down'} by "
+            f"{abs(z[worst]):.1f} standard errors, so the posterior is not left invariant.",
+        )
+    moved = weights @ change.any(1)
+    return Finding(
+        subject,
+        True,
+        f"passes Geweke's test on {effective:,.0f} tables from the program, on {moved:.0%} of "
+        f"which it moved (largest drift {abs(z[worst]):.1f} standard errors).",
+    )
+
+
+def _replicates(
+    seed: Array,
+    numbers: Array,
+    builder: TargetBuilder,
+    tuning: Tuning | None,
+    moves: tuple[Move, ...],
+    slots: Slots,
+) -> tuple[tuple[Array, Array], Array]:
+    def replicate(number: Array) -> tuple[tuple[Array, Array], Array]:
+        prior_key, key = jax.random.split(jax.random.fold_in(jax.random.key(seed), number))
+        start, cells, log_weight, short = draw_prior(prior_key, builder, slots)
+        own = builder.with_values(jnp.where(jnp.isnan(builder.values), jnp.nan, cells))
+        shared = isinstance(start.state, OverlapState)
+        target = overlap_target(own) if shared else own.target(start.free)
+        learning = None if tuning is None else Learning(own, tuning)
+
+        def sweep(position: Position, key: Array) -> tuple[Position, Array]:
+            position, tally, _ = advance(moves, key, target, learning, position)
+            return position, tally[:, 2:].any(0)
+
+        def summary(position: Position) -> Array:
+            state, free = position
+            figures = _figures(target_at(target, learning, free), state.canonical())
+            if tuning is None:
+                return figures
+            return jnp.hstack([figures, free[:_ITEMS], jnp.abs(free - tuning.centre)[:_ITEMS]])
+
+        end, full = lax.scan(sweep, start, jax.random.split(key, _SWEEPS))
+        both = jax.tree.map(lambda *arrays: jnp.stack(arrays), start, end)
+        return (lax.map(summary, both), log_weight), short | full.any(0)
+
+    return lax.map(replicate, numbers)
+
+
+def _figures(target: Any, state: Any) -> Array:
+    shared = isinstance(state, OverlapState)
+    members = state.members if shared else matches(state.systems, state.slots.systems).T
+    used, some, sorts = members.any(1), members[:, :_ITEMS], state.categories[:, :_ITEMS]
+    together = (sorts[:, :, None] == sorts[:, None]).astype(float)
+    return jnp.array(
+        [
+            target.log_joint(state),
+            used.sum(),
+            (members.sum(1) == 1).sum(),
+            members.sum(),
+            (some[:, :, None] & some[:, None]).any(0).sum(),
+            (used * (state.categories.max(1) + 1)).sum() / jnp.maximum(used.sum(), 1),
+            (used * together.mean((1, 2))).sum() / jnp.maximum(used.sum(), 1),
+            (members[:, 0] * together[:, 0, min(1, sorts.shape[1] - 1)]).sum(),
+        ]
+    )

@@ -1,0 +1,1 @@
+"""The usual sampler: Gibbs and Metropolis-Hastings moves, with parameters summed out."""

@@ -1,0 +1,1 @@
+"""Estimating a table's marginal likelihood by pinning."""

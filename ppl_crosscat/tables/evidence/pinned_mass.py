@@ -1,0 +1,126 @@
+"""p(table, A), where A fixes the sorts and leaves most features and all learned values free."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.nn import logsumexp
+from jax.scipy.stats import logistic
+
+from ppl_crosscat.arrays import group_sizes, look_up, matches, pick, select
+from ppl_crosscat.tables.posterior.learning import Learning
+from ppl_crosscat.tables.posterior.state import State
+from ppl_crosscat.tables.posterior.target import Target
+from ppl_crosscat.tables.posterior.values import redraw_values
+
+_IMPUTATIONS = 4000
+_IMPUTATIONS_EACH = 64  # for each annealed particle
+_PARTICLES = 100
+_DEPTH = 3  # of NUTS, while annealing
+
+
+def fixed_mass(key: Array, target: Target, state: State) -> tuple[Array, Array, Array]:
+    """The log mass at the target's own values, each system's anchor, and the features held.
+
+    A holds a feature in its system if it is an anchor, has a known label, or matters to a factor.
+    """
+    fits, slots = target.system_fits(state), state.slots.systems
+    used, held = state.system_sizes() > 0, target.labelled_features()
+    belonging = jax.nn.log_softmax(jnp.where(used[:, None], fits, -jnp.inf), axis=0)
+    # A feature with a known label marks its system best.
+    marks = jnp.where(held, 1, belonging)
+    anchors = jnp.where(matches(state.systems, slots).T, marks, -jnp.inf).argmax(1)
+    held |= (matches(anchors, fits.shape[1]) & used[:, None]).any(0)
+    if (log_factor := target.log_factor) is not None:
+
+        def matters(feature: Array) -> Array:
+            moved = jax.vmap(lambda to: state.replace(systems=state.systems.at[feature].set(to)))
+            scores = lax.map(log_factor, moved(jnp.arange(slots, dtype=jnp.int32)))
+            return (used & (jnp.abs(scores - log_factor(state)) > 1e-9)).any()
+
+        held |= lax.map(matters, jnp.arange(len(held)))
+    return _impute(key, target, state, fits, held, _IMPUTATIONS), anchors, held
+
+
+def _impute(key: Array, target: Target, state: State, fits: Array, held: Array, n: int) -> Array:
+    """Sum over where the other features go, by sequential importance sampling."""
+    n_slots = state.slots.systems
+    start = (matches(state.systems, n_slots) & held[:, None]).sum(0, dtype=jnp.int32)
+    fits = jnp.where(start[:, None] > 0, fits, -jnp.inf)
+
+    def seat(carry: tuple[Array, Array], feature: Array) -> tuple[tuple[Array, Array], Array]:
+        sizes, log_weights = carry
+        options = look_up(target.systems.log_join, sizes) + fits[:, feature]
+        choice = pick(options, jax.random.uniform(jax.random.fold_in(key, feature), (n,)))
+        step = sizes + matches(choice, n_slots), log_weights + logsumexp(options, 1)
+        return select(held[feature], carry, step), choice
+
+    # The surest features go first, so that the doubtful ones see nearly final sizes.
+    order = jnp.argsort(-jax.nn.log_softmax(fits, axis=0).max(0))
+    carry = jnp.broadcast_to(start, (n, n_slots)), jnp.zeros(n)
+    (_, log_weights), choices = lax.scan(seat, carry, order)
+    if (log_factor := target.log_factor) is not None:
+        systems = jnp.where(held, state.systems, choices[jnp.argsort(order)].T)
+        log_weights += lax.map(lambda labels: log_factor(state.replace(systems=labels)), systems)
+    sorts = target.categories.log_prob(group_sizes(state.categories, state.slots.categories))
+    own = jnp.where(held, fits[state.systems, jnp.arange(len(held))], 0).sum()
+    fixed = target.systems.log_prob(start) + jnp.where(start > 0, sorts, 0).sum() + own
+    return fixed + target.offset + logsumexp(log_weights) - np.log(n)
+
+
+def annealed_masses(
+    key: Array,
+    learning: Learning,
+    state: State,
+    groups: tuple[Array, Array],
+    held: Array,
+    guess: tuple[Array, Array],
+    n_steps: Array,
+) -> Array:
+    """Independent log weights whose mean is p(table, A), with the learned values integrated out.
+
+    Annealed importance sampling leads from `guess`, the mean and spread of the values given A,
+    to a smooth stand-in for their posterior. Imputing the features then corrects for the
+    stand-in. `groups` has the objects in each category, and the categories of each system.
+    """
+    (builder, tuning), (members, owner), (mean, spread) = learning, groups, guess
+    assert builder.own is not None
+    is_discrete = builder.own.is_discrete
+    add_up = partial(jnp.einsum, "gn,nsf->sgf")
+    marginals = builder.marginals(lambda x: add_up(members.astype(x.dtype), x), mean)
+    at_home = matches(state.systems, state.slots.systems).T
+    log_shares = jnp.log(jnp.where(held, at_home, at_home.mean(1, keepdims=True)))
+    width = spread * np.sqrt(3) / np.pi  # a logistic's tails are as heavy as most posteriors'
+
+    def stand_in(free: Array) -> Array:
+        target = builder.target(free, tables=False)
+        return target.log_prior(state) + logsumexp(log_shares + owner @ marginals(target), 0).sum()
+
+    def log_guess(free: Array) -> Array:
+        return logistic.logpdf(free, mean, width).sum()
+
+    def particle(key: Array) -> Array:
+        start_key, moves_key, impute_key = jax.random.split(key, 3)
+
+        def step(number: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            (free, log_weight), power = carry, (number + 1) / n_steps
+            log_weight += (stand_in(free) - log_guess(free)) / n_steps
+            free, _ = redraw_values(
+                jax.random.fold_in(moves_key, number),
+                lambda x: power * stand_in(x) + (1 - power) * log_guess(x),
+                *(free, tuning, is_discrete, _DEPTH),
+            )
+            return free, log_weight
+
+        start = mean + width * jax.random.logistic(start_key, mean.shape)
+        free, log_weight = lax.fori_loop(0, n_steps, step, (start, jnp.zeros(())))
+        target = builder.target(free, tables=False)
+        exact = _impute(
+            impute_key, target, state, owner @ marginals(target), held, _IMPUTATIONS_EACH
+        )
+        log_weight += exact - stand_in(free)
+        return jnp.where(jnp.isnan(log_weight), -jnp.inf, log_weight)
+
+    return lax.map(particle, jax.random.split(key, _PARTICLES))

@@ -1,0 +1,110 @@
+"""Pinning where each feature is in one system."""
+
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ppl_crosscat.arrays import matches, pick
+from ppl_crosscat.tables.collapsed.chain import Chain
+from ppl_crosscat.tables.collapsed.climb import climb
+from ppl_crosscat.tables.collapsed.moves.features import gibbs_choice, scan_features
+from ppl_crosscat.tables.collapsed.moves.objects import scan_objects
+from ppl_crosscat.tables.collapsed.moves.swaps import swap_pairs
+from ppl_crosscat.tables.evidence.pinned_mass import annealed_masses, fixed_mass
+from ppl_crosscat.tables.evidence.splitting import PARTICLES, Pins, Splitting, mean_and_error
+from ppl_crosscat.tables.posterior.draws import Draws
+from ppl_crosscat.tables.posterior.moves import Move, MoveInfo
+from ppl_crosscat.tables.posterior.state import State
+from ppl_crosscat.tables.posterior.target import Target
+
+_CANDIDATES = 20
+_MASS_ERROR = 0.1  # for one chain, at which annealing stops
+_ANNEALINGS = 3  # each three times as slow as the last
+
+
+def gibbs_within(pins: Pins) -> tuple[Move, ...]:
+    def holds(state: State) -> Array:
+        """(reference systems, slots)."""
+        return (pins.anchors[..., None] & matches(state.systems, state.slots.systems)).any(1)
+
+    def objects(key: Array, target: Target, state: State) -> tuple[State, MoveInfo]:
+        frozen = (holds(state)[..., None] & pins.objects[:, None]).any(0)
+        if target.log_factor is not None:
+            key, swap_key = jax.random.split(key)
+            state, _ = swap_pairs(swap_key, target, state, frozen)
+        return scan_objects(pick, key, target, state, frozen)
+
+    def features(key: Array, target: Target, state: State) -> tuple[State, MoveInfo]:
+        marked = jnp.append(holds(state).any(0), False)
+        allowed = jnp.where(pins.confined[:, None], marked, True)
+        at_home = matches(state.systems, len(marked))
+        allowed = jnp.where(pins.anchors.any(0)[:, None], at_home, allowed)
+        return scan_features(gibbs_choice, key, target, state, allowed)
+
+    return objects, features
+
+
+class Pinning(Splitting):
+    """The reference is the heaviest of the modes above a chain's draws."""
+
+    pinned_moves = staticmethod(gibbs_within)
+
+    def __init__(self, chain: Chain, draws: Draws) -> None:
+        super().__init__(chain)
+        spread = np.linspace(0, len(draws.log_joint) - 1, _CANDIDATES).astype(int)
+        ends = (climb(chain, draws[i]) for i in spread)
+        modes = {end.categories.tobytes(): end for end in ends}
+        self.reference = reference = max(modes.values(), key=lambda end: self._mass(end)[0])
+        # Taken afresh, since the largest of several noisy values is biased.
+        log_mass, anchors, held = self._mass(reference)
+        self.log_mass, self.mass_error = float(log_mass), 0.0
+        self.sorts, self.anchors = reference.categories, anchors[: len(reference.categories)]
+        self.held = held & (reference.systems == np.arange(len(self.sorts))[:, None])
+        self.put_surest_first(reference)
+        if chain.model.learns:
+            self.log_mass, self.mass_error = self._anneal(draws.hidden["free"])
+
+    def anchored(self, draws: Draws) -> np.ndarray:
+        return np.ones(1, bool)
+
+    def inside(self, draws: Draws, rows: np.ndarray) -> np.ndarray:
+        at_home = draws.systems == rows[:, self.reference.systems]
+        return np.where(
+            self.held.any(0), at_home, (draws.systems[..., None] == rows[:, None]).any(-1)
+        )
+
+    def _mass(self, solution: Draws) -> list[np.ndarray]:
+        target, state = self.chain.target._replace(library=None), self.chain.state_of(solution)
+        return [np.asarray(array) for array in self.with_key(fixed_mass, target, state)]
+
+    def _anneal(self, free: np.ndarray) -> tuple[float, float]:
+        copies = self.reference[None][np.zeros(PARTICLES, int)]
+        particles = replace(
+            copies, hidden={"free": free[self.rng.integers(len(free), size=PARTICLES)]}
+        )
+        for _ in range(2):
+            particles = self.move(particles, len(self.order), rate=1)
+        free = particles.hidden["free"]
+        guess = free.mean(0), np.maximum(free.std(0), 1e-9)
+        state = self.chain.state_of(self.reference)
+        where = self.chain.learning, state, self._groups(), self.held.any(0), guess
+        for attempt in range(_ANNEALINGS):
+            n_steps = (6 + free.shape[1] // 3) * 3**attempt
+            log_mass, error = mean_and_error(
+                np.asarray(self.with_key(annealed_masses, *where, n_steps))
+            )
+            self.chain.count(0)
+            if error <= _MASS_ERROR:
+                break
+        return log_mass, error
+
+    def _groups(self) -> tuple[np.ndarray, np.ndarray]:
+        """The reference's categories in one list, padded so that few shapes are compiled."""
+        system, label = np.nonzero(np.arange(self.sorts.max() + 1) <= self.sorts.max(1)[:, None])
+        spare = -len(system) % 16
+        members = np.pad(self.sorts[system] == label[:, None], ((0, spare), (0, 0)))
+        owner = np.pad(system == np.arange(self.chain.slots.systems)[:, None], ((0, 0), (0, spare)))
+        return members, owner.astype(float)

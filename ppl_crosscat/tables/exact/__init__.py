@@ -1,0 +1,1 @@
+"""Enumerating every solution of a small table."""

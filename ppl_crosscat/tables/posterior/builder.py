@@ -1,0 +1,104 @@
+"""A model as the argument of compiled code, from which a `Target` is built for any values."""
+
+import copy
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from ppl_crosscat.arrays import look_up, matches
+from ppl_crosscat.language.execution import Parts
+from ppl_crosscat.language.model import Model, per_model
+from ppl_crosscat.language.own_sites import RULED_OUT, OwnSites
+from ppl_crosscat.language.parts import Part
+from ppl_crosscat.tables.posterior.scoring.mixture import Mixture
+from ppl_crosscat.tables.posterior.scoring.plan import Plan, plans_of
+from ppl_crosscat.tables.posterior.state import State
+from ppl_crosscat.tables.posterior.target import Target, build_target
+
+
+class _WithOwnSites(Part):
+    """JAX never forgets a pytree's static data, so the sites and their table are held weakly.
+
+    Their `Model` keeps them alive.
+    """
+
+    _own: "weakref.ref[OwnSites] | None"
+
+    @property
+    def own(self) -> OwnSites | None:
+        return None if self._own is None else self._own()
+
+
+class TargetBuilder(_WithOwnSites):
+    """Without sites of the program's own, new arguments or cells need no new compilation."""
+
+    static = ("plans", "_own")
+
+    def __init__(self, model: Model, plans: tuple[Plan, ...]) -> None:
+        # A copy, as JAX remembers an array in the precision in which it first saw it.
+        self.fixed_parts, self.values = model.parts, model.table.values.copy()
+        self.plans, self._own = plans, None if model.own is None else weakref.ref(model.own)
+
+    def with_values(self, values: Any) -> "TargetBuilder":
+        other = copy.copy(self)
+        other.values = values
+        return other
+
+    def parts(self, free: Array | None) -> Parts:
+        return self.fixed_parts if self.own is None else self.own.evaluate(free).parts
+
+    def target(self, free: Array | None = None, tables: bool = True) -> Target:
+        """The posterior over partitions at these learned values. `tables` speed up the moves."""
+        plans = [plan if tables else plan._replace(radices=()) for plan in self.plans]
+        systems, categories, families = self.parts(free)
+        members = tuple(plan.prepare(family) for plan, family in zip(plans, families, strict=True))
+        columns = tuple(plan.columns for plan in plans)
+        family = Mixture(members, columns, tuple(1 if p.radices else p.depth for p in plans))
+        whole = columns == (tuple(range(self.values.shape[1])),)
+        target = build_target(systems, categories, members[0] if whole else family, self.values)
+        if self.own is None:
+            return target
+        terms = self.own.evaluate(free).terms
+        offset = sum(term for name, term in terms.items() if name not in self.own.weighing)
+        log_factor = _LogFactor(self.own, free) if self.own.weighing else target.log_factor
+        return target._replace(offset=target.offset + offset, log_factor=log_factor)
+
+    def marginals(self, add_up: Callable[[Array], Array], free: Array) -> Callable[[Target], Array]:
+        """Score the totals that `add_up` makes, adding up only once if the values cannot matter."""
+        if any(plan.moving for plan in self.plans):
+            return lambda target: target.cells.log_marginal(add_up(target.statistics))
+        totals = add_up(self.target(free, tables=False).statistics)
+        return lambda target: target.cells.log_marginal(totals)
+
+    def log_density(self, state: State, near: Array) -> Callable[[Array], Array]:
+        """The log joint of one solution, as a differentiable function of the learned values."""
+        own = matches(look_up(state.categories, state.systems).T, state.slots.categories)
+        cells = self.marginals(lambda x: jnp.einsum("nfk,nsf->skf", own.astype(x.dtype), x), near)
+
+        def log_density(free: Array) -> Array:
+            target = self.target(free, tables=False)
+            return target.log_prior(state) + cells(target).sum()
+
+        return log_density
+
+
+class _LogFactor(_WithOwnSites):
+    static = ("_own",)
+
+    def __init__(self, own: OwnSites, free: Array | None) -> None:
+        self._own, self.free = weakref.ref(own), free
+
+    def __call__(self, state: State) -> Array:
+        assert self.own is not None
+        state = state.canonical()
+        terms = self.own.evaluate(self.free, (state.systems, state.categories)).terms
+        own = jnp.stack([terms[name] for name in self.own.weighing])
+        return jnp.where(own > RULED_OUT, own, RULED_OUT).sum()
+
+
+@per_model
+def builder_of(model: Model, any_table: bool = False) -> TargetBuilder:
+    return TargetBuilder(model, plans_of(model, True) if any_table else plans_of(model))

@@ -1,0 +1,112 @@
+"""Solutions and tables drawn from a model, with no truncation."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ppl_crosscat.arrays import look_up, matches
+from ppl_crosscat.language.attention import Attention
+from ppl_crosscat.language.families.base import draw_each
+from ppl_crosscat.language.known import UNKNOWN
+from ppl_crosscat.language.own_sites import on_sticks
+from ppl_crosscat.language.partitioning import Partition
+from ppl_crosscat.language.priors import IndianBuffet
+from ppl_crosscat.tables.attention.posterior import draw_attention
+from ppl_crosscat.tables.overlap import generating as sharing
+from ppl_crosscat.tables.overlap.target import OverlapState, overlap_target
+from ppl_crosscat.tables.posterior.builder import TargetBuilder
+from ppl_crosscat.tables.posterior.learning import Position
+from ppl_crosscat.tables.posterior.scoring.mixture import in_table_order
+from ppl_crosscat.tables.posterior.seating import tabulate_prior
+from ppl_crosscat.tables.posterior.state import Slots, State
+
+
+def draw_prior(
+    key: Array, builder: TargetBuilder, slots: Slots
+) -> tuple[Position, Array, Array, Array]:
+    """A position, its table, the log weight of any observed sites, and which slots ran out."""
+    n_objects, n_features = builder.values.shape
+    values_key, systems_key, sorts_key, cells_key = jax.random.split(key, 4)
+    if isinstance(builder.fixed_parts.systems, IndianBuffet):
+        shared, cells, full = sharing.draw_prior(key, overlap_target(builder), slots)
+        return Position(shared), cells, jnp.zeros(()), full
+    labels: list[Array] = []
+    short: list[Array] = []
+
+    def draw(prior: Any) -> Array:
+        """The systems on the first call, and their sorts on the second."""
+        seating, known = tabulate_prior(prior, n_objects if labels else n_features)
+        codes = None if known is None else known.codes
+        if isinstance(prior, Attention):
+            drawn, full = draw_attention(systems_key, prior, n_features), jnp.zeros((), bool)
+        elif not labels:
+            uniforms = jax.random.uniform(systems_key, (n_features,))
+            drawn, full = seating.draw(uniforms, slots.systems, codes)
+        else:
+            if codes is not None:
+                bound = (
+                    True
+                    if prior.anchor is None
+                    else matches(labels[0][prior.anchor], slots.systems)
+                )
+                codes = jnp.where(jnp.broadcast_to(bound, slots.systems)[:, None], codes, UNKNOWN)
+            uniforms = jax.random.uniform(sorts_key, (slots.systems, n_objects))
+            drawn, full = jax.vmap(lambda u, c: seating.draw(u, slots.categories, c))(
+                uniforms, codes
+            )
+            if isinstance(builder.fixed_parts.systems, Attention):
+                drawn = drawn.at[1:].set(0)
+        labels.append(drawn)
+        short.append(full.any())
+        return drawn
+
+    def assign(statement: Partition) -> Array:
+        return on_sticks(statement, draw(statement.prior))
+
+    free, log_weight = None, jnp.zeros(())
+    if builder.own is None:
+        for prior in builder.fixed_parts[:2]:
+            draw(prior)
+    else:
+        free, outcome = builder.own.draw(values_key, assign)
+        log_weight += sum(outcome.terms[name] for name in builder.own.observed)
+    position = Position(State(labels[0], labels[1], slots.categories).canonical(), free)
+    return position, draw_table(cells_key, builder, position, False), log_weight, jnp.stack(short)
+
+
+def draw_table(key: Array, builder: TargetBuilder, position: Position, given_cells: bool) -> Array:
+    """New cells for a solution, from parameters drawn from their prior or given the table."""
+    state, free = position
+    if isinstance(state, OverlapState):
+        return sharing.draw_table(key, overlap_target(builder), state, given_cells)[0]
+    parameters_key, cells_key = jax.random.split(key)
+    own, blocks = look_up(state.categories, state.systems).T, []
+    drawn = draw_parameters(parameters_key, builder, position, given_cells)
+    for i, (plan, family) in enumerate(
+        zip(builder.plans, builder.parts(free).families, strict=True)
+    ):
+        at = own[:, np.array(plan.columns)], np.arange(len(plan.columns))
+        cells = family.likelihood(**{name: x[at] for name, x in drawn[i].items()})
+        blocks.append(cells.sample(jax.random.fold_in(cells_key, i)).astype(float))
+    return in_table_order(blocks, tuple(plan.columns for plan in builder.plans))
+
+
+def draw_parameters(
+    key: Array, builder: TargetBuilder, position: Position, given_cells: bool
+) -> list[dict[str, Array]]:
+    """For each call of `observe`, its family's parameters as (category slots, features, ...)."""
+    state, free = position
+    totals = builder.target(free, tables=False).own_totals(state).swapaxes(0, 1)
+    drawn = []
+    for i, (plan, family) in enumerate(
+        zip(builder.plans, builder.parts(free).families, strict=True)
+    ):
+        own_key, own = jax.random.fold_in(key, i), totals[: plan.depth, :, np.array(plan.columns)]
+        if given_cells:
+            drawn.append(plan.conjugate(family).draw_posterior(own_key, own))
+        else:
+            drawn.append(draw_each(own_key, family.prior(), own.shape[1:]))
+    return drawn

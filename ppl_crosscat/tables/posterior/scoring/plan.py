@@ -1,0 +1,86 @@
+"""Decide, from the table at hand, how each cell family is to be scored."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpyro.ops.provenance import eval_provenance
+
+from ppl_crosscat.devices import computing
+from ppl_crosscat.language.families.base import CellFamily
+from ppl_crosscat.language.model import Model, per_model
+from ppl_crosscat.language.statements import at_site
+from ppl_crosscat.runner.compiling import Compiler
+from ppl_crosscat.tables.posterior.scoring.quadrature import Quadrature, choose_nodes
+from ppl_crosscat.tables.posterior.scoring.tabulation import Tabulated, radices_for
+
+_MAX_TABLE = 2**21
+_MAX_TERMS = 30_000_000  # entries of a table times the nodes behind each
+
+
+class Plan(NamedTuple):
+    """How one call of `observe` is scored."""
+
+    columns: tuple[int, ...]
+    nodes: tuple[int, ...] = ()  # of quadrature; none for a conjugate family
+    n_values: int = 0
+    depth: int = 0  # the number of statistics
+    moving: bool = False  # whether the statistics depend on learned values
+    radices: tuple[int, ...] = ()  # of a look-up table, if one is used
+
+    def conjugate(self, family: CellFamily) -> CellFamily:
+        return Quadrature(family, self.nodes, self.n_values) if self.nodes else family
+
+    def prepare(self, family: CellFamily) -> Any:
+        family = self.conjugate(family)
+        return Tabulated(family, self.radices) if self.radices else family
+
+
+@per_model
+def plans_of(model: Model, any_table: bool = False) -> tuple[Plan, ...]:
+    with computing():
+        return tuple(_plan_block(model, i, any_table) for i in range(len(model.blocks)))
+
+
+def _plan_block(model: Model, index: int, any_table: bool) -> Plan:
+    """With `any_table`, the plan must also hold for other cells than the model's own."""
+    block, family = model.blocks[index], model.parts.families[index]
+    values, plan = model.table.values[:, block.columns], Plan(block.columns)
+    if not family.is_conjugate:
+        with at_site(block.site):
+            rule = choose_nodes(family, values, model.refinement, count=not any_table)
+        plan = plan._replace(nodes=rule.nodes, n_values=rule.n_values)
+    scored = plan.conjugate(family)
+    plan = plan._replace(
+        depth=jax.eval_shape(lambda f, x: f.statistics(x), scored, values).shape[0]
+    )
+    if model.own is not None:
+        evaluate = model.own.evaluate
+
+        def statistics(free: Array) -> Array:
+            return plan.conjugate(evaluate(free).parts.families[index]).statistics(
+                jnp.asarray(values)
+            )
+
+        plan = plan._replace(
+            moving=bool(eval_provenance(statistics, free=np.zeros(model.own.size)))
+        )
+    has_scorer = family.is_conjugate and type(family).scorer is not CellFamily.scorer
+    tall = len(values) ** min(plan.depth, 2) > _MAX_TABLE
+    if any_table or tall or has_scorer or plan.moving or (plan.nodes and not plan.n_values):
+        return plan
+    one_feature = np.zeros((plan.depth, 1))
+    if jax.eval_shape(lambda f, x: f.log_marginal(x), scored, one_feature).shape != (1,):
+        return plan
+    # With learned values a table is rebuilt for every sweep, so it must be no more work than one.
+    most = min(8 * values.size if model.learns else _MAX_TABLE, _MAX_TABLE)
+    most = min(most, _MAX_TERMS // math.prod(plan.nodes))
+    seen = np.asarray(Compiler()(_statistics, scored, values))[:, ~np.isnan(values)]
+    return plan._replace(radices=radices_for(seen, len(values), most))
+
+
+def _statistics(family: CellFamily, values: Array) -> Array:
+    return family.statistics(values)

@@ -1,0 +1,113 @@
+"""The entry point: test the engine on one program."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ppl_crosscat.data.columns import Column
+from ppl_crosscat.data.read import TableLike, read_table
+from ppl_crosscat.data.table import Table
+from ppl_crosscat.data.trials import Trials
+from ppl_crosscat.errors import InputError, checked_seed
+from ppl_crosscat.generalization.checking import check_gradients, check_sampler, tiny_trials
+from ppl_crosscat.generalization.learners.learner import is_learner
+from ppl_crosscat.generalization.learners.reading import read_learner
+from ppl_crosscat.generalization.setup import Setup
+from ppl_crosscat.language.arguments import bind_arguments
+from ppl_crosscat.language.execution import Program, program_name
+from ppl_crosscat.language.reading import read_program
+from ppl_crosscat.models.lookup import ModelLike, find_program, model_name
+from ppl_crosscat.runner.finding import Finding
+from ppl_crosscat.tables.checking.geweke import check_invariance
+from ppl_crosscat.tables.checking.parts import check_parts
+from ppl_crosscat.tables.checking.samplers import check_against_enumeration
+from ppl_crosscat.tables.collapsed.moves.catalogue import BUILT_IN_MOVES, find_moves
+from ppl_crosscat.tables.exact.enumeration import enumerable
+from ppl_crosscat.tables.paths import describe_path
+from ppl_crosscat.tables.posterior.moves import Move
+from ppl_crosscat.workflow.simulation import draw_from_prior
+
+_SHAPE = 5, 4
+
+
+@dataclass(frozen=True)
+class Check:
+    """What `check` found."""
+
+    model: str
+    table: Table | Trials
+    path: tuple[str, ...]
+    findings: tuple[Finding, ...]
+
+    @property
+    def passed(self) -> bool:
+        return all(finding.passed for finding in self.findings)
+
+
+def check(
+    model: ModelLike,
+    arguments: Mapping[str, Any] | None = None,
+    *,
+    table: "TableLike | None" = None,
+    moves: Sequence[Move | str] | None = None,
+    seed: int = 0,
+) -> Check:
+    """Test whether the engine samples a program correctly.
+
+    Its priors and cell families are tested against their own generative sites. The sampler is
+    tested against enumeration where that is possible, and by Geweke's test otherwise.
+
+    Args:
+        model, arguments, moves, seed: As in `fit`. Each move of your own is also tested alone.
+        table: For a program that needs a table's names or values. By default a tiny one is
+            drawn from the program.
+    """
+    program, arguments = find_program(model), arguments or {}
+    seed = checked_seed(seed)
+    name = model_name(model)
+    if is_learner(program):
+        if table is not None or moves is not None:
+            raise InputError("A learner is checked on simulated trials, with no table or moves.")
+        learner = read_learner(program, arguments)
+        setup = Setup.of(tiny_trials(learner, seed), program, arguments)
+        return Check(
+            name, setup.trials, (), (*check_gradients(learner), check_sampler(setup, seed))
+        )
+    bind_arguments(program, arguments)
+    cells = _tiny_table(program, arguments, seed) if table is None else read_table(table)
+    read = read_program(program, cells, arguments)
+    chosen = find_moves(moves, read)
+    findings = list(check_parts(read, seed))
+    # A sampler cannot be judged on scores that are already known to be wrong.
+    if all(finding.passed for finding in findings):
+        for move in dict.fromkeys(chosen if moves is not None else ()):
+            if move not in BUILT_IN_MOVES.values():
+                findings.append(
+                    check_invariance(f"The move {program_name(move)}", read, (move,), seed)
+                )
+        if enumerable(read):
+            findings.append(check_against_enumeration(read, chosen, seed))
+        else:
+            findings.append(check_invariance("The sampler", read, chosen, seed))
+    return Check(name, cells, describe_path(read), tuple(findings))
+
+
+def _tiny_table(program: Program, arguments: Mapping[str, Any], seed: int) -> Table:
+    blank = read_table(np.zeros(_SHAPE)).blank()
+    try:
+        model = read_program(program, blank, arguments)
+        # Or a family that the program keeps for such columns would go untested.
+        if kinds := [kind for kind in model.given_types if kind != "binary"]:
+            typed = (Column.of(kind, np.arange(3.0)) for kind in kinds)
+            blank = replace(blank, columns=dict(zip(blank.features[1:], typed, strict=False)))
+            model = read_program(program, blank, arguments)
+        values = draw_from_prior(model, 1, seed)[1][0].copy()
+    except InputError as error:
+        raise type(error)(
+            f"{error} (This was on an empty table of {_SHAPE[0]} by {_SHAPE[1]}. If the program "
+            "needs a table's names or values, give check that table.)"
+        ) from None
+    values[-1, -1] = np.nan
+    return replace(blank, values=values, name="a tiny table", note="simulated from the program")
