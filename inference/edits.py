@@ -59,12 +59,13 @@ def speed(options):
     }
 
     def warm(name):
-        return cc.fit(*edits[name], chains=1, warmup=2500, draws=10).resume_chains()
+        sampler, run = cc.fit(*edits[name], chains=1, warmup=2500, draws=10).last_run()
+        return sampler.chain(run.states[0])
 
-    def ms_a_sweep(chains):
-        began, compiling = time.perf_counter(), chains.call.seconds
-        chains.run(100, 2)
-        return 5 * (time.perf_counter() - began - (chains.call.seconds - compiling))
+    def ms_a_sweep(chain):
+        began, compiling = time.perf_counter(), chain.call.seconds
+        chain.run(100, 2)
+        return 5 * (time.perf_counter() - began - (chain.call.seconds - compiling))
 
     built_in = warm("crosscat")
     for name in options.only or list(edits)[1:]:

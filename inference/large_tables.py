@@ -19,10 +19,10 @@ import ppl_crosscat as cc
 
 def sweeps(truth, options):
     fit = cc.fit(truth.cells, moves=cc.BLOCKED_MOVES, chains=1, warmup=5, draws=1)
-    chain = fit.resume_chains().members[0]
-    chain.skip(5)
+    sampler, run = fit.last_run()
+    chain = sampler.chain(sampler.warm_up(run.states[0], 5))
     began, compiling = time.perf_counter(), chain.call.seconds
-    chain.skip(options.sweeps)
+    sampler.warm_up(chain.state, options.sweeps)
     seconds = time.perf_counter() - began - (chain.call.seconds - compiling)
     lowest = indices(truth, fit.best_draw.systems, fit.best_draw.categories).min()
     print(

@@ -23,6 +23,7 @@ from jax.scipy.special import betaln, gammaln
 from numpyro.infer import DiscreteGibbs
 
 import ppl_crosscat as cc
+from ppl_crosscat.runner.chains import Chains
 
 ALPHA, DELTA = 0.5, 0.25
 SYSTEMS, CATEGORIES, CHAINS, TURNS = 6, 8, 2, 10
@@ -117,10 +118,11 @@ def main():
         cc.fit(options.table, chains=CHAINS, draws=1, thin=1, seed=options.seed),
         options.sweeps // TURNS,
     )
-    chains = fit.resume_chains()
-    chains.run(1)
+    sampler, run = fit.last_run()
+    chains = Chains(sampler, run.states)
+    sampler.sample(chains, 1, 1)
     sides = {
-        "default moves": lambda: chains.run(10 * sweeps).draws.log_joint,
+        "default moves": lambda: sampler.sample(chains, 10 * sweeps, 1).log_joint,
         "stock NumPyro": stock_sampler(
             fit.table.values, fit.run.draws[:, -1], sweeps, options.seed
         ),

@@ -59,3 +59,25 @@ def pick(log_weights: Array, uniform: Array, many: bool = False) -> Array:
     else:
         below = jnp.where(before, weights[..., None, :], 0).sum(-1)
     return (below <= uniform[..., None] * below[..., -1:]).sum(-1, dtype=jnp.int32)
+
+
+def padded(size: int, least: int, steps: int) -> int:
+    """The next of `steps` evenly spaced sizes between two powers of 2."""
+    unit = max(least, (1 << (size - 1).bit_length()) // (2 * steps))
+    return -(-size // unit) * unit
+
+
+def scrambled(numbers: Any) -> Any:
+    """Words that look random, and are the same in NumPy, in JAX and in every release."""
+    words = (numbers.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    for multiplier in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
+        words = (words ^ (words >> np.uint64(29))) * np.uint64(multiplier)
+    return words ^ (words >> np.uint64(32))
+
+
+def correlation(observed: np.ndarray, predicted: np.ndarray) -> float:
+    """Pearson's r over the items that people have; NaN where it is not defined."""
+    both = np.stack([observed, predicted])[:, ~np.isnan(observed)]
+    if both.shape[1] < 3 or not np.isfinite(both).all() or np.ptp(both, axis=1).min() < 1e-12:
+        return np.nan
+    return float(np.corrcoef(both)[0, 1])

@@ -2,7 +2,7 @@
 
 from ppl_crosscat.tables.blocked import features as blocked_features
 from ppl_crosscat.tables.blocked import objects as blocked_objects
-from ppl_crosscat.tables.blocked import target as bench
+from ppl_crosscat.tables.blocked import target
 from ppl_crosscat.tables.collapsed.moves import (
     category_splits,
     features,
@@ -57,12 +57,12 @@ MISTAKES = {
 
 
 def no_anchors(patch):
-    choose = bench.BlockedTarget.choose
+    choose = target.BlockedTarget.choose
 
     def anyone_may_join(self, rng, system, own, weights, anchors, ranks):
         return choose(self, rng, system, own, weights, anchors * (anchors > 1), ranks)
 
-    patch.setattr(bench.BlockedTarget, "choose", anyone_may_join)
+    patch.setattr(target.BlockedTarget, "choose", anyone_may_join)
 
 
 def _alone_too_likely(patch):
@@ -73,9 +73,9 @@ def _alone_too_likely(patch):
 
 
 def _no_dealing_probability(patch):
-    deal = bench.BlockedTarget.deal
+    deal = target.BlockedTarget.deal
     patch.setattr(
-        bench.BlockedTarget, "deal", lambda *given, **named: (deal(*given, **named)[0], 0.0)
+        target.BlockedTarget, "deal", lambda *given, **named: (deal(*given, **named)[0], 0.0)
     )
 
 
@@ -103,8 +103,3 @@ BLOCKED_MISTAKES = {
         _replacing(blocked_features, "_log_dealing", 0),
     ),
 }
-
-
-def fresh(move):
-    """The same move under a new identity, so that no compiled copy of it is reused."""
-    return lambda key, target, state: move(key, target, state)

@@ -3,9 +3,10 @@
 import jax
 import numpy as np
 
-from ppl_crosscat.tables.collapsed.library import collect_pool, collect_sets
+import ppl_crosscat as cc
 from ppl_crosscat.tables.collapsed.moves.jump import tabulate
 from ppl_crosscat.tables.posterior.draws import Draws
+from ppl_crosscat.tables.posterior.library import collect_pool, collect_sets
 
 
 def library_of(target, states, capacity):
@@ -16,3 +17,10 @@ def library_of(target, states, capacity):
     pool = collect_pool(draws, visits, capacity)
     sets = collect_sets(draws, visits, pool)
     return jax.jit(tabulate, static_argnums=3)(target, pool, sets, states.category_slots)
+
+
+def eager(move, library):
+    """The move with that library, or tried in every sweep, under a new identity so that no
+    compiled copy of it is reused."""
+    own = {cc.jump_systems: {"library": library}, cc.split_merge_systems: {"rate": 1.0}}
+    return lambda key, target, state: move(key, target, state, **own.get(move, {}))

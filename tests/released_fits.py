@@ -49,7 +49,19 @@ def rated(table):
     cc.observe("cells", table, cc.BetaBernoulli(delta), systems, categories)
 
 
-PROGRAMS = {"overlap": shared, "observed": rated}
+class Drift(cc.Sampler):
+    def start(self, seed, chain):
+        return {"x": 0.0, "rng": np.random.default_rng([seed, chain])}
+
+    def run(self, state, draws, thin):
+        path = state["x"] + np.cumsum(state["rng"].random(draws * thin))
+        return {**state, "x": path[-1]}, {"x": path[thin - 1 :: thin]}
+
+    def label_free(self, draws):
+        return draws
+
+
+PROGRAMS = {"overlap": shared, "observed": rated, "own_sampler": Drift()}
 
 
 def fits():
@@ -67,6 +79,7 @@ def fits():
     yield "blocked", cc.fit(gaps, moves=cc.BLOCKED_MOVES, **SHORT)
     yield "trials_mcmc", cc.fit(trials, **SHORT)
     yield "trials_map", cc.fit(trials, method="map")
+    yield "own_sampler", cc.run_sampler(Drift(), **SHORT)
 
 
 def answers(fit):
@@ -80,7 +93,7 @@ def answers(fit):
     if isinstance(fit, cc.TrialsFit):
         found["traits"] = fit.traits().to_dict()
         found["predictions"] = fit.predictions().to_dict("list")
-    else:
+    elif isinstance(fit, cc.TableFit):
         found["cells"] = fit.table.to_frame(labels=True).astype(object).fillna("").to_dict()
         found["types"] = fit.table.types()["type"].to_dict()
         found["best"] = asdict(fit.best)

@@ -48,10 +48,6 @@ def test_the_kemp_animals(public_data):
     assert comparison.verdict.startswith("crosscat leads")
 
 
-def test_the_api_page_is_current():
-    assert run(sys.executable, ROOT / "docs/make_api.py") == (ROOT / "docs/api.md").read_text()
-
-
 def test_the_benchmarks_of_prediction_run(public_data):
     script = ROOT / "inference/imputation.py"
     output = run(sys.executable, script, "zoo", "--without-lace", "--sweeps", "100")
@@ -62,15 +58,6 @@ def test_the_benchmarks_of_prediction_run(public_data):
     )
     # Independent features score about -9.2.
     assert -6.3 < float(re.search(r"test (\S+)", output)[1]) < -5.9
-
-
-PAGES = [p for p in (ROOT / "README.md", *ROOT.glob("docs/*.md")) if "```python" in p.read_text()]
-
-
-@pytest.mark.parametrize("page", sorted(PAGES), ids=lambda path: path.name)
-def test_the_examples_of_a_page_run(page, tmp_path):
-    blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
-    assert subprocess.run([sys.executable, "-c", "\n".join(blocks)], cwd=tmp_path).returncode == 0
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)

@@ -9,7 +9,6 @@ import pandas as pd
 from claims import ACCOUNTS, save
 
 import ppl_crosscat as cc
-from ppl_crosscat.tables.posterior.builder import builder_of
 
 SETS = {"3/3": "bugs_3_3", "3/2": "bugs_3_2", "2": "bugs_2"}
 LUMPED = "12345678"
@@ -54,7 +53,7 @@ def chances(condition, model, limit=2, **arguments):
 def parts_of(solution):
     """The terms of Figure 5: the systems' prior, then each system's prior and data."""
     with jax.enable_x64(True):
-        target = builder_of(fit("3/2", "crosscat").read_model).target()
+        target = fit("3/2", "crosscat").posterior_of_model().builder().target()
         terms = [
             target.systems.log_prob(np.array([part.stop - part.start for part, _ in solution]))
         ]

@@ -149,7 +149,7 @@ def _coded(sheet: Sheet, table: Table, is_file: bool = False) -> Table:
         meanings = {x: _value("" if x in gaps else x, column) for x in cells.spellings}
         if wrong := {text for text, value in meanings.items() if value is None}:
             shown = ", ".join(map(column.name_of, column.levels[:10]))
-            allowed = f"one of {shown}{', ...' * (len(column.levels) > 10)}" if shown else ""
+            allowed = f"one of {shown}{', ...' if len(column.levels) > 10 else ''}" if shown else ""
             problem = f"In the fit, {name!r} is {allowed or 'a ' + column.kind}. These are not:"
             raise sheet.refusal(problem, {name: wrong})
         values[:, table.features.index(name)] = cells.mapped(meanings.get)

@@ -132,7 +132,7 @@ def read_trials(
     if keys:
         unseen = sorted(set(_keys(shown, keys)) - set(own))
         first = "".join(f" No trial saw those of {', '.join(key)}." for key in unseen[:3])
-        first += f" Nor those of {len(unseen) - 3:,} more groups." * (len(unseen) > 3)
+        first += f" Nor those of {len(unseen) - 3:,} more groups." if len(unseen) > 3 else ""
         remarks.insert(0, f"Examples are matched to trials by {', '.join(keys)}.{first}")
     places = {each: place for place, each in enumerate(dict.fromkeys(map(sets.__getitem__, own)))}
     frame = frame.assign(seen=[places[sets[key]] for key in own]).reset_index(drop=True)
@@ -225,7 +225,7 @@ def _responses(
     if marked.any():
         refuse_rows(~marked & values.notna(), cells, "has some responses in % and not these")
     ends = checked_range("response_range", (0, 100 if percent else 1) if ends is None else ends)
-    remarks = ["The responses were read as percent."] * bool(percent)
+    remarks = ["The responses were read as percent."] if percent else []
     hint = "Give the scale as in response_range=(1,7), and any code for no response with missing=."
     return _on_unit_scale(values, cells, ends, "response range", hint), remarks
 

@@ -65,6 +65,8 @@ def even_steps(values: np.ndarray) -> tuple[float, ...]:
 def _belongs(group: _Group, scale: _Group, ranges: Mapping[tuple[float, float], _Group]) -> bool:
     """Whether columns of one range are on a scale that is at least as wide."""
     low, high = group.low, group.high
+    if _stands_out(group, scale) or _stands_out(scale, group):
+        return False
     if low < scale.low or high > scale.high:
         end = scale.low if low < scale.low else scale.high
         beyond = max(scale.low - low, high - scale.high)
@@ -87,6 +89,20 @@ def _belongs(group: _Group, scale: _Group, ranges: Mapping[tuple[float, float], 
         and end - start <= high - low
     )
     return _RAGGED * ragged >= len(group.columns)
+
+
+def _stands_out(few: _Group, many: _Group) -> bool:
+    """Whether a few columns have too many cells beyond the range on which more others agree.
+
+    So a count of children does not stretch the scale of five ratings.
+    """
+    if len(few.columns) >= len(many.columns) or many.high - many.low < 2 or many.low not in (0, 1):
+        return False
+    cells = [item for own in few.columns.values() for item in own.items()]
+    beyond = sum(count for value, count in cells if not many.low <= value <= many.high)
+    # The chance that all of those would fall in these columns, were the columns alike.
+    share = len(few.columns) / (len(few.columns) + len(many.columns))
+    return share**beyond < 1 / _ODDS
 
 
 def _ends_there(count: float, beyond: float) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float
 
 from ppl_crosscat.data.parsing import missing_codes
 from ppl_crosscat.data.parsing.options import Options, Spellings
@@ -19,7 +20,7 @@ from ppl_crosscat.errors import InputError
 class Similarity:
     """Ratings of pairs. Make them with `read_similarity`."""
 
-    values: np.ndarray  # (objects, objects), symmetric; NaN for a pair with no rating
+    values: Float[np.ndarray, "objects objects"]  # symmetric; NaN for a pair with no rating
     objects: tuple[str, ...]
     name: str = "similarities"
 

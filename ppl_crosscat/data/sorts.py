@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Int
 
 from ppl_crosscat.data.parsing import missing_codes
 from ppl_crosscat.data.parsing.cells import cell_value
@@ -41,7 +42,7 @@ _PILE = (_PILES, _tagged(_PILES, *_NUMBERED), _tagged(_PILES, *_NAMED))
 class Sorts:
     """People's sorts. Make them with `read_sorts`."""
 
-    piles: np.ndarray  # (sorts, objects): numbered in order of appearance, or UNPLACED
+    piles: Int[np.ndarray, "sorts objects"]  # numbered in order of appearance, or UNPLACED
     objects: tuple[str, ...]
     participants: tuple[str, ...]  # who made each sort
     name: str = "sorts"

@@ -34,7 +34,8 @@ def check_destination(path: str | os.PathLike[str]) -> Path:
         raise InputError(f"Cannot save to {path}: the folder {file.parent} does not exist.")
     if not os.access(file.parent, os.W_OK):
         raise InputError(f"Cannot save to {path}: the folder is not writable.")
-    if file.exists() and not os.access(file, os.W_OK):
+    # By its mode too, as root may write to anything.
+    if file.exists() and not (os.access(file, os.W_OK) and file.stat().st_mode & 0o222):
         raise InputError(f"Cannot save to {path}: the file is read-only.")
     return file
 

@@ -1,5 +1,6 @@
 """A table of objects by features."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -7,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float
 
 from ppl_crosscat.data.columns import Column, infer_columns
 from ppl_crosscat.display import as_html
@@ -50,7 +52,7 @@ def positions(wanted: Iterable[str] | None, names: tuple[str, ...], kind: str) -
 class Table:
     """Named objects by named features. Make one with `read_table`."""
 
-    values: np.ndarray  # (objects, features): numbers, or NaN where missing
+    values: Float[np.ndarray, "objects features"]  # numbers, or NaN where missing
     objects: tuple[str, ...]
     features: tuple[str, ...]
     name: str = "table"
@@ -133,7 +135,7 @@ class Table:
             elif column.levels:
                 shown = ", ".join(map(column.name_of, column.levels[:_SHOWN]))
                 more = len(column.levels) - _SHOWN
-                shown += f" and {more} more" * (more > 0)
+                shown += f" and {more} more" if more > 0 else ""
             else:
                 ends = (seen.min(), seen.max()) if len(seen) else ()
                 shown = " to ".join(map(column.name_of, ends))
@@ -141,6 +143,12 @@ class Table:
         rows |= {name: ("left out", None, why) for name, why in self.left_out.items()}
         frame = pd.DataFrame.from_dict(rows, "index", columns=["type", "missing", "values"])
         return frame.astype({"missing": "Int64"}).rename_axis("column")
+
+    def digest(self) -> str:
+        """Of the cells, with their names and types."""
+        digest = hashlib.sha256(np.ascontiguousarray(self.values).data)
+        digest.update(repr((self.objects, self.columns)).encode())
+        return digest.hexdigest()
 
     def difference(self, other: object) -> str:
         """In words, the first way in which the cells differ, in whatever order; else nothing."""

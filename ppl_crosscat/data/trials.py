@@ -58,7 +58,7 @@ class Trials:
     @property
     def note(self) -> str:
         simulated = any(name.startswith(SIMULATED) for name in self.participants)
-        return f"{SIMULATED}: these participants are not people" * simulated
+        return f"{SIMULATED}: these participants are not people" if simulated else ""
 
     def cover_stories(self) -> pd.Series:
         """Each participant's condition."""
@@ -103,8 +103,8 @@ class Trials:
             return "only one is of trials"
         columns = ["participant", "x", "response"]
         mine, theirs = (sorted(t.frame[columns].itertuples(index=False)) for t in (self, other))
-        return "their responses differ" * (mine != theirs)
+        return "their responses differ" if mine != theirs else ""
 
     def __repr__(self) -> str:
-        who = f"{len(self.participants):,} {'simulated ' * bool(self.note)}participants"
+        who = f"{len(self.participants):,} {'simulated ' if self.note else ''}participants"
         return f"<Trials {self.name}: {len(self.frame):,} responses from {who}>"

@@ -19,6 +19,11 @@ class Attention(DirichletProcess):
     the rest (Shafto et al. 2011, Appendix A). At least one feature is attended.
     """
 
+    departure = "is not a plain partition"
+
+    def exchangeable(self) -> None:
+        """It is written without sticks, so only the sampler's test can try it."""
+
     @property
     def max_groups(self) -> int:
         return 2

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl_crosscat.errors import InputError, ProgramError, suggestion
-from ppl_crosscat.generalization.learners.learner import Learner
 from ppl_crosscat.language.model import Model
 from ppl_crosscat.language.probing import changes_with
 from ppl_crosscat.language.sites import Observed
@@ -29,18 +28,14 @@ def site_names(given: Sequence[str] | str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
 
 
-def data_sites(model: Model | Learner) -> tuple[str, ...]:
+def data_sites(model: Model) -> tuple[str, ...]:
     """Those that can be given."""
-    if isinstance(model, Learner):
-        return ()
     own = () if model.own is None else model.own.data_sites
     return tuple(dict.fromkeys([ALL_CELLS, *(block.site for block in model.blocks), *own]))
 
 
-def explained(model: Model | Learner, given: Sequence[str] = ()) -> Explained:
+def explained(model: Model, given: Sequence[str] = ()) -> Explained:
     """All of a model's data, apart from the sites that are `given`."""
-    if isinstance(model, Learner):
-        return Explained({"response": model.discrete}, {})
     known = data_sites(model)
     for name in given:
         if name not in known:

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -49,6 +50,7 @@ class Evaluation(NamedTuple):
 
 
 def program_name(program: Program) -> str:
+    program = program.func if isinstance(program, partial) else program
     return getattr(program, "__name__", type(program).__name__)
 
 

@@ -21,6 +21,7 @@ class Known(PartitionPrior):
     system that has that feature.
     """
 
+    departure = "has known labels"
     static = ("labels", "feature", "codes", "anchor")
 
     def __init__(
@@ -78,6 +79,15 @@ class Known(PartitionPrior):
     @property
     def max_groups(self) -> int | None:
         return self.prior.max_groups
+
+    def exchangeable(self) -> PartitionPrior | None:
+        return self.prior.exchangeable()
+
+    def likely_groups(self, n_items: int, tolerance: float, most: int) -> int:
+        wanted = self.prior.likely_groups(n_items, tolerance, most)
+        # A feature that is named leaves the other systems' sorts free.
+        free = wanted if self.anchor is not None else self.codes.count(UNKNOWN)
+        return len(self.sizes) + min(wanted, free)
 
     def sticks(self, index: Any) -> tuple[Any, Any]:
         """The labelled groups take the first sticks, and their members count as seen."""

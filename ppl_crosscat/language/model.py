@@ -11,11 +11,9 @@ import numpy as np
 
 from ppl_crosscat.data.columns import Kind
 from ppl_crosscat.data.table import Table
-from ppl_crosscat.language.attention import Attention
 from ppl_crosscat.language.built_in import is_built_in
 from ppl_crosscat.language.execution import Parts, Program
 from ppl_crosscat.language.own_sites import OwnSites
-from ppl_crosscat.language.priors import IndianBuffet
 
 Result = TypeVar("Result")
 
@@ -73,14 +71,14 @@ class Model:
         return {features[j]: block.discrete for block in self.blocks for j in block.columns}
 
     @property
-    def overlaps(self) -> bool:
-        """Whether a feature can be in several systems."""
-        return isinstance(self.parts.systems, IndianBuffet)
-
-    @property
-    def attends(self) -> bool:
-        """Whether there is one system of attended features, and a single category for the rest."""
-        return isinstance(self.parts.systems, Attention)
+    def departure(self) -> str:
+        """In words, any way in which its priors are not exchangeable partitions."""
+        if self.own is not None and self.own.weighing:
+            return f"site {self.own.weighing[0]!r} depends on the assignments"
+        levels = zip((self.systems, self.categories), self.parts[:2], strict=True)
+        return next(
+            (f"site {x.site!r} {prior.departure}" for x, prior in levels if prior.departure), ""
+        )
 
     @property
     def learns(self) -> bool:

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import Array
+from jax.flatten_util import ravel_pytree
 from numpyro.distributions.transforms import biject_to
 
 from ppl_crosscat.data.table import Table
@@ -77,8 +78,8 @@ class OwnSites:
     def execute(
         self, free: Any, labels: tuple[Any, Any] | None = None, altered: Collection[str] = ()
     ) -> Execution:
-        ends = np.cumsum([math.prod(shape) for shape in self.shapes.values()], dtype=int)
-        pieces = dict(zip(self.shapes, jnp.split(free, ends), strict=False))
+        _, unravel = ravel_pytree([np.zeros(shape) for shape in self.shapes.values()])
+        pieces = dict(zip(self.shapes, unravel(free), strict=True))
 
         def assign(statement: Partition) -> Array:
             if labels is None:
@@ -86,7 +87,7 @@ class OwnSites:
             return on_sticks(statement, jnp.asarray(labels[statement.within is not None]))
 
         def choose(name: str, _: dist.Distribution, shape: tuple[int, ...]) -> Array:
-            return pieces[name].reshape(shape)
+            return pieces[name]
 
         execution = Execution(assign, choose, omitted=self.omitted, altered=altered)
         execution.run(self.program, self.table, self.arguments)

@@ -1,7 +1,7 @@
 """Priors over partitions, for systems and categories alike."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -9,10 +9,14 @@ from ppl_crosscat.errors import whole_number
 from ppl_crosscat.language.parts import Part
 
 MAX_STICKS = 1000
+_SEATED = 2000  # more items add few groups
 
 
 class StickBreaking(Part, ABC):
     """A prior that a program writes with a finite number of sticks."""
+
+    # In words, how it departs from an exchangeable partition. Some samplers need one.
+    departure: ClassVar[str] = ""
 
     @property
     def max_groups(self) -> int | None:
@@ -22,6 +26,10 @@ class StickBreaking(Part, ABC):
     @abstractmethod
     def sticks(self, index: Any) -> tuple[Any, Any]:
         """The Beta parameters of the share that stick `index` (from 0) breaks off."""
+
+    def exchangeable(self) -> "PartitionPrior | None":
+        """The exchangeable prior behind it, if any, whose sticks and seating weights must agree."""
+        return None
 
     def truncation_error(self, n_items: int, n_sticks: int) -> float:
         """A bound on the chance that any item falls beyond the first `n_sticks` sticks.
@@ -58,6 +66,18 @@ class PartitionPrior(StickBreaking):
     @abstractmethod
     def open(self, n_groups: Any) -> Any:
         """The weight of opening another group beside `n_groups` others."""
+
+    def exchangeable(self) -> "PartitionPrior | None":
+        return self
+
+    def likely_groups(self, n_items: int, tolerance: float, most: int) -> int:
+        """A number of groups, up to `most`, that is exceeded with a chance of `tolerance`."""
+        counts = np.arange(1.0, min(most, self.max_groups or most) + 1)
+        opening, chance = np.maximum(self.open(counts), 0) + 0 * counts, (counts == 1) + 0.0
+        for seated in np.arange(1.0, min(n_items, _SEATED)):
+            moving = chance * opening / (self.join(seated) + opening[0])
+            chance += np.append(0, moving[:-1]) - moving
+        return min(1 + int((1 - chance.cumsum() > tolerance).sum()), len(counts))
 
 
 class DirichletProcess(PartitionPrior):
@@ -151,6 +171,8 @@ class IndianBuffet(StickBreaking):
     An item joins group k with the product of the first k shares as its chance (Teh, Görür and
     Ghahramani 2007).
     """
+
+    departure = "is not a plain partition"
 
     def __init__(self, alpha: Any) -> None:
         self.alpha = alpha

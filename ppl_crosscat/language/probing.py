@@ -1,6 +1,6 @@
 """Find what a program takes from its data, by running it again on other data."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ import numpy as np
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.devices import computing
 from ppl_crosscat.errors import InputError
-from ppl_crosscat.language.execution import Execution
+from ppl_crosscat.language.execution import Execution, Parts
 from ppl_crosscat.language.model import Model
 from ppl_crosscat.language.own_sites import OwnSites
 
@@ -31,7 +31,10 @@ def priors_from_cells(model: Model) -> tuple[str, ...]:
 
 def changes_with(model: Model, features: Collection[str], sites: Collection[str]) -> Changes:
     """Give the program other cells for these features, and other data from these sites."""
-    before = _describe(model, model.table, ())
+    if model.own is None:  # then all that it takes from the cells was read already
+        before = _numbers(model, model.blocks, model.parts, {})
+    else:
+        before = _describe(model, model.table, ())
     try:
         after = _describe(model, _altered(model.table, features), sites)
     except InputError:  # it cannot even run without those values
@@ -73,12 +76,16 @@ def _describe(model: Model, table: Table, altered: Collection[str]) -> tuple[dic
         parts, terms, _ = runs[0].outcome
         if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((parts, terms))):
             parts, terms = jax.tree.map(np.asarray, jax.jit(run)())
+    return _numbers(model, runs[0].observations, parts, terms)
+
+
+def _numbers(model: Model, blocks: Sequence[Any], parts: Parts, terms: dict) -> tuple[dict, dict]:
     families = {}
-    for block, family in zip(runs[0].observations, parts.families, strict=True):
+    for block, family in zip(blocks, parts.families, strict=True):
         leaves, n = jax.tree.leaves(family), len(block.columns)
         for place, column in enumerate(block.columns):
             numbers = [x[place] if np.shape(x)[:1] == (n,) else x for x in leaves]
-            families[table.features[column]] = numbers
+            families[model.table.features[column]] = numbers
     priors = {model.systems.site: parts.systems, model.categories.site: parts.categories}
     return families, {name: jax.tree.leaves(x) for name, x in (priors | terms).items()}
 

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
+from jaxtyping import Float, Int
 
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.errors import InputError, ProgramError
@@ -46,7 +47,7 @@ class Outcome(NamedTuple):
     """Each learner's systems. The categories of each are then drawn from the `sorter`."""
 
     sorter: Sorter
-    systems: np.ndarray  # (learners, features): 0, 1, ... with no gaps, or IGNORED
+    systems: Int[np.ndarray, "learners features"]  # 0, 1, ... with no gaps, or IGNORED
     nested: bool = False  # whether a system's categories also rest on all later systems' features
     power: float = 1.0  # below 1, draw with the likelihood relaxed to this power, and reweight
 
@@ -54,8 +55,8 @@ class Outcome(NamedTuple):
 class BestSorts(NamedTuple):
     """The most probable sorts for one subset of the features."""
 
-    sorts: np.ndarray  # (ties, objects)
-    fits: np.ndarray  # (ties, features): log p(feature | sort), for every feature
+    sorts: Int[np.ndarray, "ties objects"]
+    fits: Float[np.ndarray, "ties features"]  # log p(feature | sort), for every feature
     agreed: bool  # whether independent searches reached it
 
 
@@ -122,7 +123,9 @@ class Learners:
         """Ties are broken at random."""
         distinct, which = np.unique(subsets, axis=0, return_inverse=True)
         nothing = BestSorts(np.zeros((1, width), int), np.zeros((1, width)), True)
-        modes = [nothing] * (not distinct[0].any()) + [*solver.best(distinct[distinct.any(1)])]
+        modes = ([nothing] if not distinct[0].any() else []) + [
+            *solver.best(distinct[distinct.any(1)])
+        ]
         ties = np.array([len(mode.sorts) for mode in modes])
         self["doubtful"] |= ~np.array([mode.agreed for mode in modes])[which]
         parents, picks = self._branch(np.arange(ties.max()) < ties[which, None])

@@ -15,10 +15,9 @@ from numpyro.ops.provenance import eval_provenance
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.devices import computing
 from ppl_crosscat.errors import ProgramError
-from ppl_crosscat.generalization.learners.learner import is_learner
 from ppl_crosscat.language.arguments import bind_arguments
 from ppl_crosscat.language.attention import Attention
-from ppl_crosscat.language.execution import Evaluation, Execution, Parts, Program, program_name
+from ppl_crosscat.language.execution import Evaluation, Execution, Parts, Program
 from ppl_crosscat.language.known import Known
 from ppl_crosscat.language.model import Block, Level, Model
 from ppl_crosscat.language.observing import Observation
@@ -31,11 +30,6 @@ from ppl_crosscat.language.vetting import survey_prior, vet_cells, vet_parts, ve
 
 def read_program(program: Program, table: Table, arguments: Mapping[str, Any]) -> Model:
     """Run `program` abstractly. What the engine cannot run is refused by the name of its site."""
-    if is_learner(program):
-        raise ProgramError(
-            f"{program_name(program)} is a learner, which is fitted to trials and not to a table. "
-            "Read them with read_trials, or give the command --examples."
-        )
     bind_arguments(program, arguments)
     runs: list[Execution] = []
     shapes, discrete = {}, set()
@@ -46,7 +40,7 @@ def read_program(program: Program, table: Table, arguments: Mapping[str, Any]) -
 
         def choose(name: str, prior: dist.Distribution, shape: tuple[int, ...]) -> Array:
             shapes[name] = shape
-            discrete.update([name] * prior.support.is_discrete)
+            discrete.update([name] if prior.support.is_discrete else [])
             return jnp.full(shape, free)
 
         runs.append(Execution(assign, choose, hidden))
@@ -96,7 +90,7 @@ def read_program(program: Program, table: Table, arguments: Mapping[str, Any]) -
         if quartiles is not None:
             constrained = vet_sites(own, quartiles[1], first.systems, first.categories)
     if isinstance(parts.systems, IndianBuffet):
-        known = [sites[1]] * isinstance(parts.categories, Known)
+        known = [sites[1]] if isinstance(parts.categories, Known) else []
         _check_overlap(parts, [*known, *sites[3:]])
     levels = _level(first.systems, parts.systems), _level(first.categories, parts.categories)
     learned, source = own if has_sites else None, (program, dict(arguments))

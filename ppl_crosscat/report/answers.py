@@ -16,7 +16,7 @@ _ROWS, _WIDEST = 40, 80
 
 def describe_types(table: Table) -> str:
     """How each column was read."""
-    names = f"Objects: {', '.join(table.objects[:3])}{', ...' * (len(table.objects) > 3)}"
+    names = f"Objects: {', '.join(table.objects[:3])}{', ...' if len(table.objects) > 3 else ''}"
     lines = about_table("Columns", table, types=False)
     types = table.types()
     return f"{paragraphs([[*lines, names]])}\n\n{describe_frame(types, len(types))}"
@@ -28,12 +28,14 @@ def describe_answers(fit: "Fit", found: dict[str, Any]) -> str:
     for name, x in found.items():
         if isinstance(x, pd.DataFrame):
             parts.append(
-                describe_frame(x.drop(columns=["chances"] * (name == "cells"), errors="ignore"))
+                describe_frame(
+                    x.drop(columns=["chances"] if name == "cells" else [], errors="ignore")
+                )
             )
         else:
             shown = x if isinstance(x, str) else f"{x:.4f}"
             parts.append(f"{name.replace('_', ' ').capitalize()}: {shown}")
-    note = [f"This table is {fit.table.note}."] * bool(fit.table.note)
+    note = [f"This table is {fit.table.note}."] if fit.table.note else []
     return "\n\n".join([*parts, paragraphs([[*note, fit.diagnostics.verdict]])])
 
 
@@ -47,8 +49,10 @@ def describe_frame(frame: pd.DataFrame, most: int = _ROWS) -> str:
         texts = [printable(str(name)), *map(_text, cells)]
         pad = str.rjust if pd.api.types.is_numeric_dtype(cells) else str.ljust
         columns.append([pad(text, max(map(len, texts))) for text in texts])
-    more = [f"and {count(len(frame) - most, 'more row')}; --out saves them all"] * (
-        len(frame) > most
+    more = (
+        [f"and {count(len(frame) - most, 'more row')}; --out saves them all"]
+        if len(frame) > most
+        else []
     )
     return "\n".join([*("  ".join(row).rstrip() for row in zip(*columns, strict=True)), *more])
 

@@ -14,12 +14,13 @@ from ppl_crosscat.runner.result import Fit
 from ppl_crosscat.runner.settings import plain
 from ppl_crosscat.tables.result import TableFit
 from ppl_crosscat.workflow.checking import Check
-from ppl_crosscat.workflow.comparison import Comparison, Sweep
+from ppl_crosscat.workflow.comparison import Comparison
 from ppl_crosscat.workflow.cross_validation import CrossValidation
 from ppl_crosscat.workflow.experiments import Experiment
 from ppl_crosscat.workflow.generalizing import Generalization
 from ppl_crosscat.workflow.people.agreement import Agreement
 from ppl_crosscat.workflow.simulation import Simulation
+from ppl_crosscat.workflow.sweeps import Sweep
 
 _MAX_SAME_CATEGORY, _MAX_TOP_SORTS = 500, 10_000  # objects
 
@@ -141,7 +142,9 @@ def answers_json(fit: TableFit, found: dict[str, Any]) -> str:
     return json.dumps({**content, **verdict, "table": _about(fit.table)}, allow_nan=False)
 
 
-def _about(table: Table | Trials) -> dict[str, Any]:
+def _about(table: Table | Trials | None) -> dict[str, Any] | None:
+    if table is None:
+        return None
     about = {"name": table.name, "note": table.note, "remarks": table.remarks}
     if isinstance(table, Trials):
         return about

@@ -3,8 +3,9 @@
 import pandas as pd
 
 from ppl_crosscat.report.wording import about_table, columns, paragraphs
-from ppl_crosscat.workflow.comparison import Comparison, Sweep
+from ppl_crosscat.workflow.comparison import Comparison
 from ppl_crosscat.workflow.cross_validation import CrossValidation
+from ppl_crosscat.workflow.sweeps import Sweep
 
 _UNKNOWN = "not known"
 

@@ -2,8 +2,9 @@
 
 import pandas as pd
 
+from ppl_crosscat.display import listing
 from ppl_crosscat.generalization.result import TrialsFit
-from ppl_crosscat.report.wording import about_table, columns, count, listing, paragraphs
+from ppl_crosscat.report.wording import about_table, columns, count, paragraphs
 from ppl_crosscat.workflow.experiments import Experiment
 from ppl_crosscat.workflow.generalizing import Generalization
 
@@ -20,11 +21,15 @@ def learner_title(result: Generalization) -> str:
 
 def describe_generalization(result: Generalization) -> str:
     """The probability at each point."""
-    rivals = f", and {len(result.other):,} of another category" * bool(len(result.other))
+    rivals = f", and {len(result.other):,} of another category" if len(result.other) else ""
     title = f"{learner_title(result)} after {count(len(result.examples), 'example')}{rivals}"
     rows = [[f"{x:g}", f"{p:.4f}"] for x, p in zip(result.at, result.probability, strict=True)]
     repeated = len(result.examples) > 1 and len(set(result.examples)) == 1
-    note = ["The examples coincide, which can shrink a category to that one point."] * repeated
+    note = (
+        ["The examples coincide, which can shrink a category to that one point."]
+        if repeated
+        else []
+    )
     return f"{paragraphs([[title, *note]])}\n\n{columns(['at', 'probability'], rows)}"
 
 
@@ -57,7 +62,7 @@ def describe_traits(fit: TrialsFit) -> list[str]:
     poor = list(traits.index[~(traits["r"] > _POOR) | flat])
     warning = f"The learner hardly follows {listing(poor, 6)}, whose traits therefore say little."
     table = columns([first, *traits.columns], rows)
-    return [*parts, title, table, *[paragraphs([[warning]])] * bool(poor)]
+    return [*parts, title, table, *([paragraphs([[warning]])] if poor else [])]
 
 
 def describe_experiment(experiment: Experiment, learner: str) -> str:

@@ -17,12 +17,12 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ppl_crosscat.data.storage import check_destination, write_whole
-from ppl_crosscat.display import figure
+from ppl_crosscat.display import figure, listing
 from ppl_crosscat.errors import ConvergenceWarning, InputError
 from ppl_crosscat.generalization.result import TrialsFit
 from ppl_crosscat.report.pictures import plot_same_category, plot_same_system, plot_solution
 from ppl_crosscat.report.traces import plot_traces
-from ppl_crosscat.report.wording import about_table, count, listing
+from ppl_crosscat.report.wording import about_table, count
 from ppl_crosscat.tables.questions.cells import impute
 from ppl_crosscat.tables.questions.surprise import surprises
 from ppl_crosscat.tables.result import TableFit
@@ -42,6 +42,8 @@ class Section(NamedTuple):
 def write_report(fit: TableFit | TrialsFit, path: str | os.PathLike[str]) -> None:
     """Write the fit's results, pictures and diagnostics. It replaces only an earlier report."""
     file = Path(path).expanduser()
+    if not isinstance(fit, TableFit | TrialsFit):
+        raise InputError("A report needs a fit to a table or to trials. Use diagnose for this one.")
     check_report(file)
     parts = [
         *(_table_parts(fit) if isinstance(fit, TableFit) else _trial_parts(fit)),
@@ -142,7 +144,7 @@ def _ending(fit: TableFit | TrialsFit) -> Iterator[Section]:
 def _table(frame: pd.DataFrame, most: int = _ROWS) -> Section:
     shown = frame[:most].dropna(axis=1, how="all").reset_index().astype(object)
     cells = shown.map(lambda x: "" if pd.isna(x) else figure(x) if isinstance(x, float) else x)
-    caption = f"The first {most} of {len(frame):,}" * (len(frame) > most)
+    caption = f"The first {most} of {len(frame):,}" if len(frame) > most else ""
     return Section("table", [list(shown.columns), *cells.to_numpy().tolist()], caption)
 
 

@@ -16,7 +16,7 @@ def describe_agreement(result: Agreement) -> str:
     """Each account's correlations with people, and the first one's tests against the others."""
     kinds, found = list(result.items), result.correlations.to_dict("index")
     rows = [
-        [name + " (not converged)" * (not fit.diagnostics.converged)]
+        [name + (" (not converged)" if not fit.diagnostics.converged else "")]
         + [_estimate(found[kind, name], "r", 2) for kind in kinds]
         for name, fit in result.fits.items()
     ]

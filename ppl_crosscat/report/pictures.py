@@ -14,7 +14,7 @@ from scipy.cluster.hierarchy import leaves_list, linkage
 from ppl_crosscat.data.columns import Column
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.report.wording import count, literal, plot_title, shortened, shortened_apart
-from ppl_crosscat.tables.posterior.summaries import together
+from ppl_crosscat.tables.posterior.draws import together
 from ppl_crosscat.tables.result import TableFit
 from ppl_crosscat.tables.solution import System, memberships, telling_features
 
@@ -49,11 +49,13 @@ def plot_solution(fit: TableFit, systems: Sequence[System] | None = None) -> Fig
     for number, (axes, system) in enumerate(zip(panels[0], shown, strict=True), 1):
         _draw_system(axes, system, table)
         axes.set_title(f"System {number}", fontsize="medium")
-    notes = [f"log joint {fit.best.log_joint:.2f}"] * (systems is None)
-    notes += [f"{count(len(every) - len(shown), 'smaller system')} left out"] * (every != shown)
+    notes = [f"log joint {fit.best.log_joint:.2f}"] if systems is None else []
+    notes += (
+        [f"{count(len(every) - len(shown), 'smaller system')} left out"] if every != shown else []
+    )
     _title(figure, fit, *notes)
     keys = [words for kind, words in _KEYS.items() if table.of_kind(kind)]
-    keys += ["pink: missing"] * (not table.observed.all())
+    keys += ["pink: missing"] if not table.observed.all() else []
     figure.supxlabel(
         "\n".join("; ".join(keys[i : i + 2]) for i in range(0, len(keys), 2)), fontsize="small"
     )
@@ -136,7 +138,7 @@ def _map(fit: TableFit, shares: np.ndarray, names: tuple[str, ...], kind: str, w
     shown = [names[i] for i in order] if len(names) <= _MOST_NAMES else []
     _ticks(axes.set_xticks, shown, rotation=90)
     _ticks(axes.set_yticks, shown)
-    part = f"a random {len(shares)} of " * (len(shares) < len(names))
+    part = f"a random {len(shares)} of " if len(shares) < len(names) else ""
     axes.set_xlabel("" if shown else f"{part}{len(names):,} {kind}")
     _title(figure, fit)
     return figure
@@ -154,5 +156,5 @@ def _short(name: str) -> str:
 
 
 def _title(figure: Figure, fit: TableFit, *notes: str) -> None:
-    below = ", ".join([*notes, *["not converged"] * (not fit.diagnostics.converged)])
+    below = ", ".join([*notes, *(["not converged"] if not fit.diagnostics.converged else [])])
     figure.suptitle(f"{literal(fit.settings.model)} on {plot_title(fit.table)}\n{below}".strip())

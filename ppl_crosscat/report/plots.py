@@ -7,9 +7,10 @@ from matplotlib.figure import Figure
 from ppl_crosscat.report.generalization import learner_title
 from ppl_crosscat.report.people import TITLES
 from ppl_crosscat.report.wording import literal, plot_title
-from ppl_crosscat.workflow.comparison import Comparison, Sweep
+from ppl_crosscat.workflow.comparison import Comparison
 from ppl_crosscat.workflow.generalizing import Generalization
 from ppl_crosscat.workflow.people.agreement import PEOPLE, Agreement
+from ppl_crosscat.workflow.sweeps import Sweep
 
 
 def plot_comparison(comparison: Comparison) -> Figure:
@@ -90,7 +91,7 @@ def plot_agreement(result: Agreement) -> Figure:
                 axes.set_xlabel("model's probability" if kind == "pairs" else "log probability")
             r, doubt = (
                 found[kind, name]["r"],
-                ", not converged" * (not found[kind, name]["converged"]),
+                (", not converged" if not found[kind, name]["converged"] else ""),
             )
             figure_text = "r not known" if np.isnan(r) else f"r = {r:.2f}"
             axes.set_title(f"{literal(name)}\n{figure_text}{doubt}", fontsize="medium")

@@ -3,13 +3,13 @@
 import numpy as np
 
 from ppl_crosscat.data.table import Table
+from ppl_crosscat.display import listing
 from ppl_crosscat.generalization.result import TrialsFit
 from ppl_crosscat.report.generalization import describe_traits
 from ppl_crosscat.report.wording import (
     about_path,
     about_table,
     count,
-    listing,
     paragraphs,
     piles,
     shortened_apart,
@@ -27,11 +27,13 @@ _VALUES = 10
 _QUANTITIES = 25
 
 
-def describe(fit: TableFit | TrialsFit) -> str:
+def describe(fit: Fit) -> str:
     """The best solution with its telling features, or people's traits; and the verdict."""
     if isinstance(fit, TrialsFit):
         ends = paragraphs([_heading(fit)]), paragraphs([_conclusion(fit)])
         return "\n\n".join([ends[0], *describe_traits(fit), ends[1]])
+    if not isinstance(fit, TableFit):
+        return paragraphs([_heading(fit), _learned(fit), _conclusion(fit)])
     best = fit.best
     found = "Most probable solution" if fit.exact else "Best solution found"
     found = "Likeliest outcome" if fit.settings.procedure else found
@@ -69,6 +71,8 @@ def _heading(fit: Fit) -> list[str]:
     settings = fit.settings
     given = {**settings.arguments, "max_systems": settings.max_systems}
     arguments = ", ".join(f"{name}={value}" for name, value in given.items() if value is not None)
+    if fit.table is None:
+        return [settings.model]
     return about_table(f"{settings.model}({arguments})", fit.table) + about_path(settings.path)
 
 
@@ -89,7 +93,7 @@ def _shared(best: Solution) -> list[str]:
     return [f"In several systems: {listing(shared, _MEMBERS)}"] if shared else []
 
 
-def _learned(fit: TableFit) -> list[str]:
+def _learned(fit: Fit) -> list[str]:
     frame = fit.learned()
     # Values shared by all features come first, as there are few of them.
     frame = frame.iloc[np.argsort([name.endswith("]") for name in frame.index], kind="stable")]
@@ -97,7 +101,7 @@ def _learned(fit: TableFit) -> list[str]:
         f"  {name}: {mean:.3g} ({low:.3g} to {high:.3g})"
         for name, mean, _, low, high in frame[:_VALUES].itertuples()
     ]
-    more = [f"  and {len(frame) - _VALUES:,} more"] * (len(frame) > _VALUES)
+    more = [f"  and {len(frame) - _VALUES:,} more"] if len(frame) > _VALUES else []
     return ["Learned values, with 90% intervals:", *lines, *more] if lines else []
 
 
@@ -121,11 +125,11 @@ def _system(number: int, system: System, table: Table) -> list[str]:
 def _profiles(system: System, table: Table) -> list[str]:
     rows, lines = profiles(system, table), []
     for number, size, typical, members in rows[:_CATEGORIES].itertuples():
-        some = [*shortened_apart(members[:_EXAMPLES]), *["..."] * (size > _EXAMPLES)]
-        who = f" ({', '.join(some)})" * table.has_names
+        some = [*shortened_apart(members[:_EXAMPLES]), *(["..."] if size > _EXAMPLES else [])]
+        who = f" ({', '.join(some)})" if table.has_names else ""
         lines.append(f"  {number}. {count(size, 'object')}{who}: {typical}")
-    return lines + [f"  and {len(rows) - _CATEGORIES} smaller categories"] * (
-        len(rows) > _CATEGORIES
+    return lines + (
+        [f"  and {len(rows) - _CATEGORIES} smaller categories"] if len(rows) > _CATEGORIES else []
     )
 
 
@@ -161,7 +165,11 @@ def _conclusion(fit: Fit) -> list[str]:
         return lines
     chains = count(settings.chains, "chain")
     if settings.procedure:
-        more = " Raise --max-sweeps, the budget of each small run." * (settings.stopped == "budget")
+        more = (
+            " Raise --max-sweeps, the budget of each small run."
+            if settings.stopped == "budget"
+            else ""
+        )
         return [*lines, f"{chains} of {settings.draws:,} draws, seed {settings.seed}.{more}"]
     reason = {
         "converged": "Stopped on converging.",

@@ -40,11 +40,14 @@ def plot_traces(fit: Fit) -> Figure:
             right.hist(own, _BINS, range=(0, 1), density=True, histtype="step", linewidth=1.3)
         right.axhline(1, color="grey", linestyle=":")
         left.set_title(literal(name[:80]), fontsize="medium", loc="left")
-        figures = f"R-hat {row.r_hat:.3f}, ESS {row.ess:,.0f}" + ": fails" * (not row.passed)
+        figures = f"R-hat {row.r_hat:.3f}, ESS {row.ess:,.0f}" + (
+            ": fails" if not row.passed else ""
+        )
         right.set_title(figures, fontsize="medium", color="black" if row.passed else "C3")
     left.set_xlabel("draw")
     right.set_xlabel("rank among all the chains' draws")
     handles, labels = left.get_legend_handles_labels()
     figure.legend(handles[:8], labels[:8], loc="outside lower center", ncols=8, frameon=False)
-    figure.suptitle(f"{literal(fit.settings.model)} on {plot_title(fit.table)}")
+    data = "" if fit.table is None else f" on {plot_title(fit.table)}"
+    figure.suptitle(f"{literal(fit.settings.model)}{data}")
     return figure

@@ -44,13 +44,13 @@ def shortened_apart(names: Sequence[str], most: int = 32) -> list[str]:
 def piles(categories: Sequence[Sequence[str]]) -> str:
     """A sort on one line."""
     shown = [listing(members, 8) for members in categories[:8]]
-    return " | ".join(shown + [f"and {len(categories) - 8} more"] * (len(categories) > 8))
+    return " | ".join(shown + ([f"and {len(categories) - 8} more"] if len(categories) > 8 else []))
 
 
 def about_table(subject: str, table: Table | Trials, types: bool = True) -> list[str]:
     """A title, and whatever a reader must know about the cells."""
     if isinstance(table, Trials):
-        who = count(len(table.participants), "simulated " * bool(table.note) + "participant")
+        who = count(len(table.participants), ("simulated " if table.note else "") + "participant")
         return [
             f"{subject} on {table.name}: {count(len(table.frame), 'trial')} by {who}",
             *table.remarks,

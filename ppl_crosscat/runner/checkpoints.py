@@ -4,30 +4,17 @@ import hashlib
 import logging
 import os
 import time
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ppl_crosscat.data.storage import check_destination, write_whole
-from ppl_crosscat.data.table import Table
-from ppl_crosscat.errors import InputError
+from ppl_crosscat.errors import InputError, ProgramError
 from ppl_crosscat.runner import plain_data
-from ppl_crosscat.runner.chains import Chains
-from ppl_crosscat.runner.rounds import Rounds
+from ppl_crosscat.runner.sampler import Run, Sampler
 from ppl_crosscat.runner.settings import Settings
-from ppl_crosscat.tables.blocked.chain import BlockedChain
-from ppl_crosscat.tables.blocked.target import BlockedSolution, BlockedSystem
-from ppl_crosscat.tables.collapsed.chain import Chain
-from ppl_crosscat.tables.collapsed.library import Pool, Sets
-from ppl_crosscat.tables.collapsed.scouting import Scouting, _Optimum
-from ppl_crosscat.tables.overlap.sampler import OverlapChain
-from ppl_crosscat.tables.overlap.target import OverlapState
-from ppl_crosscat.tables.posterior.draws import Draws
-from ppl_crosscat.tables.posterior.state import Slots, State
-from ppl_crosscat.tables.posterior.values import Tuning
-from ppl_crosscat.tables.sampler import Run, Walker
 
 _LOG = logging.getLogger(__name__)
 _MARK = b"ppl_crosscat checkpoint\n"
@@ -35,19 +22,37 @@ _DIGEST = 32  # bytes, between the mark and the contents
 _PAUSE = 20  # times as long as the last save took, before the next
 
 
+@dataclass(frozen=True, eq=False)
+class Progress:
+    """All that a run has done. It is replaced after each step, so a run can stop after any."""
+
+    settings: Settings  # those at which this round aims
+    states: tuple
+    earlier: Run | None = None  # the round before, while warm-up learns from it
+    steps: int | None = 0  # of warm-up, done; None once it is over
+    parts: tuple = ()  # this round's draws
+    n_draws: int = 0
+    results: tuple[list, ...] = ()  # of the present step's calls of `Chains.resumable`
+    finished: bool = False
+
+
 class Saved(NamedTuple):
     job: dict[str, Any]
-    refinement: int
-    rounds: Rounds
-    members: list[Walker]
-    log_joint: float  # of the first chain, by which an edited program is noticed
+    progress: Progress
+    fingerprint: np.ndarray  # of the first chain, by which an edited program is noticed
 
 
-_RECORDS = (
-    *(Saved, Rounds, Settings, Run, Draws, Slots, Tuning),
-    *(Chain, State, Pool, Sets, Scouting, _Optimum),
-    *(OverlapChain, OverlapState, BlockedChain, BlockedSolution, BlockedSystem),
-)
+def has_fingerprint(sampler: Sampler, state: Any, fingerprint: np.ndarray) -> bool:
+    try:
+        found = sampler.fingerprint(state)
+    except (TypeError, ValueError):  # the state has other shapes
+        return False
+    return same_scores(found, fingerprint)
+
+
+def same_scores(first: np.ndarray, second: np.ndarray) -> bool:
+    """To within the rounding of another machine."""
+    return first.shape == second.shape and np.allclose(first, second, 1e-12, 1e-6, equal_nan=True)
 
 
 def _digest(file: Any) -> bytes:
@@ -56,41 +61,35 @@ def _digest(file: Any) -> bytes:
 
 
 class Checkpoint:
-    def __init__(self, path: str | os.PathLike[str], table: Table, asked: Settings) -> None:
+    def __init__(self, path: str | os.PathLike[str], sampler: Sampler, asked: Settings) -> None:
         if not isinstance(path, str | os.PathLike):
             raise InputError(f"checkpoint must be the name of a file, not {path!r}.")
         self.file, self._due, self._failing = check_destination(path), 0.0, False
-        digest = hashlib.sha256(np.ascontiguousarray(table.values).data)
-        digest.update(repr((table.objects, table.columns)).encode())
         releases = {f"{name} version": version(name) for name in ("ppl_crosscat", "jax", "numpy")}
-        self.job = {"table": digest.hexdigest(), **asdict(asked), **releases}
-        self.saved = self._read() if self.file.exists() else None
+        self.job = {"data": sampler.data_digest(), **asdict(asked), **releases}
+        self._sampler = sampler
 
-    def restore(self, chains: Chains) -> Rounds | None:
-        """Put the chains where they were, if the file has got that far."""
-        saved, self.saved = self.saved, None
-        if saved is None:
+    def restore(self) -> tuple[Sampler, Progress] | None:
+        """Where the run was, if the file exists."""
+        if not self.file.exists():
             return None
-        try:
-            chains.adopt(saved.members)
-            log_joint = float(chains.members[0].here().log_joint)
-        except (TypeError, ValueError):  # its learned values have other shapes
-            log_joint = np.nan
-        if not np.isclose(log_joint, saved.log_joint, rtol=1e-12, atol=1e-6):
+        (_, progress, fingerprint), sampler = self._read(), self._sampler
+        if progress.settings.refinement != self.job["refinement"]:
+            sampler = sampler.refined(progress.settings.refinement)
+        if not has_fingerprint(sampler, progress.states[0], fingerprint):
             raise self._refusal("the program has been edited since")
-        return saved.rounds
+        return sampler, progress
 
-    def offer(self, rounds: Rounds, chains: Chains) -> None:
+    def offer(self, sampler: Sampler, progress: Progress) -> None:
         """Save, unless that would take more than a small share of the time."""
-        if (began := time.monotonic()) < self._due and not rounds.finished:
+        if (began := time.monotonic()) < self._due and not progress.finished:
             return
-        log_joint = float(chains.members[0].here().log_joint)
-        saved = Saved(self.job, chains.model.refinement, rounds, chains.members, log_joint)
+        saved = Saved(self.job, progress, sampler.fingerprint(progress.states[0]))
 
         def write(draft: Any) -> None:
             with draft.open("w+b") as file:
                 file.write(_MARK + bytes(_DIGEST))
-                plain_data.dump(saved, file)
+                plain_data.dump(saved, file, type(sampler))
                 digest = _digest(file)
                 file.seek(len(_MARK))
                 file.write(digest)
@@ -98,6 +97,8 @@ class Checkpoint:
         try:
             write_whole(self.file, write)
             self._failing = False
+        except ProgramError:
+            raise
         except InputError as error:
             if not self._failing:
                 _LOG.warning("Warning: %s The run goes on, and will try again.", error)
@@ -112,18 +113,16 @@ class Checkpoint:
                 if file.read(_DIGEST) != _digest(file):
                     raise self._refusal("it is damaged")
                 file.seek(len(_MARK) + _DIGEST)
-                saved = plain_data.load(file, _RECORDS)
-                job, settings = dict(saved.job), asdict(saved.rounds.settings)
+                saved = plain_data.load(file, type(self._sampler))
+                job, settings = dict(saved.job), asdict(saved.progress.settings)
         except InputError:
             raise
         except Exception:  # bytes that are no pickle of ours can fail in any way
-            raise self._refusal("this release cannot read it") from None
+            raise self._refusal("this release and sampler cannot read it") from None
         for name, value in self.job.items():
             if job.get(name) != value:
-                was = "" if name == "table" else f" ({job.get(name)}, and now {value})"
-                raise self._refusal(
-                    f"it is from a run with other {name.replace('table', 'cells')}{was}"
-                )
+                was = "" if name == "data" else f" ({job.get(name)}, and now {value})"
+                raise self._refusal(f"it is from a run with other {name}{was}")
         # These pass to the fit, where they name its code.
         if any(settings[name] != self.job[name] for name in ("model", "built_in", "moves")):
             raise self._refusal("it is damaged")

@@ -5,12 +5,9 @@ Whatever a user's code reads must take effect on their next call. So it is trace
 what was traced. Only code that is all built in skips the tracing too.
 """
 
-import copy
-import os
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import lru_cache, partial
 from typing import Any
@@ -38,14 +35,18 @@ class Compiler:
         self.device, self._spent = devices()[0], [0.0]
         self._compile = lru_cache(maxsize=_KEPT)(_compile_or_reuse)
 
+    def __reduce__(self) -> tuple:
+        """Compiled code does not travel."""
+        return Compiler, ()
+
     @property
     def seconds(self) -> float:
         return self._spent[0]
 
     def for_chain(self, number: int, accelerate: bool) -> "Compiler":
         """Chains take the devices in turn, and share this clock and this code."""
-        own, available = copy.copy(self), devices(accelerate)
-        own.device = available[number % len(available)]
+        own, available = object.__new__(Compiler), devices(accelerate)
+        vars(own).update(vars(self), device=available[number % len(available)])
         return own
 
     def __call__(self, function: Callable[..., Any], *arguments: Any, **static: Any) -> Any:
@@ -81,12 +82,6 @@ class Compiler:
     def split(self, elapsed: float) -> dict[str, float]:
         """Divide elapsed seconds into compiling and all the rest."""
         return {"compile": self.seconds, "sampling": elapsed - self.seconds}
-
-
-def one_to_a_core(n_jobs: int) -> ThreadPoolExecutor:
-    """Threads are enough, as compiled code runs outside Python's lock."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return ThreadPoolExecutor(min(n_jobs, cores or 1))
 
 
 def _compile(

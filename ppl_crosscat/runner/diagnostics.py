@@ -1,22 +1,17 @@
 """Did the chains converge? Judged on quantities that no relabelling can change."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float
 
-from ppl_crosscat.data.table import Table
 from ppl_crosscat.display import as_html
+from ppl_crosscat.errors import ProgramError
 from ppl_crosscat.runner.arviz_bridge import mixing_statistics
-from ppl_crosscat.runner.pairs import screen_pairs, worst_of
-from ppl_crosscat.tables.posterior.summaries import (
-    same_category_traces,
-    same_system_traces,
-    scalar_traces,
-)
-from ppl_crosscat.tables.sampler import Run
-from ppl_crosscat.tables.sites import Sites, site_traces
+from ppl_crosscat.runner.pairs import worst_of
+from ppl_crosscat.runner.traces import Traces, labelled
 
 # (R-hat must be below, ESS at least). The worst of thousands of pairs gets more leeway.
 SCALAR_LIMITS = (1.01, 400)
@@ -24,10 +19,9 @@ PAIR_LIMITS = (1.05, 100)
 SAME_MODES_R_HAT = 1.1
 MIN_DRAWS = 20
 MAX_DIVERGENT = 0.005
-MAX_UNMIXED = 0.02
 _FEW_VALUES = 10  # at one site; of more, the worst get the pairs' leeway
 
-_SCALARS = {
+_PHRASES = {
     "log_joint": "the log joint",
     "n_systems": "the number of systems",
     "n_categories": "the number of categories in all systems",
@@ -68,6 +62,11 @@ class Diagnostics:
     def _repr_html_(self) -> str:
         return as_html(self.verdict, self.worst_first()[:10])
 
+    def failing(self, reason: str) -> "Diagnostics":
+        """With one more reason not to rely on the fit."""
+        verdict = f"{_FAILED if self.converged else self.verdict} {reason}"
+        return replace(self, converged=False, verdict=verdict)
+
     def worst_first(self) -> pd.DataFrame:
         return self.quantities.sort_values(["passed", "r_hat"], ascending=[True, False])
 
@@ -76,21 +75,38 @@ class Diagnostics:
 class Quantity:
     name: str
     phrase: str
-    trace: np.ndarray  # (chain, draw)
+    trace: Float[np.ndarray, "chain draw"]
     limits: tuple[float, float]
 
 
-def diagnose(run: Run, moves: tuple[str, ...], table: Table, sites: Sites) -> Diagnostics:
-    n_chains, n_draws = run.draws.log_joint.shape
-    acceptance = _acceptance(run, moves)
-    if (short := too_short(n_chains, n_draws)) is not None:
-        return replace(short, acceptance=acceptance)
-    quantities, still, checked, total = _collect(run, table, sites)
-    count, _, divergences = run.draws.hidden.get("nuts", np.zeros((1, 1, 3))).sum((0, 1))
-    found = judge_mixing(quantities, n_chains, float(divergences / max(count, 1)))
-    return replace(
-        found, acceptance=acceptance, never_moved=still, pairs_checked=checked, pairs_total=total
-    )
+def judge_traces(traces: Mapping[str, np.ndarray]) -> Diagnostics:
+    """The verdict on (chain, draw, ...) arrays."""
+    if not traces:
+        raise ProgramError("label_free must give at least one quantity to judge.")
+    return judge_sites([labelled(*each) for each in traces.items()])
+
+
+def judge_sites(
+    sites: Sequence[Traces],
+    others: Sequence[Quantity] = (),
+    divergent: float = 0.0,
+    of: str = "the learned values",
+) -> Diagnostics:
+    """Of each site, the numbers that mix worst. `divergent` is a share of the updates `of` them."""
+    if (short := too_short(*sites[0].values.shape[:2])) is not None:
+        return short
+    quantities, still = [], []
+    for labels, values in sites:
+        values = np.nan_to_num(values, nan=0, posinf=0, neginf=0)
+        moved = np.ptp(values, axis=(0, 1)) > 0
+        still += [label for label, own in zip(labels, moved, strict=True) if not own]
+        limits = SCALAR_LIMITS if len(labels) <= _FEW_VALUES else PAIR_LIMITS
+        quantities += [
+            Quantity(labels[i], _PHRASES.get(labels[i], labels[i]), values[..., i], limits)
+            for i in worst_of(values)
+        ]
+    found = _judge([*quantities, *others], len(sites[0].values), divergent, of)
+    return replace(found, never_moved=tuple(still))
 
 
 def too_short(n_chains: int, n_draws: int) -> Diagnostics | None:
@@ -101,10 +117,7 @@ def too_short(n_chains: int, n_draws: int) -> Diagnostics | None:
     return Diagnostics(False, verdict) if n_chains < 2 or n_draws < MIN_DRAWS else None
 
 
-def judge_mixing(
-    quantities: list[Quantity], n_chains: int, divergent: float, of: str = "the learned values"
-) -> Diagnostics:
-    """`divergent` is a share of the updates `of` something."""
+def _judge(quantities: list[Quantity], n_chains: int, divergent: float, of: str) -> Diagnostics:
     frame = pd.DataFrame(columns=_COLUMNS)
     if quantities:
         traces = np.stack([quantity.trace for quantity in quantities], axis=-1)
@@ -113,71 +126,15 @@ def judge_mixing(
         passed = (statistics["r_hat"] < r_hat) & (statistics["ess"] >= ess)
         columns = {"mean": traces.mean((0, 1)), **statistics, "passed": passed}
         frame = pd.DataFrame(columns, index=[quantity.name for quantity in quantities])
-    verdict, converged = _verdict(quantities, frame, n_chains), bool(frame["passed"].all())
-    if divergent > MAX_DIVERGENT:
-        verdict, converged = (
-            f"{_FAILED if converged else verdict} {divergent:.1%} of the updates of {of} "
-            "diverged. Use less extreme priors, or write them non-centred.",
-            False,
-        )
     named = {quantity.name: quantity.trace for quantity in quantities}
-    return Diagnostics(converged, verdict, frame, divergent=divergent, traces=named)
-
-
-def site_quantities(labels: list[str], traces: np.ndarray) -> tuple[list[Quantity], list[str]]:
-    """Of a site's (chain, draw, number) traces, the worst mixed and those that never move."""
-    traces = np.nan_to_num(traces, nan=0, posinf=0, neginf=0)
-    still = [label for label, x in zip(labels, traces.T, strict=True) if not np.ptp(x)]
-    limits = SCALAR_LIMITS if len(labels) <= _FEW_VALUES else PAIR_LIMITS
-    return [Quantity(labels[i], labels[i], traces[..., i], limits) for i in worst_of(traces)], still
-
-
-def with_small_runs(diagnostics: Diagnostics, unmixed: float) -> Diagnostics:
-    """A procedure's draws can agree on the whole while each rests on a run that was stuck."""
-    if unmixed <= MAX_UNMIXED:
-        return diagnostics
-    verdict = (
-        f"{_FAILED if diagnostics.converged else diagnostics.verdict} {unmixed:.0%} of the sorts "
-        "rest on runs of the single system model whose chains disagreed."
+    verdict, converged = _verdict(quantities, frame, n_chains), bool(frame["passed"].all())
+    found = Diagnostics(converged, verdict, frame, divergent=divergent, traces=named)
+    if not found.diverging:
+        return found
+    return found.failing(
+        f"{divergent:.1%} of the updates of {of} diverged. Use less extreme priors, or write them "
+        "non-centred."
     )
-    return replace(diagnostics, converged=False, verdict=verdict, unmixed=unmixed)
-
-
-def _acceptance(run: Run, moves: tuple[str, ...]) -> dict[str, float]:
-    counts = {"accepted": run.accepted.sum(0), "proposed": run.proposed.sum(0)}
-    totals = pd.DataFrame(counts, index=moves).groupby(level=0, sort=False).sum()
-    return {str(name): a / p for name, a, p in totals.itertuples() if p}
-
-
-def _collect(
-    run: Run, table: Table, sites: Sites
-) -> tuple[list[Quantity], tuple[str, ...], int, int]:
-    """The quantities to judge, the names of those that never moved, and the counts of pairs."""
-    quantities, still, checked, total = [], [], 0, 0
-    for name, trace in scalar_traces(run.draws).items():
-        # Equally probable solutions differ by rounding, which ranks would magnify.
-        trace = trace.round(8)
-        if np.ptp(trace) < 1e-7:
-            still.append(name)
-        else:
-            quantities.append(Quantity(name, _SCALARS[name], trace, SCALAR_LIMITS))
-    for site, values in run.draws.values.items():
-        worst, unmoved = site_quantities(*site_traces(site, values, table, sites))
-        quantities, still = quantities + worst, still + unmoved
-    for group, names, traces in (
-        ("system", table.features, partial(same_system_traces, run.draws)),
-        ("category", table.objects, partial(same_category_traces, run.draws)),
-    ):
-        screen = screen_pairs(len(names), traces, run.draws.log_joint.size)
-        checked, total = checked + screen.n_checked, total + screen.n_pairs
-        still += [f"same_{group}[{names[a]}, {names[b]}]" for a, b in screen.still]
-        for (a, b), trace in zip(
-            screen.worst, np.moveaxis(traces(screen.worst), -1, 0), strict=True
-        ):
-            phrase = f"how often {names[a]!r} and {names[b]!r} share a {group}"
-            name = f"same_{group}[{names[a]}, {names[b]}]"
-            quantities.append(Quantity(name, phrase, trace, PAIR_LIMITS))
-    return quantities, tuple(still), checked, total
 
 
 def _verdict(quantities: list[Quantity], frame: pd.DataFrame, n_chains: int) -> str:

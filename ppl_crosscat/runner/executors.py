@@ -4,6 +4,7 @@ import io
 import logging
 import pickle
 import sys
+import uuid
 import warnings
 from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError
@@ -72,13 +73,17 @@ class Workers:
                 if part is None or not (part is workers.common or isinstance(part, Table)):
                     return None
                 if id(part) not in workers._parcels:
-                    workers._parcels[id(part)] = part, workers._send(cloudpickle.dumps(part))
+                    workers._parcels[id(part)] = part, workers._send(workers._parcel_of(part))
                 if id(part) not in used:
                     used.append(id(part))
                 return used.index(id(part))
 
         Packer(file := io.BytesIO()).dump(job)
         return [file.getvalue(), *(self._parcels[key][1] for key in used)]
+
+    def _parcel_of(self, part: object) -> bytes:
+        # No worker may take a sampler for that of an earlier run: what it reads may have changed.
+        return cloudpickle.dumps((part, uuid.uuid4() if part is self.common else None))
 
     def _send(self, parcel: bytes) -> Any:
         """Such an executor keeps nothing, so the parcel goes with each job."""
@@ -144,7 +149,7 @@ _opened = lru_cache(maxsize=2)(cloudpickle.loads)
 
 
 def _unpack_and_run(job: bytes, *parcels: bytes) -> bytes:
-    parts = list(map(_opened, parcels))
+    parts = [_opened(parcel)[0] for parcel in parcels]
 
     class Unpacker(pickle.Unpickler):
         def persistent_load(self, place: int) -> Any:

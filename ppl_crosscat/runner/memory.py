@@ -6,12 +6,35 @@ from pathlib import Path
 
 import psutil
 
+from ppl_crosscat.errors import InputError
+
+_MAX_POINTWISE = 200_000_000
 # By the version of Linux's control groups: the file of the limit, that of the use, and the
 # prefix of the figures in memory.stat that count subgroups too.
 _NAMES = {
     "cgroup": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
     "cgroup2": ("memory.max", "memory.current", ""),
 }
+
+
+def require_memory(needed: float, what: str, advice: str) -> None:
+    if needed > (free := available_memory()):
+        raise InputError(
+            f"{what} needs about {bytes_in_words(needed)} of memory, and {bytes_in_words(free)} is "
+            f"available. {advice}"
+        )
+
+
+def bytes_in_words(n_bytes: float) -> str:
+    return f"{n_bytes / 1e9:,.1f} GB" if n_bytes >= 1e8 else f"{n_bytes / 1e6:.0f} MB"
+
+
+def check_pointwise(n_draws: int, n_cells: int) -> None:
+    if not 0 < n_draws * n_cells <= _MAX_POINTWISE:
+        raise InputError(
+            f"A pointwise log likelihood needs between 1 and {_MAX_POINTWISE:,} values, and this "
+            f"one has {n_draws:,} draws of {n_cells:,} cells. Use cross_validate instead."
+        )
 
 
 def available_memory(process: Path = Path("/proc/self")) -> int:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Int
 
 _MAX_PAIRS = 20_000
 _WORST = 10
@@ -16,10 +17,10 @@ _CHUNK = 4_000_000
 
 
 class Screen(NamedTuple):
-    worst: np.ndarray  # (pairs, 2)
+    worst: Int[np.ndarray, "pairs 2"]
     n_checked: int
     n_pairs: int
-    still: np.ndarray  # (pairs, 2): checked, and the same in every draw
+    still: Int[np.ndarray, "pairs 2"]  # checked, and the same in every draw
 
 
 def screen_pairs(n_items: int, traces: Callable[[np.ndarray], np.ndarray], n_draws: int) -> Screen:

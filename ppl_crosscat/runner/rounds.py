@@ -1,104 +1,181 @@
 """Warm up and sample; given a budget, go on in longer rounds until one converges.
 
-All that a run has done is in its chains and its `Rounds`, so it can stop after any step.
+Every sampled fit is made here, and so has progress, Ctrl-C, checkpoints and executors.
 """
 
-from collections.abc import Callable, Iterator
+import os
+import time
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
 
+from tqdm import tqdm
+
+from ppl_crosscat.errors import InputError, Interrupted, whole_number
 from ppl_crosscat.runner.chains import Chains
-from ppl_crosscat.runner.diagnostics import diagnose
+from ppl_crosscat.runner.checkpoints import Checkpoint, Progress
+from ppl_crosscat.runner.executors import Executor
+from ppl_crosscat.runner.progress import begin_stage, progress_bar
+from ppl_crosscat.runner.sampler import Run, Sampler
 from ppl_crosscat.runner.settings import Settings
-from ppl_crosscat.tables.collapsed.sampler import warm_up_steps
-from ppl_crosscat.tables.effort import check_storage
-from ppl_crosscat.tables.paths import check_draws
-from ppl_crosscat.tables.posterior.work import draws_at_once
-from ppl_crosscat.tables.sampler import Run
-from ppl_crosscat.tables.sites import Sites
 
-# (a name, a chain's sweeps in this stage, how many of them are done)
-Stage = Callable[[str, int, int], None]
-
-_GROWTH = 3
+Result = TypeVar("Result")
 
 
-@dataclass
-class Rounds:
-    settings: Settings  # those at which this round aims
-    last: tuple[Settings, Run] | None = None  # the round before, while warm-up learns from it
-    steps: int = 0  # of warm-up, done
-    parts: list[Run] = field(default_factory=list)  # this round's draws
-    stride: int = 1  # 2 if every second draw is dropped
-    finished: bool = False
+@dataclass(frozen=True)
+class RunOptions:
+    """Where and how a run takes place. None of it affects a draw."""
 
-    def advance(self, chains: Chains, stage: Stage) -> Iterator[None]:
-        """Yields after each step."""
-        while not self.finished:
-            if not self.parts:
-                yield from self._warm_up(chains, stage)
-            yield from self._sample(chains, stage)
-            self._plan(chains)
-            yield
+    progress: bool | None = None
+    checkpoint: str | os.PathLike[str] | None = None
+    executor: Executor | None = None
+    began: float = field(default_factory=time.perf_counter)
 
-    def so_far(self) -> tuple[Settings, Run] | None:
+
+def with_effort(
+    sampler: Sampler,
+    settings: Settings,
+    warmup: int | None = None,
+    draws: int | None = None,
+    thin: int | None = None,
+    max_sweeps: int | None = None,
+) -> Settings:
+    """Check what was asked for, and take the rest from the sampler."""
+    if draws is not None and max_sweeps is not None:
+        raise InputError(
+            "Give draws for a run of fixed length or max_sweeps for a budget, not both."
+        )
+    usual = sampler.effort
+    settings = replace(
+        settings,
+        warmup=usual.warmup if warmup is None else whole_number("warmup", warmup, 0),
+        draws=usual.draws if draws is None else whole_number("draws", draws, 1),
+        thin=usual.thin if thin is None else whole_number("thin", thin, 1),
+        max_sweeps=None,
+    )
+    if draws is not None:
+        return settings
+    least = sampler.least_budget(settings)
+    budget = max(usual.max_sweeps, least) if max_sweeps is None else max_sweeps
+    return replace(settings, max_sweeps=whole_number("max_sweeps", budget, least))
+
+
+def run_chains(
+    sampler: Sampler,
+    settings: Settings,
+    options: RunOptions,
+    build: Callable[[Any, Run, RunOptions], Result],
+    start: Progress | None = None,
+) -> Result:
+    """Run as `settings` ask, and `build` the result. Ctrl-C raises it in an `Interrupted`."""
+    sampler.require_room(settings)
+    checkpoint = None
+    if options.checkpoint is not None:
+        checkpoint = Checkpoint(options.checkpoint, sampler, settings)
+        if (restored := checkpoint.restore()) is not None:
+            sampler, start = restored
+    while True:
+        if start is None:
+            states = tuple(sampler.start(settings.seed, chain) for chain in range(settings.chains))
+            start = Progress(settings, states)
+        rounds = _Rounds(sampler, start, options, checkpoint)
+        try:
+            finer = rounds.finish()
+            if finer is None:
+                return build(sampler, rounds.so_far(), options)
+        except KeyboardInterrupt:
+            if not rounds.progress.parts and rounds.progress.earlier is None:
+                raise
+            run = rounds.so_far()
+            run = replace(run, settings=replace(run.settings, stopped="interrupted"))
+            raise Interrupted(build(sampler, run, options)) from None
+        sampler, settings, start = sampler.refined(finer), replace(settings, refinement=finer), None
+
+
+def plain_draws(sampler: Sampler, seed: int, chains: int, **effort: int) -> Any:
+    """The draws of a run that needs no fit. `effort` is as in `with_effort`."""
+    settings = Settings(type(sampler).__name__, False, {}, "mcmc", seed, chains, 1, "requested")
+    settings = with_effort(sampler, settings, **effort)
+    return run_chains(sampler, settings, RunOptions(False), lambda _, run, __: run.draws)
+
+
+class _Rounds:
+    def __init__(
+        self, sampler: Sampler, start: Progress, options: RunOptions, checkpoint: Checkpoint | None
+    ) -> None:
+        self.sampler, self.progress, self.checkpoint = sampler, start, checkpoint
+        self.chains, self.show = Chains(sampler, start.states, options.executor), options.progress
+        self.chains.replay = list(start.results)
+        if checkpoint is not None:
+            self.chains.on_results = lambda new: self._save(results=(*self.progress.results, new))
+        sampler.call  # noqa: B018  Made now, or each thread might make its own.
+
+    def finish(self) -> int | None:
+        """Run to the end; or stop, and give the finer quadrature that the draws need."""
+        with progress_bar(self.show) as bar:
+            self.chains.on_sweeps = bar.update
+            while not self.progress.finished:
+                self._warm_up(bar)
+                self._sample(bar)
+                run = self.so_far()
+                if (finer := self.sampler.refinement_for(run)) > run.settings.refinement:
+                    return finer
+                self._plan(run)
+        return None
+
+    def so_far(self) -> Run:
         """The latest draws that followed a warm-up."""
-        if not self.parts:
-            return self.last
-        if len(self.parts) > 1:
-            self.parts = [Run.concatenate(self.parts, axis=1, share=True)]
-        return replace(self.settings, draws=self._n_draws), self.parts[0]
+        now = self.progress
+        if not now.parts and now.earlier is not None:
+            return now.earlier
+        if len(now.parts) > 1:
+            self.progress = now = replace(now, parts=(self.sampler.join(now.parts, axis=1),))
+        return Run(replace(now.settings, draws=now.n_draws), now.parts[0], now.states)
 
-    @property
-    def _n_draws(self) -> int:
-        return sum(part.draws.log_joint.shape[1] for part in self.parts)
-
-    def _warm_up(self, chains: Chains, stage: Stage) -> Iterator[None]:
-        start, discarded = (0, None) if self.last is None else (self.last[0].sweeps, self.last[1])
-        stage("warming up", self.settings.warmup - start, chains.members[0].sweeps - start)
-        for step in warm_up_steps(chains, start, self.settings.warmup, discarded)[self.steps :]:
-            step()
-            self.steps += 1
-            yield
-
-    def _sample(self, chains: Chains, stage: Stage) -> Iterator[None]:
-        settings, model = self.settings, chains.model
-        size = draws_at_once(model, chains.blocked, settings.thin)
-        stage("sampling", settings.draws * settings.thin, self._n_draws * settings.thin)
-        while (left := settings.draws - self._n_draws) > 0:
-            run = chains.run(min(size, left) * self.stride, settings.thin // self.stride)
-            check_draws(model, run.draws)
-            if not self.parts and self.last is None:
-                n_systems = int(run.draws.n_systems.max())
-                check_storage(model, settings.chains, settings.draws, chains.blocked, n_systems)
-            self.parts.append(_thinned(run, self.stride))
-            self.last = None
-            yield
-
-    def _plan(self, chains: Chains) -> None:
-        settings, run = self.so_far()  # type: ignore[misc]
-        # One chain can never be shown to converge, so more rounds would not help it.
-        if (budget := settings.max_sweeps) is None or settings.chains == 1:
-            self.finished = True
+    def _warm_up(self, bar: tqdm) -> None:
+        settings, earlier, done = self.progress.settings, self.progress.earlier, self.progress.steps
+        if done is None:
             return
-        model, thin = chains.model, settings.thin
-        diagnostics = diagnose(run, settings.moves, model.table, Sites.of(model))
-        warmup = settings.sweeps + settings.draws * _GROWTH * thin // 2
-        afresh = replace(settings, warmup=warmup, thin=_GROWTH * thin)
-        onward = replace(settings, thin=2 * thin)
-        if diagnostics.converged:
-            self.settings, self.finished = replace(settings, stopped="converged"), True
-        # Chains that share their modes only lack draws. Others lack knowledge of the modes.
-        elif (diagnostics.diverging or not diagnostics.modes_agree) and afresh.sweeps <= budget:
-            if diagnostics.diverging and (tuning := chains.tuning) is not None:
-                chains.retune(tuning._replace(step=tuning.step / 3))
-            vars(self).update(vars(Rounds(afresh, (settings, run))))
-        elif onward.sweeps <= budget:
-            self.settings, self.parts, self.stride = onward, [_thinned(run, 2)], 2
+        steps = self.sampler.warm_up_steps(settings, earlier)
+        sweeps = max(settings.warmup - (0 if earlier is None else earlier.settings.sweeps), 0)
+        total = settings.chains * sweeps
+        begin_stage(bar, "warming up", total, total * done // max(len(steps), 1))
+        for number, step in enumerate(steps[done:], done + 1):
+            step(self.chains)
+            self._end_step(steps=number)
+        self.progress = replace(self.progress, steps=None)
+
+    def _sample(self, bar: tqdm) -> None:
+        sampler, settings = self.sampler, self.progress.settings
+        size, each = sampler.draws_at_once(settings.thin), settings.chains * settings.thin
+        begin_stage(bar, "sampling", each * settings.draws, each * self.progress.n_draws)
+        while (count := min(size, settings.draws - self.progress.n_draws)) > 0:
+            draws, now = sampler.sample(self.chains, count, settings.thin), self.progress
+            if not now.parts and now.earlier is None:
+                sampler.require_room(settings, draws)
+            self._end_step(parts=(*now.parts, draws), n_draws=now.n_draws + count, earlier=None)
+
+    def _plan(self, run: Run) -> None:
+        settings = run.settings
+        # One chain can never be shown to converge, so more rounds would not help it.
+        if settings.max_sweeps is None or settings.chains == 1:
+            self._end_step(finished=True)
+        elif (found := self.sampler.diagnose(run)).converged:
+            self._end_step(settings=replace(settings, stopped="converged"), finished=True)
+        elif (plan := self.sampler.next_round(settings, found)) is None:
+            self._end_step(settings=replace(settings, stopped="budget"), finished=True)
+        elif plan.keeps_draws:
+            # By a list and not a slice, so that the dropped draws are freed.
+            places = list(range(1, settings.draws, 2))
+            kept = self.sampler.take(run.draws, (slice(None), places))
+            self._end_step(settings=plan.settings, parts=(kept,), n_draws=len(places))
         else:
-            self.settings, self.finished = replace(settings, stopped="budget"), True
+            self._end_step(settings=plan.settings, earlier=run, steps=0, parts=(), n_draws=0)
 
+    def _end_step(self, **changes: Any) -> None:
+        self._save(states=self.chains.states, results=(), **changes)
 
-def _thinned(run: Run, stride: int) -> Run:
-    """A copy, so that the dropped draws are freed."""
-    kept = list(range(stride - 1, run.draws.log_joint.shape[1], stride))
-    return run if stride == 1 else replace(run, draws=run.draws[:, kept])
+    def _save(self, **changes: Any) -> None:
+        self.progress = replace(self.progress, **changes)
+        if self.checkpoint is not None:
+            self.checkpoint.offer(self.sampler, self.progress)

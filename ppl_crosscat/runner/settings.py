@@ -6,8 +6,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ppl_crosscat.language.model import Model
-
 Stop = Literal["converged", "budget", "requested", "exact", "interrupted"]
 
 
@@ -37,27 +35,6 @@ class Settings:
     def sweeps(self) -> int:
         """The sweeps that each chain has made."""
         return self.warmup + self.draws * self.thin
-
-
-@dataclass(frozen=True)
-class Truncation:
-    """Pairs are for (systems, categories)."""
-
-    sticks: tuple[int, int]  # in the program, as NumPyro's own tools run it
-    program_error: float  # bounds the total variation between that prior and the full one
-    slots: tuple[int, int]  # that the engine ended with
-    grown: bool
-
-    @classmethod
-    def of(cls, model: Model, slots: tuple[int, int], grown: bool) -> "Truncation":
-        error = min(1.0, model.systems.truncation_error + model.categories.truncation_error)
-        sticks = model.systems.n_sticks, model.categories.n_sticks
-        return cls(sticks, error, (slots[0], slots[1]), grown)
-
-    @property
-    def error(self) -> float:
-        """The truncation error of the fit: none, as a step that lacks room is redone with more."""
-        return 0.0
 
 
 def plain(arguments: Mapping[str, Any]) -> dict[str, Any]:

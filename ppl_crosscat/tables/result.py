@@ -1,41 +1,37 @@
 """The result of a fit to a table."""
 
-import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
-from ppl_crosscat.data.table import Table, position
+from ppl_crosscat.data.table import position
 from ppl_crosscat.display import as_html
-from ppl_crosscat.errors import InputError, Interrupted, whole_number
+from ppl_crosscat.errors import InputError, whole_number
+from ppl_crosscat.language.execution import program_name
 from ppl_crosscat.language.model import Model
-from ppl_crosscat.language.reading import read_program
-from ppl_crosscat.models.lookup import ModelLike, find_program, recorded_model
 from ppl_crosscat.runner.arviz_bridge import from_tree
 from ppl_crosscat.runner.chains import Chains
-from ppl_crosscat.runner.diagnostics import Diagnostics, diagnose, with_small_runs
-from ppl_crosscat.runner.executors import Executor
-from ppl_crosscat.runner.progress import check_same_model, resume, stages
-from ppl_crosscat.runner.result import Fit
-from ppl_crosscat.runner.rounds import Rounds
-from ppl_crosscat.runner.settings import Settings, Truncation
-from ppl_crosscat.tables import storage as layout
-from ppl_crosscat.tables.collapsed.best import best_solution
-from ppl_crosscat.tables.collapsed.library import Pool, Sets
-from ppl_crosscat.tables.effort import check_pointwise, check_storage, require_memory
+from ppl_crosscat.runner.checkpoints import same_scores
+from ppl_crosscat.runner.diagnostics import Diagnostics
+from ppl_crosscat.runner.memory import check_pointwise, require_memory
+from ppl_crosscat.runner.rounds import RunOptions
+from ppl_crosscat.runner.sampler import Run
+from ppl_crosscat.runner.traces import summarise_traces
+from ppl_crosscat.tables import summaries
+from ppl_crosscat.tables.diagnostics import diagnose
 from ppl_crosscat.tables.exact.enumeration import Exact
-from ppl_crosscat.tables.paths import choose_moves
-from ppl_crosscat.tables.posterior import summaries as posterior
-from ppl_crosscat.tables.posterior.cell_scores import cell_log_probabilities, site_log_probabilities
-from ppl_crosscat.tables.posterior.draws import Draws
-from ppl_crosscat.tables.posterior.values import Tuning
-from ppl_crosscat.tables.sampler import Run
-from ppl_crosscat.tables.sites import Sites, site_traces, summarise
+from ppl_crosscat.tables.for_arviz import for_arviz
+from ppl_crosscat.tables.posterior.draws import Draws, together
+from ppl_crosscat.tables.posterior.pointwise import cell_log_probabilities, site_log_probabilities
+from ppl_crosscat.tables.posterior.posterior import Posterior
+from ppl_crosscat.tables.sampler import TableSampler
+from ppl_crosscat.tables.signature import same_signature, signature_of
+from ppl_crosscat.tables.sites import Sites
 from ppl_crosscat.tables.solution import (
     Solution,
     Sort,
@@ -43,26 +39,14 @@ from ppl_crosscat.tables.solution import (
     named_solution,
     telling_features,
 )
+from ppl_crosscat.tables.storage import DrawsAndMoves, StoredTableFit, Truncation
 
 Pairs = Iterable[tuple[str, str]]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class TableFit(Fit):
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class TableFit(StoredTableFit):
     """A posterior over systems of categories, sampled or exact. Made by `fit` or `load`."""
-
-    table: Table
-    settings: Settings
-    truncation: Truncation
-    seconds: dict[str, float]
-    run: Run  # for an exact fit, independent draws
-    best_draw: Draws
-    exact: Exact | None = None
-    libraries: tuple[tuple[Pool, Sets], ...] = ()  # what each chain's jumps propose from
-    tuning: Tuning | None = None  # of NUTS, if values are learned
-    sites: Sites = field(default_factory=Sites)
-    # Code is never saved, so a loaded fit has none.
-    code: tuple[Model, tuple[Callable, ...]] | None = field(default=None)
 
     @cached_property
     def best(self) -> Solution:
@@ -73,24 +57,26 @@ class TableFit(Fit):
     def diagnostics(self) -> Diagnostics:
         if self.exact is not None:
             return Diagnostics(True, "Exact: every solution was enumerated.")
-        found = diagnose(self.run, self.settings.moves, self.table, self.sites)
-        return with_small_runs(found, self.settings.unmixed)
+        counts = {"accepted": self.run.accepted.sum(0), "proposed": self.run.proposed.sum(0)}
+        totals = pd.DataFrame(counts, self.settings.moves).groupby(level=0, sort=False).sum()
+        acceptance = {str(name): a / p for name, a, p in totals.itertuples() if p}
+        return replace(diagnose(self.run.draws, self.table, self.sites), acceptance=acceptance)
 
     @property
     def log_evidence(self) -> float | None:
         """The log marginal likelihood of an exact fit; None for a sampled one or a procedure."""
-        return None if self.exact is None or self.settings.procedure else self.exact.log_evidence
+        return None if self.exact is None else self.exact.log_evidence
 
     def n_systems(self) -> pd.Series:
         """The probability of each number of systems."""
-        probability = posterior.n_systems(self._source)
+        probability = summaries.n_systems(self._source)
         index = pd.RangeIndex(1, len(probability) + 1, name="n_systems")
         return pd.Series(probability, index, name="probability", copy=True)
 
     def same_system(self) -> pd.DataFrame:
         """The probability that two features share a system (at least one, under `overlap`)."""
         names = list(self.table.features)
-        return pd.DataFrame(posterior.same_system(self._source), names, names, copy=True)
+        return pd.DataFrame(summaries.same_system(self._source), names, names, copy=True)
 
     def same_category(self, feature: str | None = None) -> pd.DataFrame:
         """The probability that two objects share a category, in the system of `feature`.
@@ -100,7 +86,7 @@ class TableFit(Fit):
         names = list(self.table.objects)
         what = f"A matrix of {len(names):,} by {len(names):,} objects"
         require_memory(24 * len(names) ** 2, what, "Use best or sorts(), which have no pairs.")
-        return pd.DataFrame(posterior.together(*self.sorts(feature)), names, names)
+        return pd.DataFrame(together(*self.sorts(feature)), names, names)
 
     def top_sorts(self, n: int = 5, feature: str | None = None) -> list[Sort]:
         """The `n` most probable sorts of the objects; `feature` is as in `same_category`."""
@@ -113,7 +99,7 @@ class TableFit(Fit):
     def sorts(self, feature: str | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Every sort as a row of labels, and its probability; `feature` is as above."""
         index = None if feature is None else position(feature, self.table.features, "feature")
-        sorts, probability = posterior.sorts(self._source, index)
+        sorts, probability = summaries.sorts(self._source, index)
         if not probability.any():
             raise InputError(f"No outcome of {self.settings.model} attends to {feature!r}.")
         return sorts, probability
@@ -121,7 +107,7 @@ class TableFit(Fit):
     def learned(self) -> pd.DataFrame:
         """The posterior mean, spread and 90% interval of each value at the program's own sites."""
         values = self.run.draws.values.items()
-        return summarise(site_traces(*site, self.table, self.sites) for site in values)
+        return summarise_traces(self.sites.traces(*site, self.table) for site in values)
 
     def to_arviz(
         self, feature_pairs: Pairs = (), object_pairs: Pairs = (), log_likelihood: bool = False
@@ -133,110 +119,75 @@ class TableFit(Fit):
         """
         draws, sites, scores = self.run.draws, self.sites, None
         if log_likelihood:
-            model, cells = self.verified().read_model, self.table.observed
-            now = Sites.of(model)  # a fit of format 1 kept no data but the cells
+            posterior, cells = self.verified().posterior_of_model(), self.table.observed
+            now = Sites.of(posterior.model)  # a fit of format 1 kept no data but the cells
             sites = Sites(now.axes | sites.axes, now.observed)
             n_points = sum(int(data.points.sum()) for data in sites.observed.values())
             check_pointwise(draws.log_joint.size, int(cells.sum()) + n_points)
-            of_cells = cell_log_probabilities(model, draws, self.table, cells)
-            scores = of_cells, site_log_probabilities(model, draws)
+            of_cells = cell_log_probabilities(posterior, draws, self.table, cells)
+            scores = of_cells, site_log_probabilities(posterior, draws)
         pairs = list(feature_pairs), list(object_pairs)
-        return from_tree(layout.for_arviz(self.table, draws, sites, *pairs, scores))
-
-    def with_code(
-        self,
-        model: ModelLike | None = None,
-        arguments: Mapping[str, Any] | None = None,
-        moves: Sequence[Callable | str] | None = None,
-    ) -> "TableFit":
-        """Give a loaded fit its program and moves again, where they are not built in.
-
-        `arguments` are needed only for values that JSON cannot hold.
-        """
-        settings = self.settings
-        if settings.procedure:
-            raise InputError(
-                f"{settings.model} is a procedure, so its fit has no likelihood and no chains to "
-                "extend. For more draws, fit it again."
-            )
-        program = find_program(model or recorded_model(settings.model, settings.built_in))
-        read = read_program(program, self.table, {**settings.arguments, **(arguments or {})})
-        read = replace(read, refinement=settings.refinement)
-        check_same_model(read, settings, self.run.draws)
-        chosen = choose_moves(moves or settings.moves, read) if settings.moves else ()
-        return replace(self, code=(read, chosen))
-
-    def resume_chains(self, executor: Executor | None = None) -> Chains:
-        """The chains, as they stood after their last draws."""
-        if self.exact is not None:
-            raise InputError("An exact fit has no chains to extend.")
-        return resume(
-            *self._code(), self.settings, self.run.draws, self.libraries, self.tuning, executor
-        )
-
-    def extend(
-        self,
-        draws: int | None = None,
-        *,
-        progress: bool | None = None,
-        executor: Executor | None = None,
-    ) -> "TableFit":
-        """A new fit with the draws that a longer run would have made; by default as many again."""
-        began, settings = time.perf_counter(), self.settings
-        draws = settings.draws if draws is None else whole_number("draws", draws, 1)
-        chains = self.verified().resume_chains(executor)
-        n_systems = self.run.draws.categories.shape[-2]
-        check_storage(
-            chains.model, settings.chains, settings.draws + draws, chains.blocked, n_systems
-        )
-        rounds = Rounds(
-            replace(settings, draws=settings.draws + draws, max_sweeps=None, stopped="requested"),
-            parts=[self.run],
-        )
-        try:
-            with stages(chains, progress) as stage:
-                list(rounds.advance(chains, stage))
-        except KeyboardInterrupt:
-            rounds.settings = replace(rounds.settings, stopped="interrupted")
-            raise Interrupted(self._extended(chains, rounds, began)) from None
-        return self._extended(chains, rounds, began)
-
-    def _extended(self, chains: Chains, rounds: Rounds, began: float) -> "TableFit":
-        settings, run = rounds.so_far()  # type: ignore[misc]
-        found = best_solution(chains, run.draws)
-        spent = chains.call.split(time.perf_counter() - began)
-        slots = np.maximum(chains.slots, self.truncation.slots).tolist()
-        grown = self.truncation.grown or tuple(slots) != self.truncation.slots
-        return replace(
-            self,
-            settings=replace(settings, max_sweeps=self.settings.max_sweeps),
-            truncation=replace(self.truncation, slots=tuple(slots), grown=grown),
-            seconds={name: seconds + spent[name] for name, seconds in self.seconds.items()},
-            run=run,
-            best_draw=max(self.best_draw, found, key=lambda draw: float(draw.log_joint)),
-        )
-
-    def to_tree(self) -> xr.DataTree:
-        return layout.for_saving(self)
+        return from_tree(for_arviz(self.table, draws, sites, *pairs, scores))
 
     @property
     def read_model(self) -> Model:
         """What the engine read from the program."""
-        return self._code()[0]
+        return self.posterior_of_model().model
 
-    def verified(self) -> "TableFit":
-        """This fit with its code, unless something that the code reads has changed since."""
-        if self.code is None:
-            return self.with_code()
-        model, moves = self.code
-        if not model.runs_users_code:
-            return self
-        model = model.retraced()
-        check_same_model(model, self.settings, self.run.draws)
-        return replace(self, code=(model, moves))
+    def posterior_of_model(self) -> Posterior:
+        """What scores the draws."""
+        return (self.code or self.with_code().code).posterior
 
-    def _code(self) -> tuple[Model, tuple[Callable, ...]]:
-        return self.code or self.with_code()._code()
+    @classmethod
+    def _fields_of(cls, sampler: TableSampler, run: Run) -> dict[str, Any]:
+        model, states = sampler.model, run.states
+        climbs = Chains(sampler, states).each(lambda x: (x, sampler.climb(x, run.draws[x.number])))
+        slots = np.max([state.slots for state in states], axis=0).tolist()
+        return {
+            "table": model.table,
+            "settings": replace(run.settings, path=sampler.path),
+            "truncation": Truncation.of(model, slots, tuple(slots) != sampler.first_slots),
+            "run": DrawsAndMoves(run.draws, *np.stack([x.move_counts for x in states], axis=1)),
+            "best_draw": _highest(itertools.chain(*climbs)),
+            "libraries": tuple(filter(None, map(sampler.library_of, states))),
+            "tuning": states[0].tuning if model.learns else None,
+            "sites": Sites.of(model),
+            "signature": signature_of(sampler, run.draws),
+        }
+
+    def _resumed(self, sampler: TableSampler) -> Run:
+        settings, run, states = self.settings, self.run, []
+        if tuple(map(program_name, sampler.moves)) != settings.moves:
+            raise InputError(f"The fit used the moves {', '.join(settings.moves)}; pass the same.")
+        for chain, library in itertools.zip_longest(range(settings.chains), self.libraries):
+            state = sampler.start(settings.seed, chain)
+            state.sweeps, state.tuning = settings.sweeps, self.tuning or state.tuning
+            state.move_counts = np.stack([run.proposed[chain], run.accepted[chain]])
+            states.append(sampler.placed(state, run.draws[chain, -1], library))
+        return Run(settings, run.draws, tuple(states))
+
+    def _was_made_by(self, sampler: TableSampler) -> bool:
+        """An edit may bear on some solutions only, so draws all along the chains are scored."""
+        own, draws, count = sampler.model.own, self.run.draws, sampler.n_rescored
+        (n_chains, n_draws), places = draws.log_joint.shape, np.arange(count)
+        some = draws[places % n_chains, -1 - places // n_chains * n_draws * n_chains // count]
+        n_free = 0 if some.free is None else some.free.shape[-1]
+        if type(draws) is not sampler.posterior.draws_type or n_free != (own.size if own else 0):
+            return False
+        if self.signature is not None and not same_signature(
+            signature_of(sampler, draws), self.signature
+        ):
+            return False
+        return same_scores(sampler.log_joints(some), some.log_joint)
+
+    def _extended(self, sampler: Any, run: Run, options: RunOptions) -> Self:
+        longer, before = super()._extended(sampler, run, options), self.truncation
+        slots = tuple(np.maximum(longer.truncation.slots, before.slots).tolist())
+        return replace(
+            longer,
+            truncation=replace(before, slots=slots, grown=before.grown or slots != before.slots),
+            best_draw=_highest([self.best_draw, longer.best_draw]),
+        )
 
     @property
     def _source(self) -> Draws | Exact:
@@ -261,3 +212,7 @@ class TableFit(Fit):
             f"<Fit of {self.settings.model} to {self.table!r}: best log joint "
             f"{self.best.log_joint:.2f}. {self.diagnostics.verdict}>"
         )
+
+
+def _highest(solutions: Iterable[Draws]) -> Draws:
+    return max(solutions, key=lambda solution: float(solution.log_joint))

@@ -4,12 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ppl_crosscat.nuts import adapted_step
 from ppl_crosscat.tables.posterior.draws import Draws
 from ppl_crosscat.tables.posterior.values import Tuning
 
 TUNING_SWEEPS = 750
 _RATE = 0.3  # a transition of NUTS costs several sweeps
-_ACCEPTANCE = 0.9
+_ACCEPTANCE, _GAIN = 0.9, 2.5
 _WINDOWS = (5, 5, 8)  # rounds, after each of which the scales are set
 _LAST_ROUNDS = 6
 _ROUNDS = 1 + sum(_WINDOWS) + _LAST_ROUNDS
@@ -40,10 +41,9 @@ def tune(tuning: Tuning, run: Callable[[Tuning, int], Draws], sweeps: int) -> Tu
         seen = []
         for _ in range(n_rounds):
             draws = run(tuning, length)
-            seen.append(draws.hidden["free"])
-            count, acceptance, _ = draws.hidden["nuts"].sum((0, 1))
-            miss = acceptance / count - _ACCEPTANCE if count else 0
-            tuning = tuning._replace(step=tuning.step * np.exp(2.5 * miss))
+            seen.append(draws.free)
+            step = adapted_step(tuning.step, draws.nuts.sum((0, 1)), _ACCEPTANCE, _GAIN)
+            tuning = tuning._replace(step=step)
         free = np.concatenate(seen[1:], axis=1)
         tuning = tuning._replace(centre=np.median(free, axis=(0, 1)))
         if window < len(_WINDOWS):

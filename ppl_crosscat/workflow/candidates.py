@@ -1,23 +1,23 @@
 """Several hypotheses lined up on one table, checked before any of them is run."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl_crosscat.data.read import TableLike, read_table
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.data.trials import Trials
 from ppl_crosscat.errors import InputError, suggestion
-from ppl_crosscat.generalization.learners.learner import Learner, is_learner
+from ppl_crosscat.generalization.learners.learner import is_learner
 from ppl_crosscat.generalization.learners.reading import settable
-from ppl_crosscat.generalization.setup import POOLING, Setup
+from ppl_crosscat.generalization.setup import POOLING
 from ppl_crosscat.language.arguments import parameters_of
-from ppl_crosscat.language.conditioning import Explained, data_sites, explained, site_names
+from ppl_crosscat.language.conditioning import Explained, data_sites, site_names
 from ppl_crosscat.language.execution import Program
 from ppl_crosscat.language.model import Model
-from ppl_crosscat.language.reading import read_program
 from ppl_crosscat.models.lookup import ModelLike, find_program, model_name
+from ppl_crosscat.workflow.hypotheses import Hypothesis, explained_by
 
 Models = Sequence[ModelLike] | Mapping[str, ModelLike]
 
@@ -27,25 +27,25 @@ class Candidate(NamedTuple):
     arguments: dict[str, Any]
 
 
-def read_data(source: "TableLike | Trials") -> Table | Trials:
-    return source if isinstance(source, Trials) else read_table(source)
-
-
 def line_up(
-    table: Table | Trials, models: Models, arguments: Mapping[str, Any] | None
-) -> tuple[dict[str, Candidate], dict[str, Model | Learner]]:
+    data: Table | Trials, models: Models, arguments: Mapping[str, Any] | None
+) -> dict[str, Hypothesis]:
     """Name each model, give it those of the arguments that it takes, and read it."""
     candidates = share_arguments({n: find_program(m) for n, m in named(models).items()}, arguments)
-    read: dict[str, Model | Learner] = {}
-    for name, (program, own) in candidates.items():
-        try:
-            if isinstance(table, Trials):
-                read[name] = Setup.of(table, program, own).learner
-            else:
-                read[name] = read_program(program, table, own)
-        except InputError as error:
-            raise type(error)(f"{name}: {error}") from error
-    return candidates, read
+    return {name: read_candidate(name, data, each) for name, each in candidates.items()}
+
+
+def read_candidate(name: str, data: Table | Trials, candidate: Candidate) -> Hypothesis:
+    with _naming(name):
+        return Hypothesis.of(data, *candidate)
+
+
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise type(error)(f"{name}: {error}") from error
 
 
 def named(models: Any, name_of: Callable[[Any], str | None] = lambda _: None) -> dict[str, Any]:
@@ -80,21 +80,20 @@ def argument_names(program: Program) -> list[str]:
 
 
 def share_given(
-    models: Mapping[str, Model | Learner], given: Sequence[str]
+    models: Mapping[str, Hypothesis], given: Sequence[str]
 ) -> dict[str, tuple[str, ...]]:
     """Give each model those of the sites that it has. What is left must be the same for all."""
-    known, given = {name: data_sites(model) for name, model in models.items()}, site_names(given)
+    read, given = {name: each.read for name, each in models.items()}, site_names(given)
+    known = {name: data_sites(x) if isinstance(x, Model) else () for name, x in read.items()}
     observed = {site for sites in known.values() for site in sites}
     for site in given:
         if site not in observed:
             raise InputError(f"None of the models observes {site!r}.{suggestion(site, observed)}")
     own = {name: tuple(site for site in given if site in known[name]) for name in models}
     data = {}
-    for name, model in models.items():
-        try:
-            data[name] = explained(model, own[name])
-        except InputError as error:
-            raise type(error)(f"{name}: {error}") from error
+    for name in models:
+        with _naming(name):
+            data[name] = explained_by(read[name], own[name])
     require_same_data(data)
     return own
 
@@ -141,3 +140,22 @@ def require_same_units(discrete: Mapping[str, Mapping[str, bool]]) -> None:
                     f"{first} gives {what!r} a probability and {second} gives it a density, "
                     "so they cannot be compared. Use discrete families in both, or continuous."
                 )
+
+
+def distinct_runs(
+    programs: Mapping[str, Program], grid: Mapping[str, Sequence], fixed: Mapping[str, Any]
+) -> tuple[dict[tuple, Candidate], list[tuple[dict[str, Any], dict[str, tuple]]]]:
+    """The runs that a grid of arguments needs, and at each of its points each model's run.
+
+    A model that ignores an argument is not run again for each of its values. A run's key starts
+    with its model's name.
+    """
+    runs, points = {}, []
+    for places in np.ndindex(*map(len, grid.values())):
+        place = dict(zip(grid, places, strict=True))
+        point, keys = {name: grid[name][place[name]] for name in grid}, {}
+        for model, candidate in share_arguments(programs, {**fixed, **point}).items():
+            keys[model] = (model, *(place[name] for name in grid if name in candidate.arguments))
+            runs[keys[model]] = candidate
+        points.append((point, keys))
+    return runs, points

@@ -1,6 +1,6 @@
 """The entry point: test the engine on one program."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,23 +11,31 @@ from ppl_crosscat.data.read import TableLike, read_table
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.data.trials import Trials
 from ppl_crosscat.errors import InputError, checked_seed
-from ppl_crosscat.generalization.checking import check_gradients, check_sampler, tiny_trials
+from ppl_crosscat.finding import Finding
 from ppl_crosscat.generalization.learners.learner import is_learner
 from ppl_crosscat.generalization.learners.reading import read_learner
 from ppl_crosscat.generalization.setup import Setup
 from ppl_crosscat.language.arguments import bind_arguments
+from ppl_crosscat.language.built_in import is_built_in
 from ppl_crosscat.language.execution import Program, program_name
 from ppl_crosscat.language.reading import read_program
 from ppl_crosscat.models.lookup import ModelLike, find_program, model_name
-from ppl_crosscat.runner.finding import Finding
 from ppl_crosscat.tables.checking.geweke import check_invariance
 from ppl_crosscat.tables.checking.parts import check_parts
-from ppl_crosscat.tables.checking.samplers import check_against_enumeration
-from ppl_crosscat.tables.collapsed.moves.catalogue import BUILT_IN_MOVES, find_moves
-from ppl_crosscat.tables.exact.enumeration import enumerable
-from ppl_crosscat.tables.paths import describe_path
+from ppl_crosscat.tables.checking.samplers import check_against_enumeration, check_blocked
+from ppl_crosscat.tables.collapsed.sampler import CollapsedSampler
 from ppl_crosscat.tables.posterior.moves import Move
-from ppl_crosscat.workflow.simulation import draw_from_prior
+from ppl_crosscat.tables.sampler import TableSampler
+from ppl_crosscat.tables.simulating import draw_from_prior
+from ppl_crosscat.workflow.checking_learners import check_gradients, check_sampler, tiny_trials
+from ppl_crosscat.workflow.samplers import (
+    can_enumerate,
+    collapsed_sampler,
+    enumeration_of,
+    every_sampler,
+    posterior_of,
+    table_sampler,
+)
 
 _SHAPE = 5, 4
 
@@ -56,8 +64,9 @@ def check(
 ) -> Check:
     """Test whether the engine samples a program correctly.
 
-    Its priors and cell families are tested against their own generative sites. The sampler is
-    tested against enumeration where that is possible, and by Geweke's test otherwise.
+    Its priors and cell families are tested against their own generative sites. Each sampler that
+    it can get is tested against enumeration where that is possible, and otherwise by Geweke's test
+    or against a sampler that has passed it.
 
     Args:
         model, arguments, moves, seed: As in `fit`. Each move of your own is also tested alone.
@@ -78,20 +87,28 @@ def check(
     bind_arguments(program, arguments)
     cells = _tiny_table(program, arguments, seed) if table is None else read_table(table)
     read = read_program(program, cells, arguments)
-    chosen = find_moves(moves, read)
+    samplers = every_sampler(read) if moves is None else [table_sampler(read, moves)]
     findings = list(check_parts(read, seed))
     # A sampler cannot be judged on scores that are already known to be wrong.
     if all(finding.passed for finding in findings):
-        for move in dict.fromkeys(chosen if moves is not None else ()):
-            if move not in BUILT_IN_MOVES.values():
-                findings.append(
-                    check_invariance(f"The move {program_name(move)}", read, (move,), seed)
-                )
-        if enumerable(read):
-            findings.append(check_against_enumeration(read, chosen, seed))
+        findings += _check_samplers(samplers, seed)
+    return Check(name, cells, samplers[0].path, tuple(findings))
+
+
+def _check_samplers(samplers: list[TableSampler], seed: int) -> Iterator[Finding]:
+    model, posterior = samplers[0].model, samplers[0].posterior
+    exact = enumeration_of(model).probabilities() if can_enumerate(model) else None
+    for sampler in samplers:
+        if not isinstance(sampler, CollapsedSampler):
+            yield check_blocked(sampler, collapsed_sampler(model), exact, seed)
+            continue
+        for move in dict.fromkeys(sampler.moves):
+            if not is_built_in(move):
+                yield check_invariance(f"The move {program_name(move)}", posterior, (move,), seed)
+        if exact is None:
+            yield check_invariance("The sampler", posterior, sampler.moves, seed)
         else:
-            findings.append(check_invariance("The sampler", read, chosen, seed))
-    return Check(name, cells, describe_path(read), tuple(findings))
+            yield check_against_enumeration(sampler, exact, seed)
 
 
 def _tiny_table(program: Program, arguments: Mapping[str, Any], seed: int) -> Table:
@@ -103,7 +120,7 @@ def _tiny_table(program: Program, arguments: Mapping[str, Any], seed: int) -> Ta
             typed = (Column.of(kind, np.arange(3.0)) for kind in kinds)
             blank = replace(blank, columns=dict(zip(blank.features[1:], typed, strict=False)))
             model = read_program(program, blank, arguments)
-        values = draw_from_prior(model, 1, seed)[1][0].copy()
+        values = draw_from_prior(posterior_of(model), 1, seed)[1][0].copy()
     except InputError as error:
         raise type(error)(
             f"{error} (This was on an empty table of {_SHAPE[0]} by {_SHAPE[1]}. If the program "

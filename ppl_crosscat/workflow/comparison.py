@@ -1,10 +1,8 @@
 """Ranking hypotheses by marginal likelihood."""
 
-import itertools
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields
 from functools import partial
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -16,29 +14,15 @@ from ppl_crosscat.data.table import Table
 from ppl_crosscat.data.trials import Trials
 from ppl_crosscat.display import as_html
 from ppl_crosscat.errors import InputError
-from ppl_crosscat.language.arguments import parameters_of
+from ppl_crosscat.runner.evidence import Evidence
 from ppl_crosscat.runner.executors import Executor, run_all
-from ppl_crosscat.workflow.candidates import (
-    Models,
-    line_up,
-    read_data,
-    require_same_data,
-    share_given,
-)
-from ppl_crosscat.workflow.evidence import Evidence, evidence
+from ppl_crosscat.runner.rounds import RunOptions
+from ppl_crosscat.tables.collapsed.sampler import require_collapsible
+from ppl_crosscat.workflow.candidates import Models, line_up, require_same_data, share_given
+from ppl_crosscat.workflow.evidence import EvidenceOptions, evidence_of
+from ppl_crosscat.workflow.hypotheses import Hypothesis, explained_by, read_data
 
-DEFAULT_GRID = {"alpha": (0.1, 0.5, 2.0), "delta": (0.1, 0.25, 1.0)}
-_MAX_POINTS = 400
 _NAMED = 3
-_COLUMNS = (
-    "model",
-    "log_evidence",
-    "error",
-    "reliable",
-    "note",
-    "log_bayes_factor",
-    "bayes_factor_error",
-)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -60,7 +44,8 @@ class Comparison:
                     f"{first} and {name} do not describe the same cells ({difference}), so their "
                     "evidence cannot be compared."
                 )
-        require_same_data({name: result.explained for name, result in self.evidence.items()})
+        results = self.evidence.items()
+        require_same_data({name: explained_by(x.fit.read_model, x.given) for name, x in results})
 
     @property
     def table(self) -> Table | Trials:
@@ -88,7 +73,7 @@ class Comparison:
     def verdict(self) -> str:
         """What the figures establish, in words."""
         peeking = {name: result.priors_from_cells for name, result in self.evidence.items()}
-        return f"{self._outcome()} {_flattered(peeking)}".strip()
+        return f"{self._outcome()} {who_is_flattered(peeking)}".strip()
 
     def _outcome(self) -> str:
         top, *rest = self.ranking().itertuples()
@@ -121,7 +106,7 @@ class Comparison:
         return f"<Comparison of {', '.join(self.evidence)}. {self.verdict}>"
 
 
-def _flattered(peeking: Mapping[str, Sequence[str]]) -> str:
+def who_is_flattered(peeking: Mapping[str, Sequence[str]]) -> str:
     """From the features whose prior each model takes from the cells, who is favoured by that."""
     common = set.intersection(*map(set, peeking.values()))
     own = {name: [x for x in features if x not in common] for name, features in peeking.items()}
@@ -155,94 +140,25 @@ def compare(
     that takes it, and each site that is `given` every model that observes it. An `executor` gets
     a job for each model. The `options` are those of `evidence`.
     """
-    table = read_data(table)
-    candidates, read = line_up(table, models, arguments)
-    own = share_given(read, given)
-    jobs = (partial(evidence, table, *candidates[x], given=own[x], **options) for x in candidates)
-    return Comparison(dict(zip(candidates, run_all(jobs, executor), strict=True)))
+    hypotheses = line_up(comparable_data(table), models, arguments)
+    own, run = share_given(hypotheses, given), with_evidence_options(evidence_job, **options)
+    jobs = (partial(run, hypotheses[name], own[name]) for name in hypotheses)
+    return Comparison(dict(zip(hypotheses, run_all(jobs, executor), strict=True)))
 
 
-@dataclass(frozen=True, eq=False)
-class Sweep:
-    """Comparisons over a grid. Bayes factors are against the `baseline` model."""
-
-    table: Table | Trials
-    parameters: tuple[str, ...]
-    baseline: str
-    results: pd.DataFrame  # one row for each point of the grid and each model
-    remark: str = ""  # on priors that are taken from the cells
+def comparable_data(source: "TableLike | Trials") -> Table | Trials:
+    if isinstance(data := read_data(source), Table):
+        require_collapsible(data, "The evidence")
+    return data
 
 
-def sweep(
-    table: "TableLike | Trials",
-    models: Models,
-    grid: Mapping[str, Sequence[float]] | None = None,
-    arguments: Mapping[str, Any] | None = None,
-    *,
-    given: Sequence[str] = (),
-    executor: Executor | None = None,
-    **options: Any,
-) -> Sweep:
-    """Show how Bayes factors against the last of `models` depend on the models' arguments.
-
-    `grid` gives the values of one or two arguments; by default, three each of alpha and delta.
-    """
-    table, fixed = read_data(table), dict(arguments or {})
-    if not grid:
-        programs = [candidate.program for candidate in line_up(table, models, fixed)[0].values()]
-        free = {name for program in programs for name in parameters_of(program)[0]} - set(fixed)
-        grid = {name: values for name, values in DEFAULT_GRID.items() if name in free}
-    grid = _checked(grid, fixed)
-    points = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
-    contests = []
-    for point in points:
-        candidates, read = line_up(table, models, {**fixed, **point})
-        own = share_given(read, given)
-        contests.append(candidates)
-    *others, baseline = contests[0]
-    if not others:
-        raise InputError("A sweep needs at least two models.")
-
-    # A model that ignores an argument is not run again for each of its values.
-    jobs, all_keys = dict[tuple, Any](), []
-    for point, candidates in zip(points, contests, strict=True):
-        keys = {
-            n: (n, *(point[k] for k in point if k in e.arguments)) for n, e in candidates.items()
-        }
-        for name, key in keys.items():
-            jobs[key] = partial(_figures, table, *candidates[name], given=own[name], **options)
-        all_keys.append(keys)
-    done, rows = dict(zip(jobs, run_all(jobs.values(), executor), strict=True)), []
-    for point, keys in zip(points, all_keys, strict=True):
-        base, base_error, base_reliable, *_ = done[keys[baseline]]
-        for name, key in keys.items():
-            value, error, reliable, note, _ = done[key]
-            factor = value - base, np.hypot(error, base_error) * (name != baseline)
-            factor = factor if reliable and base_reliable else (np.nan, np.nan)
-            rows.append((*point.values(), name, value, error, reliable, note, *factor))
-    results = pd.DataFrame(rows, columns=[*grid, *_COLUMNS])
-    remark = _flattered({name: done[key][-1] for name, key in all_keys[0].items()})
-    return Sweep(table, tuple(grid), baseline, results, remark)
+def with_evidence_options(job: Callable, progress: bool | None = None, **options: Any) -> Callable:
+    if unknown := set(options) - {each.name for each in fields(EvidenceOptions)}:
+        raise InputError(f"There is no option {min(unknown)!r}. A model's go in arguments.")
+    return partial(job, asked=EvidenceOptions(**options), progress=progress)
 
 
-def _figures(*arguments: Any, **options: Any) -> tuple[float, float, bool, str, tuple[str, ...]]:
-    result = evidence(*arguments, **options)
-    return result.log_evidence, result.error, result.reliable, result.note, result.priors_from_cells
-
-
-def _checked(grid: Mapping[str, Any], fixed: Mapping[str, Any]) -> dict[str, list[float]]:
-    if not 1 <= len(grid) <= 2:
-        raise InputError("A sweep runs over one or two arguments; name them and their values.")
-    checked = {}
-    for name, given in grid.items():
-        values = np.ravel(np.array(given, dtype=object)).tolist()
-        if name in fixed:
-            raise InputError(f"{name} cannot be both set and swept.")
-        if name in _COLUMNS:
-            raise InputError(f"{name} is also a column of a sweep's results; rename the argument.")
-        if not values or not all(isinstance(v, Real) and np.isfinite(float(v)) for v in values):
-            raise InputError(f"The values of {name} must be numbers, not {given!r}.")
-        checked[name] = np.unique(values).tolist()
-    if np.prod([len(values) for values in checked.values()]) > _MAX_POINTS:
-        raise InputError(f"A sweep can have at most {_MAX_POINTS} points.")
-    return checked
+def evidence_job(
+    hypothesis: Hypothesis, given: tuple[str, ...], asked: EvidenceOptions, progress: bool | None
+) -> Evidence:
+    return evidence_of(hypothesis, given, asked, RunOptions(progress))

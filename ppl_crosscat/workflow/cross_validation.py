@@ -14,13 +14,12 @@ from ppl_crosscat.data.read import TableLike, read_table
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.data.trials import Trials
 from ppl_crosscat.errors import InputError, checked_seed, whole_number
-from ppl_crosscat.language.model import Model
 from ppl_crosscat.runner.executors import Executor, run_all
+from ppl_crosscat.tables.collapsed.sampler import require_collapsible
 from ppl_crosscat.tables.exact.forecasting import exact_cell_scores
-from ppl_crosscat.tables.paths import require_collapsible
-from ppl_crosscat.tables.posterior.cell_scores import cell_log_probabilities
+from ppl_crosscat.tables.posterior.pointwise import cell_log_probabilities
 from ppl_crosscat.workflow.candidates import Candidate, Models, line_up, require_same_units
-from ppl_crosscat.workflow.evidence import Method, uses_exact
+from ppl_crosscat.workflow.evidence import Method, check_method, uses_exact
 from ppl_crosscat.workflow.fitting import fit
 
 
@@ -68,23 +67,25 @@ def cross_validate(
     refuse_trials(table)
     table = read_table(table)
     require_collapsible(table, "Cross-validation")
-    candidates, read = line_up(table, models, arguments)
-    programs = {name: model for name, model in read.items() if isinstance(model, Model)}
+    check_method(method)
+    hypotheses = line_up(table, models, arguments)
+    programs = {name: each.model for name, each in hypotheses.items()}
     require_same_units({name: model.discrete_features for name, model in programs.items()})
     cells = np.argwhere(table.observed)
     rng = np.random.default_rng(checked_seed(seed))
     fold_of = rng.permutation(len(cells)) % check_folds(folds, table)
 
     sampling, jobs = {"chains": chains, "max_sweeps": max_sweeps, "progress": progress}, []
-    for name, candidate in candidates.items():
+    for name, hypothesis in hypotheses.items():
         options: dict = (
             {"method": "exact", "draws": 1} if uses_exact(programs[name], method) else sampling
         )
+        candidate = Candidate(hypothesis.program, hypothesis.arguments)
         for fold in range(folds):
             own = {**options, "seed": (seed + fold) % 2**32}
             jobs.append(partial(_predict, table, candidate, cells[fold_of == fold], own))
     found, order = iter(run_all(jobs, executor)), np.argsort(np.argsort(fold_of, kind="stable"))
-    results = {name: list(zip(*islice(found, folds), strict=True)) for name in candidates}
+    results = {name: list(zip(*islice(found, folds), strict=True)) for name in hypotheses}
     names = [(table.objects[i], table.features[j]) for i, j in cells]
     index = pd.MultiIndex.from_tuples(names, names=["object", "feature"])
     return CrossValidation(
@@ -106,7 +107,9 @@ def _predict(
     result = fit(training, *candidate, **options)
     if result.exact is not None:
         return exact_cell_scores(result.read_model, result.exact, table)[hidden], True
-    draws = cell_log_probabilities(result.read_model, result.run.draws.flat(), table, hidden)
+    draws = cell_log_probabilities(
+        result.posterior_of_model(), result.run.draws.flat(), table, hidden
+    )
     return logsumexp(draws, axis=0) - np.log(len(draws)), result.diagnostics.converged
 
 

@@ -11,7 +11,8 @@ import pandas as pd
 from ppl_crosscat.errors import InputError
 from ppl_crosscat.models.lookup import find_model
 from ppl_crosscat.runner.executors import Executor, run_all
-from ppl_crosscat.workflow.candidates import Models, named, read_data, share_arguments
+from ppl_crosscat.workflow.candidates import Models, distinct_runs, named
+from ppl_crosscat.workflow.hypotheses import read_data
 
 _MAX_RUNS = 10_000
 
@@ -56,16 +57,14 @@ def run_grid(
     ):
         raise InputError(f"A grid can have at most {_MAX_RUNS:,} runs.")
 
-    jobs, labels, keys = {}, [], []
-    for table, places in itertools.product(data, np.ndindex(*map(len, grid.values()))):
-        point = {name: grid[name][place] for name, place in zip(grid, places, strict=True)}
-        for model, candidate in share_arguments(programs, point).items():
-            own = (p for name, p in zip(grid, places, strict=True) if name in candidate.arguments)
-            keys.append((table, model, *own))
-            labels.append(
-                (table, model, *(x if np.isscalar(x) else str(x) for x in point.values()))
-            )
-            jobs[keys[-1]] = partial(analysis, data[table], *candidate, **options)
-    index = pd.MultiIndex.from_tuples(labels, names=["table", "model", *grid])
+    runs, points = distinct_runs(programs, grid, {})
+    jobs = {
+        (t, key): partial(analysis, data[t], *runs[key], **options) for t in data for key in runs
+    }
     results = dict(zip(jobs, run_all(jobs.values(), executor), strict=True))
-    return pd.Series([results[key] for key in keys], index)
+    labels, found = [], []
+    for table, (point, keys) in itertools.product(data, points):
+        shown = [x if np.isscalar(x) else str(x) for x in point.values()]
+        labels += [(table, model, *shown) for model in keys]
+        found += [results[table, key] for key in keys.values()]
+    return pd.Series(found, pd.MultiIndex.from_tuples(labels, names=["table", "model", *grid]))

@@ -11,18 +11,18 @@ from ppl_crosscat.errors import ConvergenceWarning, InputError, one_of, whole_nu
 from ppl_crosscat.language.conditioning import ALL_CELLS
 from ppl_crosscat.runner.arviz_bridge import amended_loo
 from ppl_crosscat.runner.progress import progress_bar
-from ppl_crosscat.tables.attention.enumeration import enumeration_of
-from ppl_crosscat.tables.exact.enumeration import enumerable
+from ppl_crosscat.runner.rounds import RunOptions
 from ppl_crosscat.tables.exact.forecasting import exact_cell_scores
-from ppl_crosscat.tables.posterior.cell_scores import (
+from ppl_crosscat.tables.for_arviz import likelihood_variables
+from ppl_crosscat.tables.posterior.pointwise import (
     cell_log_probabilities,
     site_log_probabilities,
     unbounded_features,
 )
 from ppl_crosscat.tables.result import TableFit
 from ppl_crosscat.tables.sites import Sites
-from ppl_crosscat.tables.storage import likelihood_variables
 from ppl_crosscat.workflow.fitting import fit_reduced
+from ppl_crosscat.workflow.samplers import can_enumerate, enumeration_of
 
 _ENOUGH = 400  # effective draws, at which bounded ratios need no smoothing
 
@@ -74,8 +74,8 @@ def _without_sampling(fit: TableFit, places: np.ndarray, scores: np.ndarray) -> 
     """The elpd of those cells that need no sampled refit, and NaN for the rest."""
     model, most = fit.read_model, fit.settings.max_systems
     rows, features = np.argwhere(fit.table.observed)[places].T
-    if enumerable(model, most):
-        exact = fit.exact or enumeration_of(model).posterior()
+    if can_enumerate(model, most):
+        exact = fit.exact or enumeration_of(model).probabilities()
         return exact_cell_scores(model, exact, fit.table)[rows, features]
     # A cell of few values has bounded ratios, whose k is high only as they come in steps.
     effective = 1 / (softmax(-scores, axis=0) ** 2).sum(0)
@@ -93,10 +93,12 @@ def _refit(fit: TableFit, site: str, place: int) -> float:
         model = replace(model, table=replace(table, values=np.where(hidden, np.nan, table.values)))
     elif model.own is not None:
         model = replace(model, own=model.own.without({site: hidden}))
-    refit = fit_reduced(model, settings.model, settings.seed, max(settings.chains, 2), False)
-    model, draws = refit.read_model, refit.run.draws.flat()
+    refit = fit_reduced(
+        model, settings.model, settings.seed, max(settings.chains, 2), RunOptions(False)
+    )
+    posterior, draws = refit.posterior_of_model(), refit.run.draws.flat()
     if site == ALL_CELLS:
-        scores = cell_log_probabilities(model, draws, table, hidden)
+        scores = cell_log_probabilities(posterior, draws, table, hidden)
     else:
-        scores = site_log_probabilities(model, draws)[site][:, hidden]
+        scores = site_log_probabilities(posterior, draws)[site][:, hidden]
     return float(logsumexp(scores) - np.log(scores.size)) if refit.diagnostics.converged else np.nan

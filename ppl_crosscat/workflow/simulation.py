@@ -1,40 +1,33 @@
 """Tables that a hypothesis expects, before or after it has seen one."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 import xarray as xr
-from jax import Array, lax
+from jaxtyping import Float
 
 from ppl_crosscat.data.read import TableLike, read_table
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.data.trials import Trials
 from ppl_crosscat.errors import InputError, checked_seed, whole_number
 from ppl_crosscat.generalization.result import TrialsFit
-from ppl_crosscat.language.model import Model
-from ppl_crosscat.language.reading import read_program
-from ppl_crosscat.models.lookup import ModelLike, find_program, model_name
+from ppl_crosscat.models.lookup import ModelLike
 from ppl_crosscat.runner.arviz_bridge import from_tree
-from ppl_crosscat.runner.compiling import Compiler
-from ppl_crosscat.tables.overlap.draws import pack
-from ppl_crosscat.tables.paths import require_collapsible
-from ppl_crosscat.tables.posterior.builder import TargetBuilder, builder_of
+from ppl_crosscat.runner.rounds import RunOptions
+from ppl_crosscat.tables.checking.predictive_checks import predictive_checks
+from ppl_crosscat.tables.collapsed.sampler import require_collapsible
+from ppl_crosscat.tables.for_arviz import cell_names
 from ppl_crosscat.tables.posterior.draws import Draws
-from ppl_crosscat.tables.posterior.generating import draw_prior, draw_table
-from ppl_crosscat.tables.posterior.learning import Position
-from ppl_crosscat.tables.posterior.positions import chunks_of, with_enough_slots
-from ppl_crosscat.tables.posterior.state import Slots
-from ppl_crosscat.tables.predictive_checks import predictive_checks
 from ppl_crosscat.tables.result import TableFit
+from ppl_crosscat.tables.simulating import draw_from_prior, draw_tables
 from ppl_crosscat.tables.solution import System, named_solution
-from ppl_crosscat.tables.storage import cell_names
 from ppl_crosscat.workflow.fitting import fit_reduced
+from ppl_crosscat.workflow.hypotheses import Hypothesis
+from ppl_crosscat.workflow.samplers import posterior_of
 
 _MAX_CELLS = 50_000_000
 
@@ -46,7 +39,7 @@ class Simulation:
     table: Table
     model: str
     kind: str  # "prior" or "posterior"
-    cells: np.ndarray  # (tables, objects, features), with none missing
+    cells: Float[np.ndarray, "tables objects features"]  # with none missing
     draws: Draws = field(repr=False)  # the solution behind each
     converged: bool = True  # of the chains that drew the solutions, if any did
 
@@ -115,69 +108,29 @@ def simulate(
         as_fitted = model is None and not arguments
         given = source.verified() if as_fitted else source.with_code(model, arguments)
         return _from_draws(given, table, "posterior", count, seed)
-    program = find_program(model or "crosscat")
-    read = read_program(program, table, arguments or {})
-    name = model_name(model or "crosscat")
+    hypothesis = Hypothesis.of(table, model, arguments, generative=True)
+    read, name = hypothesis.model, hypothesis.name
     if read.own is not None and read.own.factors:
         # Factors reshape the prior, which then has to be sampled.
         own = read.own.without(dict.fromkeys(read.own.data_sites, True))
-        prior = fit_reduced(replace(read, table=table.blank(), own=own), name, seed)
+        prior = fit_reduced(
+            replace(read, table=table.blank(), own=own), name, seed, 4, RunOptions()
+        )
         return _from_draws(prior, table, "prior", count, seed)
-    draws, cells = draw_from_prior(read, count, seed)
+    draws, cells = draw_from_prior(posterior_of(read), count, seed)
     return Simulation(table, name, "prior", _finite(cells), draws)
 
 
-def draw_from_prior(model: Model, count: int, seed: int) -> tuple[Draws, np.ndarray]:
-    """Solutions and their tables, paying no heed to factors or observed sites."""
-
-    def attempt(slots: Slots) -> tuple[Any, Any]:
-        given = np.uint32(seed), np.arange(count), builder_of(model)
-        return Compiler()(_draw_priors, *given, slots=slots)
-
-    state, cells, values = jax.tree.map(np.asarray, with_enough_slots(model, attempt))
-    unscored = np.full(count, math.nan)
-    if model.overlaps:
-        return pack(state.members, state.categories, None, unscored), cells
-    return replace(
-        Draws.from_slots(state.systems, state.categories, unscored), values=values
-    ), cells
-
-
 def _from_draws(source: TableFit, table: Table, kind: str, count: int, seed: int) -> Simulation:
-    model, flat, call = source.read_model, source.run.draws.flat(), Compiler()
-    order = np.random.default_rng(seed).permutation(len(flat.log_joint))
-    draws = flat[np.resize(order, count)]
-    chunks = [
-        call(_draw_tables, np.uint32(seed), i, builder_of(model), at, given=kind == "posterior")
-        for i, at in enumerate(chunks_of(model, draws))
-    ]
-    cells, converged = _finite(np.concatenate(chunks)[:count]), source.diagnostics.converged
-    return Simulation(table, source.settings.model, kind, cells, draws, converged)
+    flat = source.run.draws.flat()
+    draws = flat[np.resize(np.random.default_rng(seed).permutation(len(flat.log_joint)), count)]
+    cells = _finite(draw_tables(source.posterior_of_model(), draws, seed, kind == "posterior"))
+    return Simulation(
+        table, source.settings.model, kind, cells, draws, source.diagnostics.converged
+    )
 
 
 def _finite(cells: np.ndarray) -> np.ndarray:
     if not np.isfinite(cells).all():
         raise InputError("The model produced cells that are not finite. Narrow its priors.")
     return cells
-
-
-def _draw_priors(
-    seed: Array, numbers: Array, builder: TargetBuilder, slots: Slots
-) -> tuple[Any, Array]:
-    def one(number: Array) -> tuple[Any, Array]:
-        key = jax.random.fold_in(jax.random.key(seed), number)
-        (state, free), cells, _, short = draw_prior(key, builder, slots)
-        own = builder.own
-        values = {} if own is None else own.evaluate(free, (state.systems, state.categories)).values
-        return (state, cells, values), short
-
-    return lax.map(one, numbers)
-
-
-def _draw_tables(
-    seed: Array, chunk: Array, builder: TargetBuilder, at: Position, given: bool
-) -> Array:
-    keys = jax.random.split(
-        jax.random.fold_in(jax.random.key(seed), chunk), len(at.state.categories)
-    )
-    return lax.map(lambda row: draw_table(row[0], builder, row[1], given), (keys, at))

@@ -40,14 +40,14 @@ def why_unusable(name: str, cells: Texts | np.ndarray, words: set[str]) -> str:
     named = is_corner(name) or _IDENTIFIER.fullmatch(name)
     if words and isinstance(cells, Texts):
         n_dates = sum(bool(DATE.fullmatch(text)) for text in cells.spellings)
-        return "dates or times" if 2 * n_dates > len(words) else "identifiers" * bool(named)
+        return "dates or times" if 2 * n_dates > len(words) else ("identifiers" if named else "")
     numbers = cells.mapped(cell_value) if isinstance(cells, Texts) else cells
     seen = numbers[~np.isnan(numbers)]
     if not len(seen) or seen.max() <= 1 or not is_whole(np.minimum(seen, 2**53)):
         return ""
     if named or (len(seen) >= _ROW_NUMBERS and seen[0] <= 1 and (np.diff(seen) == 1).all()):
         return "identifiers"
-    return "dates or times" * all(DATE.fullmatch(f"{x:.0f}") for x in seen)
+    return "dates or times" if all(DATE.fullmatch(f"{x:.0f}") for x in seen) else ""
 
 
 def are_slips(words: set[str], counts: Counter[str]) -> bool:
@@ -75,4 +75,4 @@ def why_no_categories(counts: Counter[str], n_rows: int) -> str:
     unique = n_labels == n_cells and (n_cells > 2 or n_cells < n_rows)
     if unique or n_labels > max(10, n_cells / 2):
         return f"identifiers or free text: {n_labels:,} values in {n_cells:,} cells"
-    return f"{n_labels:,} values, which is over {_USUAL_LEVELS}" * (n_labels > _USUAL_LEVELS)
+    return f"{n_labels:,} values, which is over {_USUAL_LEVELS}" if n_labels > _USUAL_LEVELS else ""

@@ -1,5 +1,6 @@
 """Give each column of a sheet its type, and its cells their numbers."""
 
+import itertools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping
@@ -89,7 +90,25 @@ def code_sheet(sheet: Sheet, options: Options) -> Table:
     about = {"left_out": left_out, "remarks": sheet.remarks, "missing": tuple(missing)}
     about["reading"] = options.for_new_objects()
     table = Table(cells, tuple(sheet.objects), tuple(values), columns=columns, **about)  # type: ignore[arg-type]
-    return with_ratings(table, [name for name, kind in types.items() if kind == "ordinal"])
+    table = with_ratings(table, [name for name, kind in types.items() if kind == "ordinal"])
+    return _without_constants(table, types)
+
+
+def _without_constants(table: Table, types: Mapping[str, str]) -> Table:
+    """A number that never varies has no scale, and its density would only reward lumping."""
+    constant = (table.values == table.values[0]).all(0) & (len(table.objects) > 2)
+    constant &= [x.kind == "number" and name not in types for name, x in table.columns.items()]
+    if constant.all() or not constant.any():
+        return table
+    kept = tuple(itertools.compress(table.features, ~constant))
+    dropped = dict.fromkeys(itertools.compress(table.features, constant), "always the same number")
+    return replace(
+        table,
+        values=table.values[:, ~constant],
+        features=kept,
+        columns={name: table.columns[name] for name in kept},
+        left_out={**table.left_out, **dropped},
+    )
 
 
 def read_numerals(sheet: Sheet, options: Options) -> None:

@@ -56,7 +56,7 @@ def read_ticks(sheet: Sheet, options: Options) -> bool:
 def _refuse_doubtful(marks: Marks, single: list[str]) -> None:
     """Columns with only 1 or one word could be ticks, unless absence is written out elsewhere."""
     written = any("0" in own for own in marks.values())
-    if len(single) > 1 and (not written or any(marks[name] <= TICKS for name in single)):
+    if any(marks[name] <= TICKS for name in single) or (len(single) > 1 and not written):
         raise InputError(
             f"The columns {listing(list(map(repr, single)))} each have one value and empty cells, "
             "like ticks. Read with empty='absent' if an empty cell means no, or with "

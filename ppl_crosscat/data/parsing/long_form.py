@@ -90,7 +90,8 @@ def _headings(sheet: Sheet, options: Options) -> tuple[str, ...] | None:
         len(objects.spellings),
         len(features.spellings),
     )
-    if min(n_objects, n_features) < 2 or 3 * n_objects > 2 * n_rows:
+    most_objects = n_rows - 1 if len(headed) == 1 and len(headings) <= 3 else 2 * n_rows / 3
+    if min(n_objects, n_features) < 2 or n_objects > most_objects:
         return None
     repeats = _repeats(objects, features).mean()
     if len(headed) == 1 and not repeats and len(headings) <= 3 and n_features < n_rows:

@@ -23,7 +23,7 @@ _SIGNED_SCALE = 3  # up to here, -1 may be the other side of a scale
 def suspects(
     columns: Mapping[str, np.ndarray], not_missing: Sequence[str] | bool = ()
 ) -> dict[str, set[float]]:
-    """The numbers in doubt, by column. Only a column that ends in such a number is sorted."""
+    """The numbers in doubt, by column. Only a column that ends in such a number is searched."""
     if not_missing is True:
         return {}
     allowed = {_written(x) for text in not_missing or () if (x := cell_value(text)) is not None}
@@ -33,19 +33,42 @@ def suspects(
         if len(cells)
     }
     # Other columns can show that the table has a scale up to 9, or one below 0.
-    if any(high in (8, 9) and 8 in columns[name] for name, (_, high) in ends.items()):
-        allowed.add("9")
-    if any(low < 0 and not _is_shaped(low) for low, _ in ends.values()):
-        allowed.add("-1")
+    digits = [name for name, (low, high) in ends.items() if -9 <= low <= high <= 9]
+    beyond = {name: _beyond_a_scale(columns[name]) for name in digits}
+    if any(
+        8 in columns[x] and not beyond.get(x) for x, (_, high) in ends.items() if high in (8, 9)
+    ):
+        allowed |= {"6", "7", "8", "9"}
+    if any(low < 0 and not (_is_shaped(low) or beyond.get(x)) for x, (low, _) in ends.items()):
+        allowed |= {"-1", "-2", "-3"}
     ordinary = np.unique(
         [x for pair in ends.values() for x in pair if x == x and not _is_shaped(x)]
     )
-    found = {
-        name: {x for x in _apart(columns[name], ordinary) if _written(x) not in allowed}
-        for name, pair in ends.items()
-        if any(map(_is_shaped, pair))
-    }
-    return {name: codes for name, codes in found.items() if codes}
+    found = {}
+    for name, pair in ends.items():
+        apart = _apart(columns[name], ordinary) if any(map(_is_shaped, pair)) else []
+        if codes := {x for x in (*apart, *beyond.get(name, ())) if _written(x) not in allowed}:
+            found[name] = codes
+    return found
+
+
+def _beyond_a_scale(cells: np.ndarray) -> list[float]:
+    """Single digits past a gap at either end of a scale from 1, which is well used up to there.
+
+    Surveys write "don't know" and "refused" as 8 and 9 after 1 to 5, or as -1 and -2 before.
+    """
+    if 0 in cells or not is_whole(seen := cells[np.isfinite(cells)]):
+        return []
+    counts = np.bincount(seen[seen > 0].astype(int), minlength=11)
+    if (top := int(np.argmin(counts[1:] > 0))) < 2:
+        return []
+    above, below, found = seen[seen > top], seen[seen < 0], set()
+    if counts[top] > _HEAP and 2 <= len(above) < len(seen) / 2 and above.min() >= max(top + 3, 6):
+        found |= set(above.tolist())
+    # A scale such as -2, -1, 1, 2 has no middle.
+    if counts[1] > _HEAP and 2 <= len(below) < len(seen) / 2 and below.min() != -top:
+        found |= set(below.tolist())
+    return sorted(found)
 
 
 def advice(codes: set[float]) -> str:

@@ -108,7 +108,7 @@ def refuse_rows(
     """Report the records where `wrong` holds."""
     if wrong.any():
         shown = [f"{where}: {text[:40]!r}" for where, text in cells[wrong][:_SHOWN].items()]
-        more = [f"and {wrong.sum() - _SHOWN:,} more"] * bool(wrong.sum() > _SHOWN)
+        more = [f"and {wrong.sum() - _SHOWN:,} more"] if wrong.sum() > _SHOWN else []
         raise InputError(
             "\n  ".join(filter(None, [f"Column {cells.name!r} {problem}:", *shown, *more, hint]))
         )

@@ -104,7 +104,7 @@ class Sheet:
             f"column {name!r}: {text[:40]!r}"
             for i, _, name, text in sorted(found)[:_SHOWN]
         ]
-        more = f"and {total - _SHOWN:,} more" * (total > _SHOWN)
+        more = f"and {total - _SHOWN:,} more" if total > _SHOWN else ""
         return InputError("\n  ".join(filter(None, [problem, *shown, more, hint])))
 
     def take_names(self, names: str | bool | None, headed: bool = True) -> bool:

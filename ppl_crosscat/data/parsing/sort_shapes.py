@@ -52,6 +52,16 @@ def read_piles(frame: pd.DataFrame, headings: Headings, shape: str | None) -> Pi
         if found is not None:
             return found
         _refuse_placements(frame, cells, who)
+        if pile is not None:
+            raise InputError(
+                f"There is a column {pile!r}. If each row is one pile, give each of its members a "
+                f"cell of its own and read with shape='piles'. {_BY_SORT}"
+            )
+        if item in cells and who is None and frame[item].is_unique:
+            people = cells.set_index(item).T.rename_axis(columns=None)
+            return Piles(
+                list(people.index), people, ("Each column was read as one person's sort.",)
+            )
     return _from_sorts(frame, cells, who or next(iter(unnamed), None), which)
 
 

@@ -45,6 +45,8 @@ class Scale(NamedTuple):
         """
         numbers = np.array([cell_value(level) for level in self.levels], float)
         numeric = not any(is_word(x) or x.isalpha() for x in self.levels) and is_whole(numbers)
+        # Codes that are stated out of their own order are only labels.
+        numeric &= not self.ordered or len(set(np.sign(np.diff(numbers)))) == 1
         labels = self.levels if self.ordered else tuple(sorted(self.levels, key=folded))
         meanings: dict[Any, float] = {}
         for code, label in enumerate(labels):

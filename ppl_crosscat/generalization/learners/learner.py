@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax import Array
+from jaxtyping import Float
 from numpyro.distributions.transforms import biject_to
 from numpyro.primitives import Messenger
 
@@ -38,7 +39,7 @@ class Individual(NamedTuple):
     belief: Region | Exemplars
     respond: Respond
     values: dict[str, Array]  # of the free traits and the deterministic sites
-    free: Array  # (traits,) on the unconstrained scale, as are the next two
+    free: Float[Array, " traits"]  # on the unconstrained scale, as are the next two
     log_prior: Array
     log_jacobian: Array
     sites: dict[str, Message]  # fixed traits included

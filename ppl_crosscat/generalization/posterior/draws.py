@@ -1,16 +1,16 @@
 """Work out something for each of many draws, a few at a time."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Float
 
 from ppl_crosscat.generalization.posterior.likelihood import predict, trial_scores
-from ppl_crosscat.generalization.posterior.population import Population
-from ppl_crosscat.generalization.sampling.moves import Point, log_joint
+from ppl_crosscat.generalization.posterior.population import Point, Population, log_joint
 from ppl_crosscat.runner.compiling import Compiler
 
 Work = Callable[[Population, Point], Any]
@@ -60,13 +60,18 @@ def pointwise(population: Population, point: Point) -> Array:
     return _each_person(population, point, trial_scores)
 
 
-def summary(population: Population, point: Point) -> tuple[Array, dict, dict, Any]:
-    """The log joint, everyone's values, each condition's median member's, and the norms."""
+class TraitDraws(NamedTuple):
+    """Points, and what they mean on the traits' own scales."""
+
+    points: Point
+    log_joint: Float[Any, " *draws"]
+    values: dict[str, Float[Any, "*draws participants"]]
+    medians: dict[str, Float[Any, "*draws conditions"]]  # the median member's
+    spreads: Float[Any, "*draws personal_traits"]
+
+
+def summary(population: Population, point: Point) -> TraitDraws:
     norms = population.norms(point.values)
     values = jax.vmap(lambda traits: population.individual(traits, norms.shared).values)
-    return (
-        log_joint(population, point),
-        values(point.traits),
-        values(jnp.asarray(norms.means)),
-        norms,
-    )
+    own = values(point.traits), values(jnp.asarray(norms.means))
+    return TraitDraws(point, log_joint(population, point), *own, norms.spreads)

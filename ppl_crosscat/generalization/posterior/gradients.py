@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.nn import logsumexp
+from jaxtyping import Bool, Float
 
 from ppl_crosscat.data.trials import Examples
 from ppl_crosscat.errors import InputError
@@ -29,8 +30,8 @@ _TINY = 1e-150
 
 
 class Distances(NamedTuple):
-    distances: Any  # (2, test points, examples)
-    present: Any  # (2, examples)
+    distances: Float[Any, "2 test_points examples"]
+    present: Bool[Any, "2 examples"]
 
 
 def lay_out(tasks: Sequence[Task], two: str | None, refinement: int = 0, copies: float = 1) -> Any:

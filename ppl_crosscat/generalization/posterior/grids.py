@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Float
 from numpy.polynomial import legendre
 from scipy.special import expit, logit
 
@@ -29,11 +30,15 @@ _CHUNK = 5000  # test points times panels
 class Grid(NamedTuple):
     """For one set of examples. A second side is for the other category."""
 
-    sizes: Any  # (sides, panels, ORDER)
-    counts: Any  # (sides,) of examples
-    weights: Any  # (sides, 1 + test points, panels, ORDER); the first row is for the examples alone
-    point: Any  # (sides,) whether the examples coincide, so that sizes reach down to 0; or None
-    inside: Any  # (sides, test points) whether each lies among the examples
+    sizes: Float[Any, "sides panels order"]
+    counts: Float[Any, " sides"]  # of examples
+    weights: Float[
+        Any, "sides test_points+1 panels order"
+    ]  # the first row is for the examples alone
+    point: Bool[
+        Any, " sides"
+    ]  # whether the examples coincide, so that sizes reach down to 0; or None
+    inside: Bool[Any, "sides test_points"]  # whether each lies among the examples
 
 
 def panels_needed(examples: Examples, two: str) -> int:

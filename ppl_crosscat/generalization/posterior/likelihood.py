@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jax import Array
+from jaxtyping import Bool, Int
 
 from ppl_crosscat.data.trials import Trials
 from ppl_crosscat.generalization.learners.learner import Individual
@@ -17,9 +18,9 @@ class People(NamedTuple):
     """Every array has participants first. A function below takes one participant's rows."""
 
     layouts: Any  # (tasks, ...)
-    places: Any  # (trials,) among the test points of all their tasks
+    places: Int[Any, " trials"]  # among the test points of all their tasks
     responses: Any
-    real: Any  # (trials,) false for padding
+    real: Bool[Any, " trials"]  # false for padding
 
 
 def arrange(trials: Trials, two: str | None, refinement: int = 0) -> People:

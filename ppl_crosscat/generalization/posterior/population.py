@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.scipy.stats import norm
+from jaxtyping import Float
 
 from ppl_crosscat.generalization.learners.learner import Individual, Learner
 from ppl_crosscat.generalization.posterior.likelihood import People, trial_scores
@@ -21,11 +22,16 @@ POOLINGS = ("none", "partial", "condition")
 _SURVEY = 4000
 
 
+class Point(NamedTuple):
+    traits: Float[Any, "*draws participants personal_traits"]
+    values: Float[Any, "*draws values"]  # of the population
+
+
 class Norms(NamedTuple):
     """What the population's values mean for its members."""
 
-    means: Array  # (conditions, personal traits)
-    spreads: Array  # (personal traits,)
+    means: Float[Array, "conditions personal_traits"]
+    spreads: Float[Array, " personal_traits"]
     shared: Array
 
 
@@ -113,6 +119,10 @@ class Population(Part):
         means, spreads, shared = self.norms(values)
         scores = jax.vmap(self.score, (0, None, 0))(traits, shared, self.people)
         return scores + norm.logpdf(traits, means[self.conditions], spreads).sum(-1)
+
+
+def log_joint(population: Population, point: Point) -> Array:
+    return population.log_prior(point.values) + population.log_densities(*point).sum()
 
 
 def prior_draws(learner: Learner, count: int) -> np.ndarray:

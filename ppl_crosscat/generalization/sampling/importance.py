@@ -14,7 +14,7 @@ from scipy import stats
 from scipy.special import logsumexp
 
 from ppl_crosscat.devices import computing
-from ppl_crosscat.generalization.posterior.population import Population
+from ppl_crosscat.generalization.posterior.population import Point, Population
 from ppl_crosscat.generalization.sampling.approximation import (
     Approximation,
     Guess,
@@ -22,8 +22,7 @@ from ppl_crosscat.generalization.sampling.approximation import (
     joined,
 )
 from ppl_crosscat.generalization.sampling.modes import scout
-from ppl_crosscat.generalization.sampling.moves import Point
-from ppl_crosscat.generalization.sampling.sampler import approximate
+from ppl_crosscat.generalization.sampling.proposals import approximate
 from ppl_crosscat.runner.compiling import Compiler
 
 _ABREAST = 64  # participants times draws

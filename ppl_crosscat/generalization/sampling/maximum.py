@@ -1,6 +1,6 @@
 """Each participant's most probable traits (MAP), from several starts."""
 
-from collections.abc import Callable
+from dataclasses import replace
 from operator import itemgetter
 from typing import Any
 
@@ -10,12 +10,17 @@ from jax import Array
 from scipy.optimize import minimize
 from scipy.stats import norm
 
-from ppl_crosscat.devices import computing
+from ppl_crosscat.errors import InputError
 from ppl_crosscat.generalization.learners.learner import Learner
 from ppl_crosscat.generalization.posterior.likelihood import People, trial_scores
-from ppl_crosscat.generalization.posterior.population import Population
+from ppl_crosscat.generalization.posterior.population import Point, Population
 from ppl_crosscat.generalization.sampling.modes import scout
+from ppl_crosscat.generalization.sampling.sampler import TraitSampler, TraitState
 from ppl_crosscat.runner.compiling import Compiler
+from ppl_crosscat.runner.progress import progress_bar
+from ppl_crosscat.runner.rounds import RunOptions
+from ppl_crosscat.runner.sampler import Run
+from ppl_crosscat.runner.settings import Settings
 
 _LEAST, _MOST = 14, 60  # starts
 AGREEING = 3
@@ -24,20 +29,29 @@ _SAME_RANK = 0.2
 _REACH = 25.0  # on the unconstrained scale, within which a bounded trait keeps its digits
 
 
-def find_maxima(
-    population: Population, seed: int, call: Compiler, tick: Callable[[int], object]
-) -> tuple[np.ndarray, np.ndarray]:
-    """Everyone's traits where the density on their own scale peaks, and how many starts agree."""
+def find_maxima(sampler: TraitSampler, settings: Settings, options: RunOptions) -> Run:
+    """Everyone's traits where the density on their own scale peaks, as a run of one draw.
+
+    Its tally has the number of starts that agree on each.
+    """
+    population, call, seed = sampler.population, sampler.call, settings.seed
+    if population.pooled:
+        raise InputError(
+            "A hierarchy's density has no useful maximum. Use method mcmc with pooling."
+        )
     found, modes = [], scout(population, np.random.default_rng([seed, 0, 2]), call)
     leads = np.concatenate([modes.ends[:AGREEING], modes.centres[1:]])
-    for number in range(len(population.conditions)):
-        with computing():
-            person = jax.device_put(jax.tree.map(itemgetter(number), population.people))
-        rng = np.random.default_rng([seed, number])
-        found.append(_climb(population, person, leads[:, number], rng, call))
-        tick(1)
+    with progress_bar(options.progress, " participants") as bar:
+        bar.reset(total=len(population.conditions))
+        for number in range(len(population.conditions)):
+            person = call.put(jax.tree.map(itemgetter(number), population.people))
+            rng = np.random.default_rng([seed, number])
+            found.append(_climb(population, person, leads[:, number], rng, call))
+            bar.update()
     traits, agreeing = map(np.array, zip(*found, strict=True))
-    return traits, agreeing
+    state = TraitState(seed, 0, Point(traits, np.zeros(0)), agreeing[:, None], np.zeros(0))
+    draws = sampler.summarised(Point(*(x[None, None] for x in state.point)))
+    return Run(replace(settings, chains=1, draws=1), draws, (state,))
 
 
 def _climb(

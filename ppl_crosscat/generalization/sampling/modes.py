@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 from ppl_crosscat.generalization.posterior import draws
-from ppl_crosscat.generalization.posterior.population import Population
+from ppl_crosscat.generalization.posterior.population import Point, Population
 from ppl_crosscat.generalization.sampling.approximation import Approximation, from_curvature
-from ppl_crosscat.generalization.sampling.moves import Point
 from ppl_crosscat.runner.compiling import Compiler
 
 KEPT = 5
@@ -28,8 +28,8 @@ _APART = 4.0  # standard deviations, beyond which two ends are different modes
 
 
 class Modes(NamedTuple):
-    ends: np.ndarray  # (starts, participants, traits), each participant's heaviest first
-    centres: np.ndarray  # (KEPT, participants, traits): distinct, or else the first again
+    ends: Float[np.ndarray, "starts participants traits"]  # each participant's heaviest first
+    centres: Float[np.ndarray, "kept participants traits"]  # distinct, or else the first again
     approximations: Approximation
 
 

@@ -6,26 +6,22 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.stats import norm
+from jaxtyping import Float
 
-from ppl_crosscat.generalization.posterior.population import Population
+from ppl_crosscat.generalization.posterior.population import Point, Population, log_joint
 from ppl_crosscat.generalization.sampling.approximation import Approximation, Guess
-from ppl_crosscat.tables.posterior.values import nuts_from_origin
+from ppl_crosscat.nuts import adapted_step, nuts_from_origin
 
 BLOCK = 25  # most draws in one call
 _JUMPS = 4  # in a sweep, as each costs far less than a trajectory
 _DEPTH_ALONE, _DEPTH_POOLED = 5, 3
 
 
-class Point(NamedTuple):
-    traits: Any  # (participants, personal traits)
-    values: Any  # of the population
-
-
 class TraitTuning(NamedTuple):
     own: Approximation  # (participants, ...)
     proposals: Approximation  # (parts, participants, ...)
-    scale: Any  # (values, values): a square root of their covariance
-    steps: Any  # (participants + 1,), the last for the population
+    scale: Float[Any, "values values"]  # a square root of their covariance
+    steps: Float[Any, " participants+1"]  # the last for the population
 
 
 def nuts_people(
@@ -119,12 +115,10 @@ def _log_jacobian(guess: Guess) -> Array:
     return guess.log_volume.sum()
 
 
-def log_joint(population: Population, point: Point) -> Array:
-    return population.log_prior(point.values) + population.log_densities(*point).sum()
-
-
 def run_block(
     seed: Array,
+    chain: Array,
+    first: Array,
     population: Population,
     tuning: TraitTuning,
     point: Point,
@@ -137,17 +131,18 @@ def run_block(
 
     The steps adapt at this `rate` towards the acceptance in `aims`.
     """
+    key = jax.random.fold_in(jax.random.key(seed), chain)
 
     def sweep(number: Array, carry: tuple) -> tuple:
         point, steps, kept, tally = carry
-        keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), number), 3)
+        keys = jax.random.split(jax.random.fold_in(key, first + number), 3)
         now, own = tuning._replace(steps=steps), jnp.zeros(3)
         point, scores, reports = nuts_people(keys[0], population, now, point)
         point, jumped = jump_people(keys[1], population, now, point, scores)
         if population.pooled:
             point, own = nuts_population(keys[2], population, now, point)
         reports = jnp.nan_to_num(jnp.vstack([reports, own]))
-        steps *= jnp.exp(rate * reports[:, 0] * (reports[:, 1] - aims))
+        steps = adapted_step(steps, reports, aims, rate)
         kept = jax.tree.map(lambda rows, x: rows.at[number // thin].set(x), kept, point)
         return point, steps, kept, tally + jnp.column_stack([reports, jnp.append(jumped, 0)])
 

@@ -1,136 +1,204 @@
-"""Chains over people's traits: their starts, their warm-up, and their draws."""
+"""The sampler for people's traits. In warm-up the chains pool their proposals, and little else."""
 
-from collections.abc import Callable
-from typing import Any
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Self
 
 import jax
 import numpy as np
+import xarray as xr
+from jaxtyping import Float
 
-from ppl_crosscat.devices import computing
-from ppl_crosscat.errors import InputError
-from ppl_crosscat.generalization.posterior import draws
-from ppl_crosscat.generalization.posterior.population import Population
-from ppl_crosscat.generalization.sampling.approximation import (
-    Approximation,
-    from_moments,
-    from_slopes,
-    joined,
-)
+from ppl_crosscat.errors import InputError, ProgramError
+from ppl_crosscat.generalization.posterior import draws as each_draw
+from ppl_crosscat.generalization.posterior.draws import TraitDraws
+from ppl_crosscat.generalization.posterior.population import Point, Population
 from ppl_crosscat.generalization.sampling.modes import scout
-from ppl_crosscat.generalization.sampling.moves import BLOCK, Point, TraitTuning, run_block
-from ppl_crosscat.runner.compiling import Compiler, one_to_a_core
+from ppl_crosscat.generalization.sampling.moves import BLOCK, TraitTuning, run_block
+from ppl_crosscat.generalization.sampling.proposals import (
+    first_trait_tuning,
+    retuned,
+    starting_point,
+)
+from ppl_crosscat.generalization.setup import MOST_REFINED, NOT_SMOOTH, Setup
+from ppl_crosscat.generalization.traces import diagnose_traits, named_posterior
+from ppl_crosscat.language.built_in import is_built_in
+from ppl_crosscat.runner.chains import Chains, count_sweeps
+from ppl_crosscat.runner.diagnostics import Diagnostics
+from ppl_crosscat.runner.sampler import Effort, NextRound, Run, Sampler, Step
+from ppl_crosscat.runner.settings import Settings
 
-_CANDIDATES = 12
+_WARMUP, _SETTLING = 300, 100
 _WINDOWS = np.array([0.06, 0.12, 0.22, 0.4, 0.85])  # shares of warm-up, after which it is retuned
-_LEAST_WINDOW, _MOST_USED = 12, 200  # draws
+_LEAST_WINDOW = 12  # draws
+# Among hundreds of participants some have a sharp posterior, so their steps are short.
+_AIM_OF_PEOPLE, _AIM_OF_POPULATION = 0.97, 0.9
+_MAX_STORED = 100_000_000
+_AVERAGED = 200  # draws, for the predictions
+_QUADRATURE_ERROR = 1e-4  # in a predicted probability
 
 
-class TraitChains:
-    """They start apart. In warm-up they pool the proposals of their jumps, and little else."""
+@dataclass
+class TraitState:
+    seed: int
+    number: int
+    point: Point
+    # For each participant and then the population, since warm-up: `NutsCounts`, and the jumps.
+    tally: Float[np.ndarray, "participants+1 4"]
+    aims: Float[np.ndarray, " participants+1"]  # of the acceptance
+    tuning: TraitTuning | None = None  # until warm-up begins
+    sweeps: int = 0
 
-    def __init__(self, population: Population, seed: int, count: int, call: Compiler) -> None:
-        with computing():
-            self.population = jax.device_put(population)
-        # Among hundreds of participants some have a sharp posterior, so their steps are short.
-        self.call, self.acceptance = call, np.append(np.full(len(population.conditions), 0.97), 0.9)
-        self.tick: Callable[[int], object] = int
-        self.rngs = [np.random.default_rng([seed, chain]) for chain in range(count)]
-        self.points = [_start(self.call, population, rng) for rng in self.rngs]
-        traits = np.stack([point.traits for point in self.points])
-        n_people, width = traits.shape[1], population.width[population.personal]
-        own = Approximation(
-            np.tile(np.diag(10 / width**2), (n_people, 1, 1)), 10 * traits[0] / width**2
-        )
-        self.modes = known_modes(self.population, np.random.default_rng([seed, 0, 2]), call)
-        proposals = joined(Approximation(*(np.stack([x] * (count + 1)) for x in own)), *self.modes)
-        scale, steps = np.eye(population.size) / np.sqrt(n_people + 10), np.full(n_people + 1, 0.1)
-        self.tunings = [
-            TraitTuning(own._replace(pull=10 * x / width**2), proposals, scale, steps)
-            for x in traits
-        ]
 
-    def warm_up(self, sweeps: int) -> None:
-        done = 0
-        for end in (_WINDOWS * sweeps).astype(int):
+class TraitSampler(Sampler[TraitState, TraitDraws]):
+    def __init__(self, setup: Setup, refinement: int = 0) -> None:
+        self.setup, self.refinement = setup, refinement
+        self.population = setup.population(refinement)
+
+    @cached_property
+    def _on_device(self) -> Population:
+        return self.call.put(self.population)
+
+    @property
+    def effort(self) -> Effort:
+        budget = int(np.clip(round(1e8 / len(self.setup.trials.frame), -3), 4000, 16_000))
+        return Effort(warmup=_WARMUP, max_sweeps=budget)
+
+    def start(self, seed: int, chain: int) -> TraitState:
+        point = starting_point(self.call, self.population, np.random.default_rng([seed, chain]))
+        aims = np.append(np.full(len(point.traits), _AIM_OF_PEOPLE), _AIM_OF_POPULATION)
+        return TraitState(seed, chain, point, np.zeros((len(aims), 4)), aims)
+
+    def run(self, state: TraitState, draws: int, thin: int) -> tuple[TraitState, TraitDraws]:
+        return state, self.summarised(self._move(state, draws, thin)[1])
+
+    def summarised(self, points: Point) -> TraitDraws:
+        return each_draw.at_each(self.call, each_draw.summary, self._on_device, points)
+
+    def _move(
+        self, state: TraitState, draws: int, thin: int = 1, rate: float = 0.0
+    ) -> tuple[TraitState, Point]:
+        """The step sizes adapt at this `rate`."""
+        kept = []
+        for done in range(0, draws, BLOCK):
+            assert state.tuning is not None
+            when, length = (state.seed, state.number, state.sweeps), min(BLOCK, draws - done)
+            given = self._on_device, state.tuning, state.point, length, thin, rate, state.aims
+            state.point, steps, block, tally = jax.device_get(self.call(run_block, *when, *given))
+            state.tuning = state.tuning._replace(steps=steps)
+            state.tally = np.zeros_like(tally) if rate else state.tally + tally
+            state.sweeps += length * thin
+            count_sweeps(length * thin)
+            kept.append(Point(*(x[:length] for x in block)))
+        return state, Point(*map(np.concatenate, zip(*kept, strict=True)))
+
+    def draws_at_once(self, thin: int) -> int:
+        return 2 * each_draw.CHUNK
+
+    def warm_up_steps(self, settings: Settings, earlier: Run | None) -> list[Step]:
+        if earlier is not None:
+            return [partial(self._learn_from, earlier.draws.points)]
+        steps: list[Step] = [self._begin]
+        sweeps, done = settings.warmup, 0
+        for end in (_WINDOWS * sweeps).astype(int).tolist():
             if end - done >= _LEAST_WINDOW:
-                points, _ = self.run(end - done, rate=1.5 if end < sweeps / 3 else 0.5)
-                self.retune(Point(*(x[:, (end - done) // 4 :] for x in points)))
+                steps.append(partial(self._window, end - done, 1.5 if end < sweeps / 3 else 0.5))
                 done = end
         if sweeps > done:
-            self.run(sweeps - done, rate=0.25)
+            steps.append(partial(self._adapt, sweeps - done, 0.25))
+        return steps
 
-    def retune(self, points: Point) -> None:
-        proposals = joined(approximate(self.call, self.population, points), *self.modes)
-        scale = np.zeros((0, 0))
-        if size := self.population.size:
-            centred = (points.values - points.values.mean(1, keepdims=True)).reshape(-1, size)
-            covariance, shrink = centred.T @ centred / len(centred), size / len(centred)
-            scale = np.linalg.cholesky(covariance + np.diag(shrink * np.diag(covariance) + 1e-8))
-        self.tunings = [
-            TraitTuning(
-                Approximation(*(x[chain] for x in proposals)), proposals, scale, tuning.steps
-            )
-            for chain, tuning in enumerate(self.tunings)
-        ]
+    def _begin(self, chains: Chains) -> None:
+        population, modes, count = self.population, [], len(chains.states)
+        if not population.pooled:
+            rng = np.random.default_rng([chains.states[0].seed, 0, 2])
+            modes = [scout(self._on_device, rng, self.call).approximations]
+        tunings = [first_trait_tuning(population, x.point, modes, count) for x in chains.states]
+        # The chains share their proposals from the start.
+        _adopt(chains, [x._replace(proposals=tunings[0].proposals) for x in tunings])
 
-    def run(self, count: int, thin: int = 1, rate: float = 0.0) -> tuple[Point, np.ndarray]:
-        """Draws as (chain, draw, ...), and the totals of `run_block` over all the chains."""
+    def _adapt(self, sweeps: int, rate: float, chains: Chains) -> Point:
+        each = chains.each(partial(self._move, draws=sweeps, rate=rate))
+        return Point(*map(np.stack, zip(*each, strict=True)))
 
-        def block(chain: int, length: int) -> tuple[Point, np.ndarray]:
-            tuning, seed = self.tunings[chain], self.rngs[chain].integers(2**63)
-            given = self.population, tuning, self.points[chain], length, thin, rate, self.acceptance
-            self.points[chain], steps, kept, tally = self.call(run_block, seed, *given)
-            self.tunings[chain] = tuning._replace(steps=steps)
-            self.tick(length * thin)
-            return Point(*(np.asarray(x)[:length] for x in kept)), np.asarray(tally)
+    def _window(self, sweeps: int, rate: float, chains: Chains) -> None:
+        points = self._adapt(sweeps, rate, chains)
+        self._retune(chains, Point(*(x[:, sweeps // 4 :] for x in points)))
 
-        chains, blocks = range(len(self.points)), []
-        with one_to_a_core(len(chains)) as pool:
-            for done in range(0, count, BLOCK):
-                found = list(pool.map(block, chains, [min(BLOCK, count - done)] * len(chains)))
-                blocks.append(jax.tree.map(lambda *x: np.stack(x), *found))
-        kept, tallies = zip(*blocks, strict=True)
-        return jax.tree.map(lambda *x: np.concatenate(x, 1), *kept), np.sum(tallies, (0, 1))
+    def _learn_from(self, points: Point, chains: Chains) -> None:
+        if any(state.tally[:, 2].any() for state in chains.states):
+            chains.states = tuple(replace(x, aims=(1 + x.aims) / 2) for x in chains.states)
+        if points.values.shape[1] >= _LEAST_WINDOW:
+            self._retune(chains, points)
+        self._adapt(_SETTLING, 0.3, chains)
+
+    def _retune(self, chains: Chains, points: Point) -> None:
+        tunings = [state.tuning for state in chains.states]
+        _adopt(chains, retuned(self.call, self._on_device, points, tunings))
+
+    def tunings_for(self, states: Sequence[TraitState], points: Point) -> list[TraitTuning]:
+        """For chains that were saved without any, from their draws and a short warm-up."""
+        self._begin(chains := Chains(self, states))
+        self._learn_from(points, chains)
+        return [state.tuning for state in chains.states if state.tuning is not None]
+
+    def next_round(self, settings: Settings, found: Diagnostics) -> NextRound | None:
+        """Each is twice as long, and learns from the last as its warm-up."""
+        longer = replace(settings, warmup=settings.sweeps + _SETTLING, thin=2 * settings.thin)
+        return NextRound(longer, False) if longer.sweeps <= (settings.max_sweeps or 0) else None
+
+    def label_free(self, draws: TraitDraws) -> xr.Dataset:  # type: ignore[override]
+        return named_posterior(self.setup, draws)
+
+    def diagnose(self, run: Run) -> Diagnostics:
+        tally = np.sum([state.tally for state in run.states], axis=0)
+        return diagnose_traits(self.label_free(run.draws), run.draws.log_joint, tally)
+
+    def require_room(self, settings: Settings, first: object = None) -> None:
+        most = _MAX_STORED // (len(self.setup.members) * len(self.setup.learner.traits))
+        if settings.chains * settings.draws > most:
+            raise InputError(f"For these trials, chains times draws can be at most {most:,}.")
+
+    def predictions(self, points: Point, population: Population | None = None) -> np.ndarray:
+        """At evenly spaced draws."""
+        some = Point(*(x[:: -(-len(x) // _AVERAGED)] for x in map(np.concatenate, points)))
+        population = population or self._on_device
+        return each_draw.at_each(self.call, each_draw.predictions, population, some)
+
+    def refinement_for(self, run: Run) -> int:
+        """The first level whose predictions the next leaves as they are."""
+        level, points = self.refinement, run.draws.points
+        if self.setup.learner.two is None:
+            return level
+        predicted = self.predictions(points)
+        while True:
+            finer = self.predictions(points, self.setup.population(level + 1))
+            if np.abs(finer - predicted).max() < _QUADRATURE_ERROR:
+                return level
+            if (level := level + 1) > MOST_REFINED:
+                raise ProgramError(NOT_SMOOTH)
+            predicted = finer
+
+    def refined(self, refinement: int) -> Self:
+        return type(self)(self.setup, refinement)
+
+    def retraced(self) -> Self:
+        return self.refined(self.refinement)
+
+    @property
+    def runs_users_code(self) -> bool:
+        return not is_built_in(self.setup.learner)
+
+    def data_digest(self) -> str:
+        trials = self.setup.trials
+        return hashlib.sha256(f"{trials.frame.to_csv()}{trials.examples}".encode()).hexdigest()
+
+    def fingerprint(self, state: TraitState) -> np.ndarray:
+        return self.summarised(Point(*(x[None] for x in state.point))).log_joint
 
 
-def known_modes(
-    population: Population, rng: np.random.Generator, call: Compiler
-) -> list[Approximation]:
-    return [] if population.pooled else [scout(population, rng, call).approximations]
-
-
-def approximate(call: Compiler, population: Population, points: Point) -> Approximation:
-    """One for each chain's draws, and a last and wider one for all of them."""
-    some = Point(*(x[:, :: -(-x.shape[1] // _MOST_USED)] for x in points))
-    slopes = np.nan_to_num(draws.at_each(call, draws.slopes, population, some), posinf=0, neginf=0)
-    with computing():
-        norms: Any = population.norms(some.values.mean((0, 1)))
-    means, spreads = (
-        np.asarray(norms.means)[np.asarray(population.conditions)],
-        np.asarray(norms.spreads),
-    )
-    # A pooled spread may grow, and the posterior's precision must stay positive when it does.
-    floor = 1.0 if population.pooled else 0.05
-    parts = [from_slopes(*own, spreads, floor) for own in zip(some.traits, slopes, strict=True)]
-    parts.append(from_moments(np.concatenate(points.traits), means, spreads, floor))
-    return Approximation(*map(np.stack, zip(*parts, strict=True)))
-
-
-def _start(call: Compiler, population: Population, rng: np.random.Generator) -> Point:
-    """For each participant, the best of a few draws from about the prior."""
-    centre, width, personal = population.centre, population.width, population.personal
-    n_people, values = len(population.conditions), np.zeros(0)
-    if population.pooled:
-        moved = centre + width * rng.uniform(-0.5, 0.5, len(centre))
-        spreads = width[personal] * rng.uniform(0.5, 1.5, len(personal))
-        values = population.vector(moved[personal], spreads, moved[population.is_shared])
-    traits = (centre + width * rng.normal(size=(_CANDIDATES, n_people, len(centre))))[..., personal]
-    scores = draws.at_each(
-        call, draws.log_densities, population, Point(traits, np.tile(values, (_CANDIDATES, 1)))
-    )
-    if not (scores.max(0) > -1e15).all():
-        raise InputError(
-            "Some participant's responses are impossible under every trait that was tried. Check "
-            "that the learner's response distribution covers them."
-        )
-    return Point(traits[scores.argmax(0), np.arange(n_people)], values)
+def _adopt(chains: Chains, tunings: Sequence[TraitTuning]) -> None:
+    pairs = zip(chains.states, tunings, strict=True)
+    chains.states = tuple(replace(state, tuning=tuning) for state, tuning in pairs)

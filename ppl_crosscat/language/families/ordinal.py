@@ -9,6 +9,7 @@ import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 from jax.nn import logsumexp, softmax
+from jaxtyping import Float
 
 from ppl_crosscat.arrays import look_up, sums_before
 from ppl_crosscat.data.columns import MAX_RATINGS
@@ -104,10 +105,10 @@ class _Dirichlets(dist.MixtureSameFamily):
 class _CountTables(NamedTuple):
     """Each has a row for every feature on its second axis, or one that they share."""
 
-    weights: Array  # (steps, features)
-    strengths: Array  # (typical rating, features): the sum of all the weights
-    rising: Array  # (steps, features, count): log rising factorials of `weights`
-    rest: Array  # (typical rating, features, count): its log prior, less those of `strengths`
+    weights: Float[Array, "steps features"]
+    strengths: Float[Array, "typical_rating features"]  # the sum of all the weights
+    rising: Float[Array, "steps features count"]  # log rising factorials of `weights`
+    rest: Float[Array, "typical_rating features count"]  # its log prior, less those of `strengths`
 
     def log_marginal(self, totals: Array) -> Array:
         return logsumexp(self._log_terms(totals), axis=0)

@@ -1,36 +1,30 @@
-"""The exact posterior of a small table under `Attention`, and the choice of an enumeration."""
+"""The exact posterior of a small table under `Attention`."""
 
 import numpy as np
 from scipy.special import logsumexp, softmax
 
 from ppl_crosscat.errors import InputError
-from ppl_crosscat.language.model import Model
 from ppl_crosscat.tables.exact.enumeration import Enumeration, Exact, pick_by
 from ppl_crosscat.tables.posterior.draws import Draws
+from ppl_crosscat.tables.posterior.posterior import Posterior
 
 _LUMPED = 0  # the place of the sort with one category
-
-
-def enumeration_of(model: Model, max_systems: int | None = None) -> Enumeration:
-    if not model.attends:
-        return Enumeration(model, max_systems)
-    if max_systems is not None:
-        raise InputError("max_systems does not apply under Attention, which has at most two.")
-    return AttentionEnumeration(model)
 
 
 class AttentionEnumeration(Enumeration):
     """A solution is the attended subset and its sort. The last subset holds every feature."""
 
-    def __init__(self, model: Model) -> None:
-        super().__init__(model)
+    def __init__(self, posterior: Posterior, max_systems: int | None = None) -> None:
+        if max_systems is not None:
+            raise InputError("max_systems does not apply under Attention, which has at most two.")
+        super().__init__(posterior)
         ignored = (1 - self.subsets) @ self.fits[_LUMPED]
         rest = self.subset_prior[::-1] + self.count_prior[-1] + ignored
         self.log_rest = np.append(rest[:-1], self.count_prior[1])  # all but the attended system
         self.by_subset = self.log_rest + self.sums.weights
         self.parted = np.arange(len(self.subsets)) < len(self.subsets) - 1
 
-    def posterior(self) -> Exact:
+    def probabilities(self) -> Exact:
         chance, attended = softmax(self.by_subset), self.subsets.T
         weights = np.vstack([1 / (1 + self.parted), attended]) * chance
         sorts = self.mix_sorts(weights)

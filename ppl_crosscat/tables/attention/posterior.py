@@ -1,4 +1,6 @@
-"""`Attention` in the engine's terms: up to two systems, weighed so that one has one category."""
+"""`Attention` in the engine's terms: up to two systems, weighted so that one has one category."""
+
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +12,12 @@ from ppl_crosscat.arrays import group_sizes, matches
 from ppl_crosscat.language.attention import Attention, log_size_weights
 from ppl_crosscat.language.own_sites import RULED_OUT
 from ppl_crosscat.language.parts import Part
+from ppl_crosscat.language.priors import PartitionPrior
+from ppl_crosscat.tables.posterior.builder import TargetBuilder
+from ppl_crosscat.tables.posterior.posterior import Posterior
 from ppl_crosscat.tables.posterior.seating import Seating
-from ppl_crosscat.tables.posterior.state import State
+from ppl_crosscat.tables.posterior.state import Slots, State
+from ppl_crosscat.tables.posterior.target import Target
 
 
 class Ignoring(Part):
@@ -37,12 +43,29 @@ class Ignoring(Part):
         return state.replace(categories=jnp.where(lump[:, None], 0, state.categories))
 
 
-def log_normaliser(prior: Attention, n_features: int) -> Array:
-    return logsumexp(log_size_weights(n_features, prior.alpha))
+class AttentionBuilder(TargetBuilder):
+    def _of_parts(self, systems: Attention, categories: PartitionPrior, family: Any) -> Target:
+        target = super()._of_parts(systems, categories, family)
+        n_objects, n_features = self.values.shape
+        return target._replace(
+            offset=target.offset - logsumexp(log_size_weights(n_features, systems.alpha)),
+            log_factor=Ignoring(target.categories, n_objects),
+        )
+
+    def draw_systems(self, key: Array, prior: Attention, n_slots: int) -> tuple[Array, Array]:
+        """0 for each attended feature, and 1 for the rest."""
+        (size_key, order_key), n_features = jax.random.split(key), self.values.shape[1]
+        last = jax.random.categorical(size_key, log_size_weights(n_features, prior.alpha))
+        ignored = jax.random.permutation(order_key, np.arange(n_features)) > last
+        return ignored.astype(jnp.int32), jnp.zeros((), bool)
+
+    def draw_sorts(
+        self, key: Array, prior: Any, systems: Array, slots: Slots
+    ) -> tuple[Array, Array]:
+        sorts, short = super().draw_sorts(key, prior, systems, slots)
+        return sorts.at[1:].set(0), short
 
 
-def draw_attention(key: Array, prior: Attention, n_features: int) -> Array:
-    """0 for each attended feature, and 1 for the rest."""
-    size_key, order_key = jax.random.split(key)
-    last = jax.random.categorical(size_key, log_size_weights(n_features, prior.alpha))
-    return (jax.random.permutation(order_key, np.arange(n_features)) > last).astype(jnp.int32)
+class AttentionPosterior(Posterior):
+    builder_type = AttentionBuilder
+    extra_work = 1

@@ -3,11 +3,10 @@
 Among a few objects every trial is cheap. Each chain has its own subsample and its own start.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 from numpy.random import Generator
 
+from ppl_crosscat.runner.chains import count_sweeps
 from ppl_crosscat.tables.blocked.factors import entangled, product, two_sides
 from ppl_crosscat.tables.blocked.sketches import Sketch, fresh, pruned, refined, with_splits
 from ppl_crosscat.tables.blocked.target import (
@@ -26,10 +25,10 @@ _DISSOLVING = 2.0  # the most fit that a trial may lose, over the cost of the so
 
 
 class Ascent:
-    """A greedy search. `heed` is called between its steps, and may raise to stop it."""
+    """A greedy search. It reports 0 sweeps between its steps, which lets Ctrl-C stop it."""
 
-    def __init__(self, rng: Generator, target: BlockedTarget, heed: Callable[[], object]) -> None:
-        self.rng, self.target, self.heed = rng, target, heed
+    def __init__(self, rng: Generator, target: BlockedTarget) -> None:
+        self.rng, self.target = rng, target
         self.homes = np.zeros_like(target.matrix.places)
         self.sketches: list[Sketch] = []
 
@@ -77,9 +76,9 @@ class Ascent:
             before = self.score()
             self._rehouse()
             while self._dissolve() or self._unite():
-                self.heed()
+                count_sweeps(0)
             for index, features in enumerate(self._masks()):
-                self.heed()
+                count_sweeps(0)
                 old = self.sketches[index]
                 self.sketches[index] = with_splits(self.rng, self.target, features, old)
                 if len(self.target.objects) <= _CHEAP or self.sketches[index] is not old:

@@ -12,7 +12,6 @@ from ppl_crosscat.tables.blocked.target import (
     by_appearance,
 )
 
-_SPLIT_RATE = 0.05
 _TRIAL_OBJECTS = 128
 _SHARES = (0, 0.25, 0.6)  # of the features, the surest first, that shape the trial sorts
 
@@ -84,13 +83,13 @@ def _tidied(homes: np.ndarray, systems: list[BlockedSystem]) -> BlockedSolution:
 
 
 def batched_system_splits(
-    rng: Generator, target: BlockedTarget, solution: BlockedSolution
+    rng: Generator, target: BlockedTarget, solution: BlockedSolution, rate: float = 0.05
 ) -> MoveResult:
     """Now and then pick two features, and split their system or merge their two systems.
 
     Leaves the posterior invariant. See `split_or_merge`.
     """
-    if rng.random() >= _SPLIT_RATE or min(target.over_features.most, len(solution.homes)) == 1:
+    if rng.random() >= rate or min(target.over_features.most, len(solution.homes)) == 1:
         return solution, 0, 0
     new = split_or_merge(rng, target, solution, rng.choice(len(solution.homes), 2, replace=False))
     return new, 1, new is not solution

@@ -12,22 +12,17 @@ import numpy as np
 from jax import Array
 from scipy.linalg import qr
 
+from ppl_crosscat.arrays import padded
 from ppl_crosscat.language.families.base import CellFamily, described
 from ppl_crosscat.language.model import Model
 from ppl_crosscat.runner.compiling import Compiler
 from ppl_crosscat.tables.blocked.linear import Columns, Linear
-from ppl_crosscat.tables.posterior.scoring.plan import Plan, plans_of
+from ppl_crosscat.tables.posterior.scoring.plan import Plan, plans_of, usual_values
 
 _LEAST_ROWS = 64
 _ROWS_AT_ONCE = 4096
 _LOCK = threading.Lock()
 _MATRICES: "WeakKeyDictionary[Model, tuple[Matrix, dict]]" = WeakKeyDictionary()
-
-
-def padded(size: int, least: int, steps: int) -> int:
-    """The next of `steps` evenly spaced sizes between two powers of 2."""
-    unit = max(least, (1 << (size - 1).bit_length()) // (2 * steps))
-    return -(-size // unit) * unit
 
 
 class Layout(NamedTuple):
@@ -122,12 +117,6 @@ def _pieces(values: np.ndarray, columns: tuple[int, ...], width: int) -> Iterato
         piece, some = np.full((size, width), np.nan), values[start : start + size, columns]
         piece[: len(some), : len(columns)] = some
         yield start, piece
-
-
-def usual_values(values: np.ndarray, columns: tuple[int, ...], width: int) -> np.ndarray:
-    """For each feature, a value that its family allows."""
-    highest = np.nan_to_num(np.fmax.reduce(values, axis=0)[list(columns)], nan=1.0)
-    return np.pad(highest, (0, width - len(columns)), "edge")
 
 
 def _statistics(family: CellFamily, values: Array, usual: Array) -> tuple[Array, Array, Array]:

@@ -9,7 +9,6 @@ from ppl_crosscat.tables.blocked.target import BlockedSolution, BlockedSystem, B
 MoveResult = tuple[BlockedSolution, int, int]  # with the numbers proposed and accepted
 
 _ANCHORED = 0.5  # the rank below which an object can anchor a category
-_RESORT_RATE = 0.5  # for a system of one feature
 
 
 def blocked_objects(rng: Generator, target: BlockedTarget, solution: BlockedSolution) -> MoveResult:
@@ -148,8 +147,10 @@ def _log_picking(sizes: np.ndarray, n_objects: int) -> float:
     return np.log(sizes.sum() - 1) - np.log(n_objects - sizes[0])
 
 
-def resort_objects(rng: Generator, target: BlockedTarget, solution: BlockedSolution) -> MoveResult:
-    """Now and then deal a system's objects afresh; the more often, the fewer its features.
+def resort_objects(
+    rng: Generator, target: BlockedTarget, solution: BlockedSolution, rate: float = 0.5
+) -> MoveResult:
+    """Now and then deal a system's objects afresh, at `rate` over its number of features.
 
     Leaves p(categories | systems, table) invariant. Few features leave a sort so vague that
     small steps cannot cross it. With w a sort's probability over its chance of being dealt, the
@@ -158,7 +159,7 @@ def resort_objects(rng: Generator, target: BlockedTarget, solution: BlockedSolut
     proposed = accepted = 0
     for index, system in enumerate(solution.systems):
         features = solution.homes == index
-        if rng.random() < _RESORT_RATE / features.sum():
+        if rng.random() < rate / features.sum():
             order, proposed = rng.permutation(len(system.labels)), proposed + 1
             new, weight = target.weighed(rng, features, order)
             if -rng.exponential() < weight - target.weighed(rng, features, order, system)[1]:

@@ -7,10 +7,9 @@ from numpyro.ops.provenance import eval_provenance
 
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.devices import computing
-from ppl_crosscat.language.known import Known
 from ppl_crosscat.language.model import Model
+from ppl_crosscat.tables.posterior.posterior import binary_width
 from ppl_crosscat.tables.posterior.scoring.plan import plans_of
-from ppl_crosscat.tables.posterior.work import collapsed_width
 
 _LEAST_OBJECTS, _LEAST_WORK = 100, 120_000
 
@@ -18,18 +17,14 @@ _LEAST_OBJECTS, _LEAST_WORK = 100, 120_000
 def is_large(table: Table) -> bool:
     """Below this, collapsed sweeps are about as quick, and they mix better."""
     n_objects = len(table.objects)
-    return n_objects >= _LEAST_OBJECTS and n_objects * (collapsed_width(table) + 50) >= _LEAST_WORK
+    return n_objects >= _LEAST_OBJECTS and n_objects * (binary_width(table) + 50) >= _LEAST_WORK
 
 
 def obstacle(model: Model) -> str:
     """What in the program ties objects together or changes their statistics; else nothing."""
-    if model.overlaps or model.attends:
-        return f"site {model.systems.site!r} is not a plain partition"
-    if model.own is not None and model.weighed:
-        return f"site {model.own.weighing[0]!r} depends on the assignments"
+    if model.departure:
+        return model.departure
     for level, prior in zip((model.systems, model.categories), model.parts[:2], strict=True):
-        if isinstance(prior, Known):
-            return f"site {level.site!r} has known labels"
         if not prior.join(np.float64(2)) > prior.join(np.float64(1)):
             return f"the weights of site {level.site!r} do not grow with a group's size"
     for index, (block, plan) in enumerate(zip(model.blocks, plans_of(model), strict=True)):

@@ -74,7 +74,7 @@ def pruned(rng: Generator, target: BlockedTarget, features: np.ndarray, sketch: 
     """Merge categories, many pairs at a time if that helps, until no trial does."""
     while len(sketch.system.sizes) > 1:
         pairs, (_, sizes, totals, _) = _promising(target, features, sketch.system), sketch.system
-        trials = [pairs] * (len(pairs) > 1) + [[pair] for pair in pairs[:_SINGLE_TRIALS]]
+        trials = ([pairs] if len(pairs) > 1 else []) + [[pair] for pair in pairs[:_SINGLE_TRIALS]]
         for trial in trials:
             into = np.arange(len(sizes))
             for gone, kept in trial:

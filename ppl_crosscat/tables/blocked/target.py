@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Float, Int
 
 from ppl_crosscat.errors import InputError
 from ppl_crosscat.language.execution import Parts
@@ -19,10 +20,10 @@ _LEAST_SLOTS = 16
 class BlockedSystem(NamedTuple):
     """A sort of the objects, with no empty category, and what it implies for every feature."""
 
-    labels: np.ndarray  # (objects,)
-    sizes: np.ndarray  # (categories,)
-    totals: np.ndarray  # (categories, columns)
-    fits: np.ndarray  # (categories, features): log marginal likelihoods
+    labels: Int[np.ndarray, " objects"]
+    sizes: Int[np.ndarray, " categories"]
+    totals: Float[np.ndarray, "categories columns"]
+    fits: Float[np.ndarray, "categories features"]  # log marginal likelihoods
 
     def renumbered(self, order: np.ndarray) -> "BlockedSystem":
         """With the categories in this order. Those left out must be empty."""
@@ -32,7 +33,7 @@ class BlockedSystem(NamedTuple):
 
 
 class BlockedSolution(NamedTuple):
-    homes: np.ndarray  # (features,): each one's system
+    homes: Int[np.ndarray, " features"]  # each one's system
     systems: tuple[BlockedSystem, ...]
 
     def with_system(self, index: int, system: BlockedSystem) -> "BlockedSolution":

@@ -7,12 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.scipy.special import gammaln
+from jaxtyping import Float
 
-from ppl_crosscat.language.execution import Parts
+from ppl_crosscat.arrays import padded
 from ppl_crosscat.language.own_sites import OwnSites
 from ppl_crosscat.language.priors import PartitionPrior
 from ppl_crosscat.tables.blocked.linear import Columns
-from ppl_crosscat.tables.blocked.matrix import Layout, padded
+from ppl_crosscat.tables.blocked.matrix import Layout
 from ppl_crosscat.tables.blocked.seats import alpha_and_discount
 from ppl_crosscat.tables.blocked.target import BlockedSolution, BlockedTarget, slots_for
 from ppl_crosscat.tables.posterior.values import Tuning, redraw_values
@@ -21,9 +22,9 @@ from ppl_crosscat.tables.posterior.values import Tuning, redraw_values
 class Counts(NamedTuple):
     """A solution in slots."""
 
-    systems: Any  # (1, systems): their sizes
-    categories: Any  # (systems, categories)
-    totals: Any  # (categories, columns), each feature's from its own system
+    systems: Float[Any, "1 systems"]  # their sizes
+    categories: Float[Any, "systems categories"]
+    totals: Float[Any, "categories columns"]  # each feature's from its own system
 
 
 def counts_of(target: BlockedTarget, solution: BlockedSolution) -> Counts:
@@ -70,12 +71,6 @@ def redraw(
         return log_density(own, layout, columns, counts, free)
 
     return redraw_values(jax.random.key(seed), density, free, tuning, own.is_discrete)
-
-
-def parts_at(free: Array, own: OwnSites) -> tuple[Parts, Array]:
-    """The priors and families, and the log density of the program's own sites."""
-    parts, terms, _ = own.evaluate(free)
-    return jax.tree.map(lambda x: jnp.asarray(x, float), (parts, sum(terms.values())))
 
 
 def site_values(free: Array, labels: tuple[Array, Array], own: OwnSites) -> dict[str, Array]:

@@ -10,9 +10,9 @@ from jax import Array
 from jax.nn import logsumexp
 
 from ppl_crosscat.errors import ProgramError
+from ppl_crosscat.finding import LIMIT, Finding
 from ppl_crosscat.language.families.base import CellFamily, draw_each
 from ppl_crosscat.runner.compiling import Compiler
-from ppl_crosscat.runner.finding import LIMIT, Finding
 from ppl_crosscat.tables.posterior.scoring.plan import Plan
 
 _CELLS, _CATEGORIES, _FEATURES = 4, 6, 4

@@ -3,6 +3,7 @@
 So sweeps given that table must leave the distribution of such draws as it was.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -12,19 +13,15 @@ from jax import Array, lax
 from scipy import stats
 from scipy.special import softmax
 
-from ppl_crosscat.arrays import matches
-from ppl_crosscat.language.model import Model
+from ppl_crosscat.finding import LIMIT, Finding
 from ppl_crosscat.runner.compiling import Compiler
-from ppl_crosscat.runner.finding import LIMIT, Finding
-from ppl_crosscat.tables.overlap.target import OverlapState, overlap_target
-from ppl_crosscat.tables.posterior.builder import TargetBuilder, builder_of
-from ppl_crosscat.tables.posterior.generating import draw_prior
+from ppl_crosscat.tables.posterior.builder import TargetBuilder
 from ppl_crosscat.tables.posterior.learning import Learning, Position, advance, target_at
 from ppl_crosscat.tables.posterior.moves import Move
-from ppl_crosscat.tables.posterior.positions import with_enough_slots
-from ppl_crosscat.tables.posterior.state import Slots
+from ppl_crosscat.tables.posterior.posterior import Posterior
+from ppl_crosscat.tables.posterior.state import Slots, StateLike
+from ppl_crosscat.tables.posterior.target import TargetLike
 from ppl_crosscat.tables.posterior.values import Tuning
-from ppl_crosscat.tables.posterior.work import sweep_work
 from ppl_crosscat.tables.sites import free_names
 from ppl_crosscat.tables.tuning import first_tuning
 
@@ -43,17 +40,19 @@ _NAMES = (
 )
 
 
-def check_invariance(subject: str, model: Model, moves: tuple[Move, ...], seed: int) -> Finding:
-    count = int(np.clip(5e6 // sweep_work(model), 300, 4000))
+def check_invariance(
+    subject: str, posterior: Posterior, moves: tuple[Move, ...], seed: int
+) -> Finding:
+    model, count = posterior.model, int(np.clip(5e6 // posterior.sweep_work, 300, 4000))
     tuning = None if model.quartiles is None else first_tuning(model.quartiles)
     if tuning is not None:
         tuning = tuning._replace(rate=np.float64(0.5))
 
     def attempt(slots: Slots) -> tuple[Any, Any]:
-        given = np.uint32(seed), np.arange(count), builder_of(model, True), tuning
-        return Compiler()(_replicates, *given, moves=moves, slots=slots)
+        given = np.uint32(seed), np.arange(count), posterior.builder(any_table=True), tuning
+        return Compiler()(_replicates, *given, moves=moves, slots=slots, draw=posterior.draw_prior)
 
-    ends, log_weights = map(np.asarray, with_enough_slots(model, attempt))
+    ends, log_weights = map(np.asarray, posterior.with_room(attempt))
     weights = softmax(log_weights)
     effective = 1 / (weights**2).sum()
     if not effective >= _LEAST_EFFECTIVE:
@@ -94,13 +93,13 @@ def _replicates(
     tuning: Tuning | None,
     moves: tuple[Move, ...],
     slots: Slots,
+    draw: Callable,
 ) -> tuple[tuple[Array, Array], Array]:
     def replicate(number: Array) -> tuple[tuple[Array, Array], Array]:
         prior_key, key = jax.random.split(jax.random.fold_in(jax.random.key(seed), number))
-        start, cells, log_weight, short = draw_prior(prior_key, builder, slots)
+        start, cells, log_weight, short = draw(prior_key, builder, slots)
         own = builder.with_values(jnp.where(jnp.isnan(builder.values), jnp.nan, cells))
-        shared = isinstance(start.state, OverlapState)
-        target = overlap_target(own) if shared else own.target(start.free)
+        target = own.target(start.free)
         learning = None if tuning is None else Learning(own, tuning)
 
         def sweep(position: Position, key: Array) -> tuple[Position, Array]:
@@ -121,9 +120,8 @@ def _replicates(
     return lax.map(replicate, numbers)
 
 
-def _figures(target: Any, state: Any) -> Array:
-    shared = isinstance(state, OverlapState)
-    members = state.members if shared else matches(state.systems, state.slots.systems).T
+def _figures(target: TargetLike, state: StateLike) -> Array:
+    members = state.members
     used, some, sorts = members.any(1), members[:, :_ITEMS], state.categories[:, :_ITEMS]
     together = (sorts[:, :, None] == sorts[:, None]).astype(float)
     return jnp.array(

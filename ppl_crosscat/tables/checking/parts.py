@@ -8,12 +8,10 @@ import numpy as np
 
 from ppl_crosscat.devices import computing
 from ppl_crosscat.errors import ProgramError
-from ppl_crosscat.language.attention import Attention
+from ppl_crosscat.finding import Finding
 from ppl_crosscat.language.execution import Parts
-from ppl_crosscat.language.known import Known
 from ppl_crosscat.language.model import Model
 from ppl_crosscat.language.priors import PartitionPrior
-from ppl_crosscat.runner.finding import Finding
 from ppl_crosscat.tables.checking.families import check_marginal, check_posterior
 from ppl_crosscat.tables.checking.priors import check_prior
 from ppl_crosscat.tables.posterior.scoring.plan import plans_of
@@ -68,7 +66,6 @@ def _versions(model: Model) -> list[Parts]:
 
 def _priors(model: Model, versions: list[Parts]) -> Iterator[tuple[str, list[PartitionPrior]]]:
     for index, level in enumerate((model.systems, model.categories)):
-        priors: list[Any] = [parts[index] for parts in versions]
-        # Attention is written without sticks, so only the sampler's test can try it.
-        if isinstance(priors[0], PartitionPrior) and not isinstance(priors[0], Attention):
-            yield level.site, [p.prior if isinstance(p, Known) else p for p in priors]
+        priors: list[Any] = [parts[:2][index].exchangeable() for parts in versions]
+        if priors[0] is not None:
+            yield level.site, priors

@@ -4,9 +4,9 @@ import numpy as np
 from jax import Array
 
 from ppl_crosscat.arrays import group_sizes
+from ppl_crosscat.finding import LIMIT, Finding
 from ppl_crosscat.language.priors import MAX_STICKS, PartitionPrior
 from ppl_crosscat.runner.compiling import Compiler
-from ppl_crosscat.runner.finding import LIMIT, Finding
 from ppl_crosscat.tables.posterior.seating import tabulate_prior
 from ppl_crosscat.tables.posterior.set_partitions import all_partitions
 

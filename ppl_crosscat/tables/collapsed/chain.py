@@ -1,8 +1,8 @@
-"""One chain, which gives itself more slots whenever it needs them."""
+"""One chain of the collapsed sampler at work. It takes more slots whenever it needs them."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -10,189 +10,181 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
-from ppl_crosscat.errors import InputError
-from ppl_crosscat.tables.collapsed.library import Pool, Sets, empty_library, pool_capacity
-from ppl_crosscat.tables.collapsed.moves.jump import jump_systems, tabulate
-from ppl_crosscat.tables.collapsed.sweeps import (
+from ppl_crosscat.runner.chains import count_sweeps
+from ppl_crosscat.runner.compiling import Compiler
+from ppl_crosscat.tables.collapsed.compiled import (
     BLOCK,
     call_keyed,
     log_joints_of,
     run_block,
     scattered,
 )
-from ppl_crosscat.tables.posterior.builder import TargetBuilder, builder_of
+from ppl_crosscat.tables.collapsed.findings import Findings
+from ppl_crosscat.tables.collapsed.moves.jump import tabulate
+from ppl_crosscat.tables.posterior.builder import target_of
 from ppl_crosscat.tables.posterior.draws import Draws
 from ppl_crosscat.tables.posterior.learning import Learning, Position
-from ppl_crosscat.tables.posterior.state import STARTS, Slots, at_least, in_slots
-from ppl_crosscat.tables.posterior.values import Tuning
-from ppl_crosscat.tables.posterior.work import BLOCK_WORK, sweep_work
-from ppl_crosscat.tables.sampler import Run, Walker
+from ppl_crosscat.tables.posterior.library import Library, Pool, Sets
+from ppl_crosscat.tables.posterior.moves import Move
+from ppl_crosscat.tables.posterior.posterior import Posterior
+from ppl_crosscat.tables.posterior.state import STARTS, Slots, with_room
+from ppl_crosscat.tables.sampler import ChainState
 
 Result = TypeVar("Result")
 
+_BLOCK_WORK = 3e6  # about half a second, so that progress and Ctrl-C stay prompt
 
-class Chain(Walker):
-    """A chain of the untruncated model.
 
-    A sweep's randomness depends only on the seed, the chain's number and the sweep's. A block
-    that runs out of slots is repeated with more, so slots never affect a draw.
+@dataclass
+class CollapsedState(ChainState):
+    solution: Any = None  # a `StateLike`
+    starts: int = 0  # random ones, made so far
+    keys: int = 0  # used by `Chain.with_key`
+    library: tuple[Pool, Sets] | None = None  # of `jump_systems`
+    findings: Findings | None = None  # of its scouts
+
+
+class Chain:
+    """Moves a state of the untruncated model.
+
+    A block of sweeps that runs out of slots is repeated with more, so slots never affect a draw.
     """
 
-    derived = ("builder", "target")
-
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._starts, (n_objects, n_features) = 0, self.model.table.shape
-        self.jumps = jump_systems in self.moves and self.slots.categories > 1
-        if self.jumps:
-            self.pool, self.sets = empty_library(n_objects, pool_capacity(n_objects, n_features))
-        self.scatter()
-
-    @cached_property
-    def builder(self) -> TargetBuilder:
-        return builder_of(self.model)
-
-    @property
-    def learning(self) -> Learning | None:
-        return None if self.tuning is None else Learning(self.builder, self.tuning)
+    def __init__(
+        self,
+        state: CollapsedState,
+        posterior: Posterior,
+        moves: tuple[Move, ...],
+        call: Compiler,
+        libraries: dict[int, tuple[int, Library]],
+    ) -> None:
+        """`libraries` keeps each chain's tables from one step to the next."""
+        self.state, self.posterior, self.model = state, posterior, posterior.model
+        self.moves, self._libraries = moves, libraries
+        self.call = call.for_chain(state.number, accelerate=False)
 
     @cached_property
     def target(self) -> Any:
-        return self._stocked(self._build())
+        """With any learned values at their centre."""
+        tuning = self.state.tuning
+        return self.call(target_of, self.posterior.builder(), tuning and tuning.centre)
 
-    def _stocked(self, target: Any) -> Any:
-        if not self.jumps:
-            return target
-        bare, n_slots = target._replace(library=None), self.slots.categories
-        library = self.call(tabulate, bare, self.pool, self.sets, n_slots=n_slots)
-        return bare._replace(library=library)
+    @property
+    def learning(self) -> Learning | None:
+        tuning = self.state.tuning
+        return None if tuning is None else Learning(self.posterior.builder(), tuning)
 
-    def _build(self) -> Any:
-        centre = None if self.tuning is None else self.tuning.centre
-        return self.call(TargetBuilder.target, self.builder, centre)
+    @cached_property
+    def library(self) -> Library | None:
+        state = self.state
+        if state.library is None:
+            return None
+        arrays = jax.tree.leaves((state.library, state.tuning and state.tuning.centre))
+        content = hash(tuple(array.tobytes() for array in arrays))
+        if self._libraries.get(state.number, [None])[0] != content:
+            tables = self.call(
+                tabulate, self.target, *state.library, n_slots=state.slots.categories
+            )
+            self._libraries[state.number] = content, tables
+        return self._libraries[state.number][1]
 
-    def state_of(self, draws: Draws) -> Any:
-        """Solutions, with any leading axes, in this chain's slots."""
-        return in_slots(draws.systems, draws.categories, self.slots)
-
-    def draws_of(self, state: Any, log_joint: np.ndarray) -> Draws:
-        return Draws.from_slots(np.asarray(state.systems), np.asarray(state.categories), log_joint)
+    def stock(self, pool: Pool, sets: Sets) -> None:
+        """Give `jump_systems` this library."""
+        state, needed = self.state, Slots(1, int(pool.sorts.max()) + 1)
+        state.library = pool, sets
+        state.slots = state.slots.holding(needed, self.posterior.most_slots)
+        vars(self).pop("library", None)
 
     def positions(self, draws: Draws) -> Position:
-        self._widen(Slots(int(draws.n_systems.max()), int(draws.n_categories.max())))
-        return Position(self.state_of(draws), draws.hidden.get("free", self.free))
+        """Solutions, with any leading axes, in this chain's slots."""
+        state = self.state
+        state.slots = self.posterior.slots_for(draws, state.slots)
+        free = state.free if draws.free is None else draws.free
+        return Position(self.posterior.state_of(draws, state.slots), free)
 
-    def retune(self, tuning: Tuning) -> None:
-        assert self.tuning is not None
-        if not np.array_equal(tuning.centre, self.tuning.centre):
-            vars(self).pop("target", None)
-        self.tuning = tuning
+    def place(self, solution: Draws) -> None:
+        self.state.solution, self.state.free = self.positions(solution)
+
+    def here(self) -> Draws:
+        """Unscored."""
+        solution = self.posterior.draws_of(self.state.solution, np.zeros(()))
+        return replace(solution, free=self.state.free)
+
+    def scatter(self) -> None:
+        """Start again at random. Successive starts, and those of successive chains, differ."""
+        state = self.state
+        groups = STARTS[(state.number + state.starts) % len(STARTS)]
+        state.starts += 1
+        given = state.seed, state.number, state.starts, groups
+        start = self.call(scattered, *given, shape=self.model.table.shape, slots=state.slots)
+        state.solution = self.posterior.start_from(start)
 
     @contextmanager
     def values_held(self) -> Iterator[None]:
         """Hold any learned values at their centre, so that solutions can be compared."""
-        free, tuning = self.free, self.tuning
+        state = self.state
+        free, tuning = state.free, state.tuning
         if tuning is not None:
-            self.free, self.tuning = tuning.centre, tuning._replace(rate=np.float64(0))
-        try:
-            yield
-        finally:
-            self.free, self.tuning = free, tuning
+            state.free, state.tuning = tuning.centre, tuning._replace(rate=np.float64(0))
+        yield
+        state.free, state.tuning = free, tuning
 
-    def scatter(self) -> None:
-        """Start again at random. Successive starts, and those of successive chains, differ."""
-        groups = STARTS[(self.number + self._starts) % len(STARTS)]
-        self._starts += 1
-        arguments = self.seed, self.number, self._starts, groups
-        self.state: Any = self.call(
-            scattered, *arguments, shape=self.model.table.shape, slots=self.slots
-        )
-
-    def place(self, solution: Draws) -> None:
-        self.state, self.free = self.positions(solution)
-
-    def here(self) -> Draws:
-        draw = self.draws_of(self.state, np.zeros(()))
-        draw = replace(
-            draw, hidden=draw.hidden | ({} if self.free is None else {"free": self.free})
-        )
-        return replace(draw, log_joint=self.log_joints(draw[None])[0])
-
-    def stock(self, pool: Pool, sets: Sets) -> None:
-        """Give `jump_systems` this library."""
-        self.pool, self.sets = pool, sets
-        self._widen(Slots(1, int(pool.sorts.max()) + 1))
-        if "target" in vars(self):
-            self.target = self._stocked(self.target)
-
-    def run(self, draws: int, thin: int = 1) -> Run:
-        size = int(np.clip(BLOCK_WORK // (sweep_work(self.model) * thin), 1, BLOCK))
+    def run(self, draws: int, thin: int = 1) -> Draws:
+        size = int(np.clip(_BLOCK_WORK // (self.posterior.sweep_work * thin), 1, BLOCK))
         blocks = [self._block(min(size, draws - done), thin) for done in range(0, draws, size)]
-        return Run.concatenate(blocks, axis=1)
+        return Draws.concatenate(blocks, axis=0)
 
     def skip(self, sweeps: int) -> None:
         for done in range(0, sweeps, BLOCK):
             self.run(min(BLOCK, sweeps - done))
 
-    def detour(self, start: Draws | None, sweeps: int) -> Run:
+    def detour(self, start: Draws | None, sweeps: int) -> Draws:
         """Run from `start`, or from a random one, and then come back."""
-        here = self.state, self.free
-        self.scatter() if start is None else self.place(start)
-        run = self.run(sweeps)
-        self.state, self.free = here
-        return run
+        here = self.state.solution, self.state.free
+        if start is None:
+            self.scatter()
+        else:
+            self.place(start)
+        draws = self.run(sweeps)
+        self.state.solution, self.state.free = here
+        return draws
+
+    def count(self, sweeps: int) -> None:
+        self.state.sweeps += sweeps
+        count_sweeps(sweeps)
 
     def log_joints(self, draws: Draws) -> np.ndarray:
-        return np.asarray(
-            self.call(log_joints_of, self.target, self.learning, self.positions(draws))
-        )
+        where = self.target, self.learning, self.positions(draws)
+        return np.asarray(self.call(log_joints_of, *where))
+
+    def with_key(self, function: Callable[..., Any], *arguments: Any, **static: Any) -> Any:
+        """Call a compiled function with a fresh key, apart from those of the chain's sweeps."""
+        self.state.keys += 1
+        stream = self.state.seed, self.state.number, self.state.keys
+        return self.call(call_keyed, *stream, *arguments, inner=function, **static)
 
     def with_room(self, attempt: Callable[[], tuple[Result, ArrayLike]]) -> Result:
-        """Repeat `attempt` with more slots until it is short of neither systems nor categories."""
-        while True:
-            before = self.slots
-            result, short = attempt()
-            if not np.asarray(short).any():
-                return result
-            self._widen(Slots(*map(int, np.add(before, np.asarray(short)))))
-            if self.slots == before:
-                raise InputError(
-                    f"A move asked for more than {before.systems} systems or {before.categories} "
-                    "categories, which is all that this model can have. Lower its concentration."
-                )
+        def in_slots(slots: Slots) -> tuple[Result, ArrayLike]:
+            self.state.slots = slots
+            return attempt()
 
-    def _block(self, count: int, thin: int) -> Run:
+        return with_room(in_slots, self.state.slots, self.posterior.most_slots)[0]
+
+    def _block(self, count: int, thin: int) -> Draws:
+        state = self.state
+
         def attempt() -> tuple[tuple, np.ndarray]:
-            state = self.state
-            if state.slots != self.slots:
-                state = self.state_of(self.draws_of(state, np.zeros(())))
-            when = self.seed, self.number, self.sweeps, count, thin
-            where = self.target, self.learning, Position(state, self.free)
+            start = state.solution
+            if start.slots != state.slots:
+                start = self.posterior.state_of(self.here(), state.slots)
+            when = state.seed, state.number, state.sweeps, count, thin
+            where = self.target, self.learning, self.library, Position(start, state.free)
             end, kept, tally = self.call(run_block, *when, *where, moves=self.moves)
-            proposed, accepted, *short = np.asarray(tally).T
-            return (end, kept, proposed, accepted), np.any(short, axis=1)
+            return (end, kept, np.asarray(tally).T[:2]), np.asarray(tally)[:, 2:]
 
-        (self.state, self.free), kept, proposed, accepted = self.with_room(attempt)
+        (state.solution, state.free), kept, counts = self.with_room(attempt)
+        state.move_counts += counts
         self.count(count * thin)
-        state, log_joint, values, hidden = jax.tree.map(lambda x: np.asarray(x)[None, :count], kept)
-        draws = self.draws_of(state, log_joint)
-        draws = replace(draws, values=values, hidden=draws.hidden | hidden)
-        return Run(draws, proposed[None], accepted[None])
-
-    def _widen(self, needed: Slots) -> None:
-        wider = at_least(needed, self.model)
-        self.slots = Slots(
-            *(w if n > s else s for s, n, w in zip(self.slots, needed, wider, strict=True))
-        )
-
-
-class KeyedCalls:
-    """Calls compiled functions with a fresh key each, apart from those of the chain's sweeps."""
-
-    def __init__(self, chain: Chain) -> None:
-        self.chain, self.count = chain, 0
-
-    def __call__(self, function: Callable[..., Any], *arguments: Any, **static: Any) -> Any:
-        self.count += 1
-        stream = self.chain.seed, self.chain.number, self.count
-        return self.chain.call(call_keyed, *stream, *arguments, inner=function, **static)
+        solutions, scores, values, free, nuts = jax.tree.map(lambda x: np.asarray(x)[:count], kept)
+        draws = self.posterior.draws_of(solutions, scores)
+        return replace(draws, values=values, free=free, nuts=nuts)

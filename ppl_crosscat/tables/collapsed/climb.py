@@ -14,10 +14,17 @@ from ppl_crosscat.tables.posterior.state import State, in_slots
 from ppl_crosscat.tables.posterior.target import Target
 
 
+def best_of_parts(draws: Draws, n_parts: int) -> list[Draws]:
+    """The best draw in each stretch of a chain."""
+    steps = np.arange(len(draws.log_joint))
+    parts = np.array_split(steps, min(n_parts, len(steps)))
+    return [draws[part[draws.log_joint[part].argmax()]] for part in parts]
+
+
 def climb(chain: Chain, solution: Draws) -> Draws:
     """Learned values are held at the centre of their posterior, so that the ends compare."""
-    start = in_slots(solution.systems, solution.categories, chain.slots)
-    state, log_joint = chain.call(_climb, chain.target._replace(library=None), start)
+    start = in_slots(solution.systems, solution.categories, chain.state.slots)
+    state, log_joint = chain.call(_climb, chain.target, start)
     return Draws.from_slots(np.asarray(state.systems), np.asarray(state.categories), log_joint)
 
 

@@ -15,13 +15,13 @@ from numpyro.util import is_prng_key
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.errors import InputError, whole_number
 from ppl_crosscat.language.execution import Program
-from ppl_crosscat.language.known import Known
 from ppl_crosscat.language.reading import read_program
 from ppl_crosscat.tables.collapsed.moves.catalogue import find_moves
 from ppl_crosscat.tables.collapsed.uncollapse import site_values
-from ppl_crosscat.tables.posterior.builder import TargetBuilder, builder_of
+from ppl_crosscat.tables.posterior.builder import target_of
 from ppl_crosscat.tables.posterior.moves import Move, sweep
-from ppl_crosscat.tables.posterior.state import STARTS, Slots, State, initial_state, most_slots
+from ppl_crosscat.tables.posterior.posterior import Posterior
+from ppl_crosscat.tables.posterior.state import STARTS, Slots, State, initial_state
 
 _SINGLE_PRECISION_OBJECTS = 1000
 
@@ -70,17 +70,16 @@ class CollapsedKernel(MCMCKernel):
                 "Call numpyro.enable_x64() first."
             )
         self._read = read = read_program(self.model, table, model_kwargs)
-        known = any(isinstance(prior, Known) for prior in read.parts[:2])
-        if read.own or read.overlaps or read.attends or known:
+        if read.own or read.departure:
             raise InputError(
                 "CollapsedKernel runs no sites of the program's own, Known, Attention or "
                 "overlap(). Use fit()."
             )
         sticks = read.systems.n_sticks, read.categories.n_sticks
-        slots = Slots(*map(min, most_slots(read), sticks))
+        slots = Slots(*map(min, Posterior(read).most_slots, sticks))
         # A new partial each time, or JAX would reuse its trace of a family that has changed.
         with jax.ensure_compile_time_eval():
-            self._target = jax.jit(partial(TargetBuilder.target))(builder_of(read))
+            self._target = jax.jit(partial(target_of))(Posterior(read).builder())
 
         def start(key: Array) -> KernelState:
             key, style, scatter = jax.random.split(key, 3)

@@ -1,89 +1,135 @@
-"""Warm-up as a list of short steps, between which a run can be saved."""
+"""The collapsed sampler: compiled sweeps, after a warm-up that scouts for modes."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 
+import numpy as np
+
+from ppl_crosscat.data.table import Table
+from ppl_crosscat.errors import InputError
 from ppl_crosscat.runner.chains import Chains
-from ppl_crosscat.tables.blocked.chain import FIRST_SYSTEMS, BlockedChain
-from ppl_crosscat.tables.collapsed.chain import Chain
-from ppl_crosscat.tables.collapsed.scouting import Scouting, expeditions, shared_library
-from ppl_crosscat.tables.overlap.masses import try_starts
+from ppl_crosscat.runner.sampler import Effort, Run, Step, on_each
+from ppl_crosscat.runner.settings import Settings
+from ppl_crosscat.tables.collapsed.chain import Chain, CollapsedState
+from ppl_crosscat.tables.collapsed.climb import best_of_parts, climb
+from ppl_crosscat.tables.collapsed.findings import shared_library
+from ppl_crosscat.tables.collapsed.moves.jump import jump_systems
+from ppl_crosscat.tables.collapsed.scouting import Scouting, expeditions
 from ppl_crosscat.tables.posterior.draws import Draws
-from ppl_crosscat.tables.posterior.values import Tuning
-from ppl_crosscat.tables.posterior.work import draws_at_once
-from ppl_crosscat.tables.sampler import Run, Walker
-from ppl_crosscat.tables.tuning import TUNING_SWEEPS, tune, tuning_sweeps
+from ppl_crosscat.tables.posterior.library import Library, Pool, Sets, empty_library, pool_capacity
+from ppl_crosscat.tables.posterior.posterior import Posterior
+from ppl_crosscat.tables.posterior.state import Slots
+from ppl_crosscat.tables.sampler import TableSampler
 
-Step = Callable[[], object]
-
-_SEARCHES = 3  # on a large table, once the chains have disagreed
-_QUICK_TO_SEARCH = 5000  # objects; up to here, every chain tries every kind of start
+_COLLAPSED_OBJECTS, _COLLAPSED_CELLS = 10_000, 1_000_000
+_CLIMBS = 10  # from each chain
 
 
-def warm_up(chains: Chains, sweeps: int) -> None:
-    for step in warm_up_steps(chains, 0, sweeps):
-        step()
+class CollapsedSampler(TableSampler[CollapsedState]):
+    """Sticks and cell parameters are integrated out, and each move visits the objects in turn."""
+
+    def __init__(self, posterior: Posterior, moves: tuple[Callable, ...]) -> None:
+        super().__init__(posterior, moves)
+        require_collapsible(posterior.model.table, "A sweep of these moves")
+
+    def chain(self, state: CollapsedState) -> Chain:
+        return Chain(state, self.posterior, self.moves, self.call, self._libraries)
+
+    @cached_property
+    def _libraries(self) -> dict[int, tuple[int, Library]]:
+        return {}
+
+    @property
+    def sweep_work(self) -> float:
+        return self.posterior.sweep_work
+
+    @property
+    def first_slots(self) -> Slots:
+        return self.posterior.likely_slots
+
+    @property
+    def effort(self) -> Effort:
+        warmup = int(np.clip(round(5e7 / self.sweep_work, -2), 500, 5000))
+        budget = int(np.clip(round(8e8 / self.sweep_work, -3), 7000, 125_000))
+        return Effort(warmup, self.usual_draws, 2 if warmup > 2000 else 1, budget)
+
+    @property
+    def _jumps(self) -> bool:
+        return jump_systems in self.moves and self.first_slots.categories > 1
+
+    def start(self, seed: int, chain: int) -> CollapsedState:
+        state, shape = CollapsedState(**self._common_start(seed, chain)), self.model.table.shape
+        if self._jumps:
+            state.library = empty_library(shape[0], pool_capacity(*shape))
+        self.chain(state).scatter()
+        return state
+
+    def run(self, state: CollapsedState, draws: int, thin: int) -> tuple[CollapsedState, Draws]:
+        return state, self.chain(state).run(draws, thin)
+
+    def warm_up(self, state: CollapsedState, sweeps: int) -> CollapsedState:
+        self.chain(state).skip(sweeps)
+        return state
+
+    def warm_up_steps(self, settings: Settings, earlier: Run | None) -> list[Step]:
+        steps = super().warm_up_steps(settings, earlier)
+        # The first round always runs on each chain's own findings.
+        return [*steps, self._share] if earlier is not None and self._jumps else steps
+
+    def _explorations(self, sweeps: int, earlier: Run | None) -> tuple[list[Step], int]:
+        if not self._jumps:
+            return [], 0
+        steps = [on_each(self._scout, sweeps=length) for length in expeditions(sweeps)]
+        if earlier is not None:
+            steps.insert(0, on_each(self._remember, draws=earlier.draws))
+        return steps, sweeps
+
+    def _remember(self, state: CollapsedState, draws: Draws) -> CollapsedState:
+        Scouting(self.chain(state)).remember(draws[state.number])
+        return state
+
+    def _scout(self, state: CollapsedState, sweeps: int) -> CollapsedState:
+        chain = self.chain(state)
+        with chain.values_held():
+            Scouting(chain).expedition(sweeps)
+        return state
+
+    def _share(self, chains: Chains) -> None:
+        capacity = pool_capacity(*self.model.table.shape)
+        if library := shared_library([state.findings for state in chains.states], capacity):
+            chains.update(partial(self._stocked, library=library))
+
+    def _stocked(self, state: CollapsedState, library: tuple[Pool, Sets]) -> CollapsedState:
+        self.chain(state).stock(*library)
+        return state
+
+    def placed(
+        self, state: CollapsedState, solution: Draws, library: tuple[Pool, Sets] | None = None
+    ) -> CollapsedState:
+        self.chain(state if library is None else self._stocked(state, library)).place(solution)
+        return state
+
+    def library_of(self, state: CollapsedState) -> tuple[Pool, Sets] | None:
+        return state.library
+
+    def log_joints(self, draws: Draws) -> np.ndarray:
+        return self.chain(CollapsedState(**self._common_start(0, 0))).log_joints(draws)
+
+    def fingerprint(self, state: CollapsedState) -> np.ndarray:
+        return self.log_joints(self.chain(state).here()[None])
+
+    def climb(self, state: CollapsedState, draws: Draws) -> list[Draws]:
+        chain = self.chain(state)
+        return [climb(chain, start) for start in best_of_parts(draws, _CLIMBS)]
+
+    def _working_bytes(self, chains: int) -> float:
+        return 8 * (2 + chains)
 
 
-def warm_up_steps(chains: Chains, start: int, end: int, discarded: Run | None = None) -> list[Step]:
-    """Tune and look for modes between two counts of sweeps. Discarded draws are learned from."""
-    model, steps, sweeps = chains.model, list[Step](), end - start
-
-    def each(work: Callable, **arguments: object) -> None:
-        steps.append(partial(chains.each, partial(work, **arguments)))
-
-    if chains.blocked:
-        first = len(FIRST_SYSTEMS) if len(model.table.objects) <= _QUICK_TO_SEARCH else 1
-        for _ in range(first if discarded is None else _SEARCHES):
-            each(BlockedChain.search)
-    if model.learns and discarded is None:
-        steps.append(partial(_tune, chains, min(sweeps // 2, TUNING_SWEEPS)))
-        start += tuning_sweeps(min(sweeps // 2, TUNING_SWEEPS))
-    if model.overlaps:
-        each(try_starts, sweeps=(end - start) * 3 // 4)
-    elif chains.members[0].jumps:
-        if discarded is not None:
-            each(_remember, draws=discarded.draws)
-        # Learned values wait while the scouts are out, and then catch up with their solution.
-        for length in expeditions(end - start - model.learns * (sweeps // 10)):
-            each(_scout, sweeps=length)
-            start += length
-    size = draws_at_once(model, chains.blocked, 1)
-    for stop in (*range(start + size, end, size), end):
-        each(_skip_to, end=stop)
-    # The first round always runs on each chain's own findings.
-    if discarded is not None and chains.members[0].jumps:
-        steps.append(partial(_share, chains))
-    return steps
-
-
-def _tune(chains: Chains, sweeps: int) -> None:
-    def trial(tuning: Tuning, draws: int) -> Draws:
-        chains.retune(tuning)
-        return chains.run(draws).draws
-
-    assert chains.tuning is not None
-    chains.retune(tune(chains.tuning, trial, sweeps))
-
-
-def _scouting(chain: Chain) -> Scouting:
-    return chain.aides.setdefault("scouting", Scouting(chain))
-
-
-def _remember(chain: Chain, draws: Draws) -> None:
-    _scouting(chain).remember(draws[chain.number])
-
-
-def _scout(chain: Chain, sweeps: int) -> None:
-    with chain.values_held():
-        _scouting(chain).expedition(sweeps)
-
-
-def _skip_to(chain: Walker, end: int) -> None:
-    chain.skip(end - chain.sweeps)
-
-
-def _share(chains: Chains) -> None:
-    if library := shared_library(list(map(_scouting, chains.members))):
-        for chain in chains.members:
-            chain.stock(*library)
+def require_collapsible(table: Table, what: str) -> None:
+    if table.shape[0] > _COLLAPSED_OBJECTS or table.values.size > _COLLAPSED_CELLS:
+        raise InputError(
+            f"{what} is limited to {_COLLAPSED_OBJECTS:,} objects "
+            f"and {_COLLAPSED_CELLS:,} cells. The table is {table.shape[0]:,} by "
+            f"{table.shape[1]:,}; use a random part of its objects."
+        )

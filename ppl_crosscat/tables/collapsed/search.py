@@ -10,20 +10,18 @@ import numpy as np
 from jax import Array, lax
 
 from ppl_crosscat.arrays import look_up
-from ppl_crosscat.tables.collapsed.library import Library
+from ppl_crosscat.tables.posterior.library import Library
 from ppl_crosscat.tables.posterior.target import Target
 
 _PASSES = 4
 _LEAST_SHARE = 0.08  # of the features, that a sort is tried with
 
 
-def search(target: Target, members: Array, present: Array) -> tuple[Array, ...]:
+def search(target: Target, library: Library, members: Array, present: Array) -> tuple[Array, ...]:
     """Improve each row of pooled sorts, one member at a time.
 
     Returns the members, each feature's likeliest one, and each set's rough log mass.
     """
-    library = target.library
-    assert library is not None
     by_feature = library.fits.T
     return lax.map(lambda row: _improve(target, library, by_feature, *row), (members, present))
 

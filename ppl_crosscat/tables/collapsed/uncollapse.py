@@ -11,9 +11,9 @@ from ppl_crosscat.arrays import group_sizes
 from ppl_crosscat.language.model import Model
 from ppl_crosscat.language.partitioning import log_stick_lengths
 from ppl_crosscat.language.priors import PartitionPrior
-from ppl_crosscat.tables.posterior.builder import builder_of
 from ppl_crosscat.tables.posterior.generating import draw_parameters
 from ppl_crosscat.tables.posterior.learning import Position
+from ppl_crosscat.tables.posterior.posterior import Posterior
 from ppl_crosscat.tables.posterior.state import State
 from ppl_crosscat.tables.posterior.target import Target
 
@@ -46,7 +46,9 @@ def site_values(key: Array, model: Model, target: Target, state: State) -> dict[
         model.categories.site: placed.categories,
         f"{model.categories.site}_sticks": category_shares,
     }
-    drawn = draw_parameters(cells_key, builder_of(model), Position(placed), given_cells=True)
+    drawn = draw_parameters(
+        cells_key, Posterior(model).builder(), Position(placed), given_cells=True
+    )
     for block, parameters in zip(model.blocks, drawn, strict=True):
         values |= {f"{block.site}_{name}": value for name, value in parameters.items()}
     return values

@@ -1,92 +1,98 @@
-"""The chains' separate estimates of the evidence, and how they are pooled."""
+"""Pinning as an `EvidenceEstimator`: each chain is a run, and its draws are cut into batches."""
 
+from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
-from scipy import stats
-from scipy.special import logsumexp
 
-from ppl_crosscat.runner.executors import Executor
-from ppl_crosscat.runner.progress import stages
-from ppl_crosscat.tables.collapsed.chain import Chain
-from ppl_crosscat.tables.evidence.pinning import Pinning
-from ppl_crosscat.tables.evidence.splitting import PARTICLES
-from ppl_crosscat.tables.overlap.pinning import OverlapPinning
+from ppl_crosscat.runner.chains import Chains
+from ppl_crosscat.runner.evidence import Replicates
+from ppl_crosscat.runner.progress import begin_stage, progress_bar
+from ppl_crosscat.runner.rounds import RunOptions
+from ppl_crosscat.tables.collapsed.chain import Chain, CollapsedState
+from ppl_crosscat.tables.collapsed.sampler import CollapsedSampler
+from ppl_crosscat.tables.evidence.splitting import PARTICLES, Splitting
 from ppl_crosscat.tables.posterior.draws import Draws
 from ppl_crosscat.tables.result import TableFit
 
-LEAST_ALLOWANCE = 30_000
 _BATCHES = 4  # for each chain at a time
 _COST_MARGIN = 1.1  # so that a round which is begun is seldom cut off by the budget
 
-
-class Replicates(NamedTuple):
-    log_masses: np.ndarray  # (chains,): log p(table, A)
-    log_shares: np.ndarray  # (chains, batches): estimates of log P(A | table)
-    mass_errors: np.ndarray  # (chains,)
-
-    @property
-    def mass_error(self) -> float:
-        return float(np.linalg.norm(self.mass_errors) / len(self.mass_errors))
-
-    def pooled(self) -> tuple[float, float]:
-        """The log evidence and its standard error.
-
-        Each batch is nearly unbiased for 1 / p(table), so they are averaged on that scale. Four
-        chains say little about their own spread, so the error is never below that of the batches.
-        """
-        if not np.isfinite(self.log_masses).all():
-            return np.nan, np.inf
-        log_inverse = self.log_shares - self.log_masses[:, None]
-        if np.isnan(log_inverse).any() or not np.isfinite(log_inverse).any(1).all():
-            return np.nan, np.inf
-        mean = logsumexp(log_inverse) - np.log(log_inverse.size)
-        ratios = np.exp(log_inverse - mean)
-        by_batch = stats.sem(ratios, axis=None) * stats.t.ppf(0.975, ratios.size - 1) / 1.96
-        # On the log scale, so that chains which disagree by far give an error as large.
-        by_chain = stats.sem(logsumexp(log_inverse, axis=1))
-        return float(-mean), float(max(np.hypot(by_batch, self.mass_error), by_chain))
+Pinned = tuple[CollapsedState, Splitting]
 
 
-def _weigh(chain: Chain, draws: Draws) -> tuple[float, float]:
-    kind = OverlapPinning if chain.model.overlaps else Pinning
-    chain.aides["pinning"] = pinning = kind(chain, draws[chain.number])
-    return pinning.log_mass, pinning.mass_error
+class PinningEstimator:
+    """Each batch is nearly unbiased for 1 / p(table)."""
+
+    method, unit, least_sweeps = "pinning", "chains", 30_000
+
+    def __init__(self, fit: TableFit, kind: type[Any], options: RunOptions) -> None:
+        """`kind` is the subclass of `Splitting` that suits the fit."""
+        self.fit, self.kind, self.options = fit, kind, options
+
+    def replicates(self) -> Iterator[Replicates]:
+        (sampler, run), settings = self.fit.last_run(), self.fit.settings
+        chains = Chains(sampler, run.states, self.options.executor)
+        # The first round may take twice this, since without it there is no estimate at all.
+        allowance = max((settings.max_sweeps or 0) // 2, self.least_sweeps)
+        end, n_draws = settings.sweeps + allowance, _BATCHES * PARTICLES
+        thin = min(settings.thin, allowance // (4 * n_draws))
+
+        def left() -> int:
+            return end - max(state.sweeps for state, _ in chains.states)
+
+        with progress_bar(self.options.progress) as bar:
+            chains.on_sweeps = bar.update
+            begin_stage(bar, "estimating the evidence", allowance * settings.chains)
+            chains.update(partial(_choose_reference, sampler, self.kind, run.draws))
+            shares = np.array(
+                chains.each(partial(_first_shares, sampler, run.draws, end + allowance))
+            )
+            cost = _COST_MARGIN * (allowance - left()) + n_draws * thin
+            yield self._replicates(chains, shares)
+            while cost <= left():
+                more = np.array(chains.each(partial(_more_shares, sampler, n_draws, thin, end)))
+                if np.isnan(more).any():
+                    return
+                yield self._replicates(chains, shares := np.hstack([shares, more]))
+
+    def _replicates(self, chains: Chains, log_shares: np.ndarray) -> Replicates:
+        masses, errors = np.transpose([(x.log_mass, x.mass_error) for _, x in chains.states])
+        # With learned values a log joint is a density.
+        is_part = self.kind.best_is_bound and self.fit.tuning is None
+        ran_out = "the budget ran out before the posterior was pinned down"
+        with np.errstate(invalid="ignore"):
+            log_estimates = masses[:, None] - log_shares
+        return Replicates(
+            log_estimates[..., None],
+            inverse=True,
+            run_errors=errors,
+            floor=float(max(self.fit.best.log_joint if is_part else -np.inf, *masses - 3 * errors)),
+            problem=ran_out if np.isnan(log_shares).any() else "",
+        )
 
 
-def pin(
-    sampled: TableFit, target_error: float, progress: bool | None, executor: Executor | None = None
-) -> Replicates:
-    """Take batches until the target error or the budget is reached."""
-    chains, settings = sampled.resume_chains(executor), sampled.settings
-    # The first round may take twice this, since without it there is no estimate at all.
-    allowance = max((settings.max_sweeps or 0) // 2, LEAST_ALLOWANCE)
-    end, n_draws = settings.sweeps + allowance, _BATCHES * PARTICLES
-    thin = min(settings.thin, allowance // (4 * n_draws))
+def _choose_reference(
+    sampler: CollapsedSampler, kind: type[Any], draws: Draws, state: CollapsedState
+) -> Pinned:
+    return state, kind(sampler.chain(state), draws[state.number])
 
-    def left() -> int:
-        return end - max(chain.sweeps for chain in chains.members)
 
-    def shares(draws: Draws, end: int) -> np.ndarray:
-        parts = np.array_split(np.arange(draws.log_joint.shape[1]), _BATCHES)
+def _first_shares(
+    sampler: CollapsedSampler, draws: Draws, end: int, pinned: Pinned
+) -> tuple[Pinned, list[float]]:
+    return pinned, _shares(sampler.chain(pinned[0]), pinned[1], draws[pinned[0].number], end)
 
-        def batches(chain: Chain) -> list[float]:
-            pinning, own = chain.aides["pinning"], draws[chain.number]
-            return [pinning.log_probability(own[part], end - chain.sweeps) for part in parts]
 
-        return np.array(chains.each(batches))
+def _more_shares(
+    sampler: CollapsedSampler, n_draws: int, thin: int, end: int, pinned: Pinned
+) -> tuple[Pinned, list[float]]:
+    chain = sampler.chain(pinned[0])
+    return pinned, _shares(chain, pinned[1], chain.run(n_draws, thin), end)
 
-    with stages(chains, progress) as stage:
-        stage("estimating the evidence", allowance, 0)
-        masses, errors = np.transpose(chains.each(partial(_weigh, draws=sampled.run.draws)))
-        found = Replicates(masses, shares(sampled.run.draws, end + allowance), errors)
-        cost = _COST_MARGIN * (allowance - left()) + n_draws * thin
-        # More draws only sharpen an estimate from chains that mix, and do nothing for the masses.
-        useful = sampled.diagnostics.modes_agree and found.mass_error < target_error
-        while useful and cost <= left() and found.pooled()[1] > target_error:
-            more = shares(chains.run(n_draws, thin).draws, end)
-            if np.isnan(more).any():
-                break
-            found = found._replace(log_shares=np.hstack([found.log_shares, more]))
-    return found
+
+def _shares(chain: Chain, splitting: Splitting, draws: Draws, end: int) -> list[float]:
+    """An estimate of log P(A | table) from each batch."""
+    parts = np.array_split(np.arange(len(draws.log_joint)), _BATCHES)
+    return [splitting.log_probability(chain, draws[x], end - chain.state.sweeps) for x in parts]

@@ -57,15 +57,15 @@ class Pinning(Splitting):
         spread = np.linspace(0, len(draws.log_joint) - 1, _CANDIDATES).astype(int)
         ends = (climb(chain, draws[i]) for i in spread)
         modes = {end.categories.tobytes(): end for end in ends}
-        self.reference = reference = max(modes.values(), key=lambda end: self._mass(end)[0])
+        self.reference = reference = max(modes.values(), key=lambda end: self._mass(chain, end)[0])
         # Taken afresh, since the largest of several noisy values is biased.
-        log_mass, anchors, held = self._mass(reference)
+        log_mass, anchors, held = self._mass(chain, reference)
         self.log_mass, self.mass_error = float(log_mass), 0.0
         self.sorts, self.anchors = reference.categories, anchors[: len(reference.categories)]
         self.held = held & (reference.systems == np.arange(len(self.sorts))[:, None])
-        self.put_surest_first(reference)
+        self.put_surest_first(chain, reference)
         if chain.model.learns:
-            self.log_mass, self.mass_error = self._anneal(draws.hidden["free"])
+            self.log_mass, self.mass_error = self._anneal(chain, draws.free)
 
     def anchored(self, draws: Draws) -> np.ndarray:
         return np.ones(1, bool)
@@ -76,35 +76,39 @@ class Pinning(Splitting):
             self.held.any(0), at_home, (draws.systems[..., None] == rows[:, None]).any(-1)
         )
 
-    def _mass(self, solution: Draws) -> list[np.ndarray]:
-        target, state = self.chain.target._replace(library=None), self.chain.state_of(solution)
-        return [np.asarray(array) for array in self.with_key(fixed_mass, target, state)]
+    def _mass(self, chain: Chain, solution: Draws) -> list[np.ndarray]:
+        target, state = chain.target, chain.positions(solution).state
+        return [np.asarray(array) for array in chain.with_key(fixed_mass, target, state)]
 
-    def _anneal(self, free: np.ndarray) -> tuple[float, float]:
+    def _anneal(self, chain: Chain, free: np.ndarray) -> tuple[float, float]:
         copies = self.reference[None][np.zeros(PARTICLES, int)]
-        particles = replace(
-            copies, hidden={"free": free[self.rng.integers(len(free), size=PARTICLES)]}
-        )
+        particles = replace(copies, free=free[self.rng.integers(len(free), size=PARTICLES)])
         for _ in range(2):
-            particles = self.move(particles, len(self.order), rate=1)
-        free = particles.hidden["free"]
+            particles = self.move(chain, particles, len(self.order), rate=1)
+        free = particles.free
         guess = free.mean(0), np.maximum(free.std(0), 1e-9)
-        state = self.chain.state_of(self.reference)
-        where = self.chain.learning, state, self._groups(), self.held.any(0), guess
+        state = chain.positions(self.reference).state
+        where = (
+            chain.learning,
+            state,
+            self._groups(chain.state.slots.systems),
+            self.held.any(0),
+            guess,
+        )
         for attempt in range(_ANNEALINGS):
             n_steps = (6 + free.shape[1] // 3) * 3**attempt
             log_mass, error = mean_and_error(
-                np.asarray(self.with_key(annealed_masses, *where, n_steps))
+                np.asarray(chain.with_key(annealed_masses, *where, n_steps))
             )
-            self.chain.count(0)
+            chain.count(0)
             if error <= _MASS_ERROR:
                 break
         return log_mass, error
 
-    def _groups(self) -> tuple[np.ndarray, np.ndarray]:
+    def _groups(self, n_slots: int) -> tuple[np.ndarray, np.ndarray]:
         """The reference's categories in one list, padded so that few shapes are compiled."""
         system, label = np.nonzero(np.arange(self.sorts.max() + 1) <= self.sorts.max(1)[:, None])
         spare = -len(system) % 16
         members = np.pad(self.sorts[system] == label[:, None], ((0, spare), (0, 0)))
-        owner = np.pad(system == np.arange(self.chain.slots.systems)[:, None], ((0, 0), (0, spare)))
+        owner = np.pad(system == np.arange(n_slots)[:, None], ((0, 0), (0, spare)))
         return members, owner.astype(float)

@@ -17,14 +17,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Bool, Int
 from scipy import stats
 from scipy.special import logsumexp
 
-from ppl_crosscat.tables.collapsed.chain import Chain, KeyedCalls
-from ppl_crosscat.tables.collapsed.library import Labels
+from ppl_crosscat.tables.collapsed.chain import Chain
 from ppl_crosscat.tables.posterior.draws import Draws
 from ppl_crosscat.tables.posterior.learning import Learning, Position, advance
 from ppl_crosscat.tables.posterior.moves import Move
+from ppl_crosscat.tables.posterior.target import TargetLike
 
 PARTICLES = 250
 _SWEEPS = 3  # for each particle at each level
@@ -35,9 +36,9 @@ _PILOT = 100
 class Pins(NamedTuple):
     """The conditions in force. Rows are the reference's systems, padded to the slots."""
 
-    anchors: Labels  # (systems, features): those that stay in each system, and so mark it
-    objects: Labels  # (systems, objects): those that keep their categories in that system
-    confined: Labels  # (features,): those that stay within the marked systems
+    anchors: Bool[Any, "systems features"]  # those that stay in each system, and so mark it
+    objects: Bool[Any, "systems objects"]  # those that keep their categories in that system
+    confined: Bool[Any, " features"]  # those that stay within the marked systems
 
 
 class Splitting(ABC):
@@ -46,16 +47,16 @@ class Splitting(ABC):
     Conditions are numbered: the anchors, each system's objects, then the confined features.
     """
 
-    sorts: np.ndarray  # (systems, objects)
-    anchors: np.ndarray  # (systems,)
-    held: np.ndarray  # (systems, features): those that are confined to that one system
+    sorts: Int[np.ndarray, "systems objects"]
+    anchors: Int[np.ndarray, " systems"]
+    held: Bool[np.ndarray, "systems features"]  # those that are confined to that one system
     log_mass: float  # log p(table, A)
     mass_error: float
+    best_is_bound = True  # whether the best solution's log joint is part of the evidence
     pinned_moves: Callable[[Pins], tuple[Move, ...]]  # invariant for the pinned posterior
 
     def __init__(self, chain: Chain) -> None:
-        self.chain, self.with_key = chain, KeyedCalls(chain)
-        self.rng = np.random.default_rng([int(chain.seed), chain.number, 1])
+        self.rng = np.random.default_rng([int(chain.state.seed), chain.state.number, 1])
 
     @abstractmethod
     def anchored(self, draws: Draws) -> np.ndarray:
@@ -65,10 +66,10 @@ class Splitting(ABC):
     def inside(self, draws: Draws, rows: np.ndarray) -> np.ndarray:
         """(draws, features): whether each is confined to the marked systems, which are `rows`."""
 
-    def log_probability(self, draws: Draws, max_sweeps: int) -> float:
+    def log_probability(self, chain: Chain, draws: Draws, max_sweeps: int) -> float:
         """The log of an estimate of P(A | table); NaN if the sweeps run out first."""
-        total, pinned, end = 0.0, 0, self.chain.sweeps + max_sweeps
-        while self.chain.sweeps <= end:
+        total, pinned, end = 0.0, 0, chain.state.sweeps + max_sweeps
+        while chain.state.sweeps <= end:
             depth = self._depth(draws)
             # Pin down to the first condition that few enough of the draws reach.
             level = int(np.sort(depth)[::-1][int(_SURVIVING * len(depth))]) + 1
@@ -80,12 +81,12 @@ class Splitting(ABC):
             if pinned == len(self.order):
                 return total
             picks = (np.arange(PARTICLES) + self.rng.random()) * len(alive) / PARTICLES
-            draws = self.move(draws[alive[picks.astype(int)]], pinned)
+            draws = self.move(chain, draws[alive[picks.astype(int)]], pinned)
         return np.nan
 
-    def put_surest_first(self, start: Draws) -> None:
+    def put_surest_first(self, chain: Chain, start: Draws) -> None:
         """The order comes from a separate run, so that it cannot favour the draws it is used on."""
-        pilot, n_systems = self.chain.detour(start, _PILOT).draws[0], len(self.anchors)
+        pilot, n_systems = chain.detour(start, _PILOT), len(self.anchors)
         rows = pilot.systems[:, self.anchors]
         found = np.take_along_axis(pilot.categories, rows[..., None], 1)
         agreement = [_agreement(found[:, system], sort) for system, sort in enumerate(self.sorts)]
@@ -108,9 +109,9 @@ class Splitting(ABC):
         met = np.hstack([marking, objects.reshape(len(rows), sorts.size), self.inside(draws, rows)])
         return np.logical_and.accumulate(met[:, self.order], axis=1).sum(1)
 
-    def move(self, draws: Draws, pinned: int, rate: float = 0.5) -> Draws:
+    def move(self, chain: Chain, draws: Draws, pinned: int, rate: float = 0.5) -> Draws:
         """Move each draw with the first `pinned` conditions in force."""
-        chain, number, learning = self.chain, self.with_key.count, self.chain.learning
+        number, learning = chain.state.keys, chain.learning
         on = np.isin(np.arange(len(self.order)), self.order[:pinned])
         anchored, objects, confined = np.split(on, np.cumsum([len(self.sorts), self.sorts.size]))
         anchors = (self.anchors[:, None] == np.arange(len(confined))) & anchored[:, None]
@@ -119,16 +120,16 @@ class Splitting(ABC):
             learning = learning._replace(tuning=learning.tuning._replace(rate=np.float64(rate)))
 
         def attempt() -> tuple[Position, np.ndarray]:
-            self.with_key.count, positions = number, chain.positions(draws)
-            spare = ((0, chain.slots.systems - len(self.sorts)), (0, 0))
+            chain.state.keys, positions = number, chain.positions(draws)
+            spare = ((0, chain.state.slots.systems - len(self.sorts)), (0, 0))
             pins = Pins(np.pad(rows[0], spare), np.pad(rows[1], spare), confined)
-            where = chain.target._replace(library=None), learning, pins, positions
-            return self.with_key(_move_pinned, *where, pinned_moves=self.pinned_moves)
+            where = chain.target, learning, pins, positions
+            return chain.with_key(_move_pinned, *where, pinned_moves=self.pinned_moves)
 
         states, free = chain.with_room(attempt)
         chain.count(PARTICLES * _SWEEPS)
-        moved = chain.draws_of(states, np.zeros(PARTICLES))
-        return moved if free is None else replace(moved, hidden={"free": np.asarray(free)})
+        moved = chain.posterior.draws_of(states, np.zeros(PARTICLES))
+        return moved if free is None else replace(moved, free=np.asarray(free))
 
 
 def mean_and_error(log_weights: np.ndarray) -> tuple[float, float]:
@@ -156,7 +157,7 @@ def _agreement(found: np.ndarray, sort: np.ndarray) -> np.ndarray:
 
 def _move_pinned(
     key: Array,
-    target: Any,
+    target: TargetLike,
     learning: Learning | None,
     pins: Pins,
     positions: Position,

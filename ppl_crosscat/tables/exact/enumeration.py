@@ -11,21 +11,21 @@ from typing import Any
 
 import numpy as np
 from jax import Array
+from jaxtyping import Float, Int
 from scipy.special import logsumexp, softmax
 
 from ppl_crosscat.errors import InputError
-from ppl_crosscat.language.model import Model
 from ppl_crosscat.language.own_sites import RULED_OUT
 from ppl_crosscat.runner.compiling import Compiler
-from ppl_crosscat.tables.posterior.builder import TargetBuilder, builder_of
+from ppl_crosscat.tables.posterior.builder import target_of
 from ppl_crosscat.tables.posterior.draws import Draws
+from ppl_crosscat.tables.posterior.posterior import Posterior
 from ppl_crosscat.tables.posterior.set_partitions import (
     SubsetSums,
     all_partitions,
     all_subsets,
     count_partitions,
 )
-from ppl_crosscat.tables.posterior.state import most_slots
 from ppl_crosscat.tables.posterior.target import Target
 
 _MAX_SORTS = 120_000
@@ -41,20 +41,21 @@ class Exact:
 
     log_evidence: float
     n_systems: np.ndarray  # entry i is the probability of i + 1 systems
-    same_system: np.ndarray  # (features, features)
-    sorts: np.ndarray  # (sorts, objects)
-    sort_probability: np.ndarray  # (sorts,) in a system taken at random from a solution
-    sort_probability_by_feature: np.ndarray  # (features, sorts); one row if all share a system
+    same_system: Float[np.ndarray, "features features"]
+    sorts: Int[np.ndarray, "sorts objects"]
+    sort_probability: Float[np.ndarray, " sorts"]  # in a system taken at random from a solution
+    sort_probability_by_feature: Float[
+        np.ndarray, "features sorts"
+    ]  # one row if all share a system
     # (subsets,): that the features with those bits are a system. Format 1 did not keep it.
     system_probability: np.ndarray | None = None
 
 
-def enumerable(model: Model, max_systems: int | None = None) -> bool:
+def enumerable(posterior: Posterior, max_systems: int | None = None) -> bool:
     """Whether the exact posterior takes only seconds."""
-    if model.own is not None or model.overlaps:
+    if posterior.model.own is not None or not posterior.can_enumerate:
         return False
-    n_objects, n_features = model.table.shape
-    most = most_slots(model)
+    (n_objects, n_features), most = posterior.model.table.shape, posterior.most_slots
     n_sorts = count_partitions(n_objects, most.categories, _MAX_SORTS)
     n_free = 1 if 1 in (most.systems, max_systems) else n_features
     small = n_sorts <= _MAX_SORTS and n_free <= _MAX_FEATURES and n_sorts * n_features <= _MAX_FITS
@@ -64,24 +65,24 @@ def enumerable(model: Model, max_systems: int | None = None) -> bool:
 class Enumeration:
     """All solutions of a model, or all with at most `max_systems` systems."""
 
-    def __init__(self, model: Model, max_systems: int | None = None) -> None:
-        n_objects, n_features = model.table.shape
-        if model.own is not None or model.overlaps:
+    def __init__(self, posterior: Posterior, max_systems: int | None = None) -> None:
+        n_objects, n_features = posterior.model.table.shape
+        if posterior.model.own is not None or not posterior.can_enumerate:
             raise InputError(
                 "Exact answers need a program with no sites of its own and no overlap(). "
                 "Use method mcmc, or estimate for the evidence."
             )
-        if not enumerable(model, max_systems):
+        if not enumerable(posterior, max_systems):
             raise InputError(
                 f"A table of {n_objects} objects by {n_features} features is too large for exact "
                 "answers under this model. With many systems they reach 8 objects by 14 features, "
                 "9 by 12 or 10 by 10; with one system, 10 objects by 172. Use method mcmc."
             )
-        most = most_slots(model)
+        most = posterior.most_slots
         limit = min(most.systems, max_systems or most.systems)
         self.call = Compiler()
-        target = self.call(TargetBuilder.target, builder_of(model))
-        self.sorts, self.sort_prior, fits = score_sorts(self.call, target, most.categories)
+        target = self.call(target_of, posterior.builder())
+        self.sorts, self.sort_prior, fits = score_every_sort(self.call, target, most.categories)
         if target.known_objects is not None:
             known = np.asarray(target.known_objects.codes)
             penalty = np.where(_agree(self.sorts, known), 0, RULED_OUT)
@@ -143,7 +144,7 @@ class Enumeration:
         rest = self.count_prior[1:, None] + sums.totals[:-1, ::-1]
         return total, np.exp(sums.weights + rest - total)
 
-    def posterior(self) -> Exact:
+    def probabilities(self) -> Exact:
         total, is_system = self.system_probabilities(self.sums)
         picked = is_system / np.arange(1, len(is_system) + 1)[:, None]
         holds = self.subsets.T * is_system.sum(0)
@@ -190,7 +191,7 @@ class Enumeration:
         return Draws.from_slots(systems, categories, log_joint)
 
 
-def score_sorts(
+def score_every_sort(
     call: Compiler, target: Target, n_slots: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Every sort, its log prior, and each feature's log probability under it."""

@@ -17,9 +17,10 @@ from ppl_crosscat.data.table import Table
 from ppl_crosscat.language.families.base import CellFamily, described
 from ppl_crosscat.language.model import Model
 from ppl_crosscat.tables.exact.enumeration import Enumeration, Exact, pick_by
-from ppl_crosscat.tables.posterior.cell_scores import cell_log_probabilities
 from ppl_crosscat.tables.posterior.draws import Draws
 from ppl_crosscat.tables.posterior.forecasting import Forecast, Forecaster
+from ppl_crosscat.tables.posterior.pointwise import cell_log_probabilities
+from ppl_crosscat.tables.posterior.posterior import Posterior
 from ppl_crosscat.tables.posterior.set_partitions import SubsetSums, all_subsets
 
 
@@ -49,7 +50,7 @@ class ExactForecast(Forecast):
 
     @cached_property
     def enumeration(self) -> Enumeration:
-        return Enumeration(self.model, self.max_systems)
+        return Enumeration(Posterior(self.model), self.max_systems)
 
     @cached_property
     def totals(self) -> list[np.ndarray]:
@@ -119,7 +120,9 @@ def exact_cell_scores(model: Model, exact: Exact, table: Table) -> np.ndarray:
     scores = np.zeros(table.shape)
     if len(exact.sorts) == 1:
         lumped = Draws(np.zeros((1, table.shape[1]), int), exact.sorts[None], np.zeros(1))
-        scores[table.observed] = cell_log_probabilities(model, lumped, table, table.observed)[0]
+        scores[table.observed] = cell_log_probabilities(
+            Posterior(model), lumped, table, table.observed
+        )[0]
         return scores
     forecast, features = ExactForecast(model, exact), np.arange(table.shape[1])
     for row, cells in enumerate(table.values[:, None]):

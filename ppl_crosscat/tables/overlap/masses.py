@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import betaln, logsumexp, softmax
 
-from ppl_crosscat.tables.collapsed.chain import Chain, KeyedCalls
+from ppl_crosscat.tables.collapsed.chain import Chain
 from ppl_crosscat.tables.evidence.splitting import mean_and_error
 from ppl_crosscat.tables.overlap.modes import Mode, SortFits, climb_from
 
@@ -20,10 +20,10 @@ def try_starts(chain: Chain, sweeps: int) -> None:
     """
     if (length := sweeps // _STARTS) < 2:
         return
-    rng, call = np.random.default_rng([int(chain.seed), chain.number, 3]), KeyedCalls(chain)
+    rng = np.random.default_rng([int(chain.state.seed), chain.state.number, 3])
     runs = [chain.run(length), *(chain.detour(None, length) for _ in range(_STARTS - 1))]
-    ends = [run.draws[0, -1] for run in runs]
-    masses = np.array([log_mass(*anchored_fits(climb_from(chain, end, call)), rng) for end in ends])
+    ends = [run[-1] for run in runs]
+    masses = np.array([log_mass(*anchored_fits(climb_from(chain, end)), rng) for end in ends])
     chain.place(ends[rng.choice(len(ends), p=softmax(masses / _FLATTENING))])
 
 

@@ -7,11 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Bool, Float, Int
 from scipy.special import betaln
 
 from ppl_crosscat.arrays import group_sizes, select
-from ppl_crosscat.tables.collapsed.chain import Chain, KeyedCalls
-from ppl_crosscat.tables.collapsed.climb import best_category
+from ppl_crosscat.tables.collapsed.chain import Chain
+from ppl_crosscat.tables.collapsed.climb import best_category, best_of_parts
 from ppl_crosscat.tables.collapsed.moves.objects import scan_objects
 from ppl_crosscat.tables.overlap.draws import pack
 from ppl_crosscat.tables.overlap.gates import estimate_fits
@@ -28,10 +29,10 @@ _PASSES = 4
 class SortFits(NamedTuple):
     """Some sorts, and how well each small set of them explains each feature."""
 
-    sorts: np.ndarray  # (systems, objects)
+    sorts: Int[np.ndarray, "systems objects"]
     log_priors: np.ndarray  # of each sort, with the buffet's alpha for having one more system
-    sets: np.ndarray  # (sets, systems) bool
-    fits: np.ndarray  # (sets, features); unbiased before the log is taken
+    sets: Bool[np.ndarray, "sets systems"]
+    fits: Float[np.ndarray, "sets features"]  # unbiased before the log is taken
     offset: float
 
     def only(self, kept: np.ndarray) -> "SortFits":
@@ -49,7 +50,7 @@ class SortFits(NamedTuple):
 class Mode(NamedTuple):
     log_joint: float
     scored: SortFits
-    members: np.ndarray  # (systems, features)
+    members: Bool[np.ndarray, "systems features"]
     below: Draws  # the draw that was climbed from
 
     def solution(self) -> Draws:
@@ -59,18 +60,17 @@ class Mode(NamedTuple):
         return pack(*arrays, None, self.log_joint)
 
 
-def best_mode(chain: Chain, draws: Draws, call: KeyedCalls) -> Mode:
+def best_mode(chain: Chain, draws: Draws) -> Mode:
     """Climb from the best draw in each part of a chain, and return the highest end."""
-    parts = np.array_split(np.arange(len(draws.log_joint)), min(_CANDIDATES, len(draws.log_joint)))
-    ends = [climb_from(chain, draws[part[draws.log_joint[part].argmax()]], call) for part in parts]
+    ends = [climb_from(chain, start) for start in best_of_parts(draws, _CANDIDATES)]
     return max(ends, key=lambda end: end.log_joint)
 
 
-def climb_from(chain: Chain, draw: Draws, call: KeyedCalls) -> Mode:
+def climb_from(chain: Chain, draw: Draws) -> Mode:
     state = chain.call(_best_sorts, chain.target, chain.positions(draw).state)
     sizes = np.asarray(state.members).sum(1)
     largest = np.argsort(-sizes, kind="stable")[: min(_MOST_SYSTEMS, (sizes > 0).sum())]
-    best = _assign(tabulate_fits(chain, np.asarray(state.categories)[largest], call), draw)
+    best = _assign(tabulate_fits(chain, np.asarray(state.categories)[largest]), draw)
     while len(best.members):
         fewer = (
             _assign(best.scored.only(~gone), draw) for gone in np.eye(len(best.members), dtype=bool)
@@ -97,12 +97,10 @@ def _assign(scored: SortFits, draw: Draws) -> Mode:
     return Mode(float(log_joint), scored.only(used), members[used], draw)
 
 
-def tabulate_fits(
-    chain: Chain, sorts: np.ndarray, call: KeyedCalls, fine: bool = False
-) -> SortFits:
+def tabulate_fits(chain: Chain, sorts: np.ndarray, fine: bool = False) -> SortFits:
     target, places = chain.target, range(len(sorts))
     sets = [chosen for n in range(MOST_SHARED + 1) for chosen in itertools.combinations(places, n)]
-    n_slots = min(chain.slots.categories, -(-(int(sorts.max(initial=0)) + 1) // 8) * 8)
+    n_slots = min(chain.state.slots.categories, -(-(int(sorts.max(initial=0)) + 1) // 8) * 8)
     many = int(np.clip(1.5e6 // target.ones.size, 32, 1024))
     fits, priors = [], []
     for chosen in sets:
@@ -110,9 +108,11 @@ def tabulate_fits(
         rows[: len(chosen)] = sorts[list(chosen)]
         # In one system the gates are the cells, and one particle is exact.
         n = 1 if len(chosen) < 2 else many if fine else many // 16
-        fit, prior, offset = call(_score_set, target, rows, len(chosen), n_slots=n_slots, n=n)
+        fit, prior, offset = chain.with_key(
+            _score_set, target, rows, len(chosen), n_slots=n_slots, n=n
+        )
         fits.append(fit)
-        priors += [float(prior)] * (len(chosen) == 1)
+        priors += [float(prior)] if len(chosen) == 1 else []
     chosen_by = np.array([np.isin(places, chosen) for chosen in sets])
     return SortFits(sorts, np.array(priors), chosen_by, np.array(fits), float(offset))
 

@@ -22,7 +22,6 @@ Result = tuple[OverlapState, MoveInfo]
 Permit = Callable[[Array], Array]  # from memberships, whether each feature may have its own
 
 _BIRTHS = 3  # attempts a sweep
-_SPLIT_RATE = 0.3
 
 
 def gibbs_gates(key: Array, target: OverlapTarget, state: OverlapState) -> Result:
@@ -73,7 +72,9 @@ def _as_plain(target: OverlapTarget, state: OverlapState) -> tuple[Target, State
     return plain, State(systems, state.categories, state.category_slots), feature, count > room
 
 
-def split_merge_gated_systems(key: Array, target: OverlapTarget, state: OverlapState) -> Result:
+def split_merge_gated_systems(
+    key: Array, target: OverlapTarget, state: OverlapState, rate: float = 0.3
+) -> Result:
     """`split_merge_systems`, with each membership taking its gates along.
 
     The memberships keep their number, so the acceptance ratio is the same. Two systems that share
@@ -81,7 +82,7 @@ def split_merge_gated_systems(key: Array, target: OverlapTarget, state: OverlapS
     """
     gate, key = jax.random.split(key)
     count, n_systems = state.members.sum(), state.slots.systems
-    now = (jax.random.uniform(gate) < _SPLIT_RATE) & (count > 1)
+    now = (jax.random.uniform(gate) < rate) & (count > 1)
 
     def attempt() -> tuple[OverlapState, Array]:
         plain, columns, feature, short = _as_plain(target, state)

@@ -51,29 +51,28 @@ class OverlapPinning(Splitting):
     """A also confines each feature to at most `MOST_SHARED` of the reference's systems."""
 
     pinned_moves = staticmethod(moves_within)
+    best_is_bound = False  # its log joint is only an estimate
 
     def __init__(self, chain: Chain, draws: Draws) -> None:
         super().__init__(chain)
-        best = best_mode(chain, draws, self.with_key)
+        best = best_mode(chain, draws)
         scored, self.anchors = anchored_fits(best)
         self.sorts, self.held = (
             scored.sorts,
             np.zeros((len(scored.sorts), scored.fits.shape[1]), bool),
         )
-        self.put_surest_first(best.below)
-        replicates = [
-            tabulate_fits(chain, self.sorts, self.with_key, True) for _ in range(_REPLICATES)
-        ]
+        self.put_surest_first(chain, best.below)
+        replicates = [tabulate_fits(chain, self.sorts, True) for _ in range(_REPLICATES)]
         # Errors multiply over the features, so the replicates are pooled feature by feature.
         fits = logsumexp([each.fits for each in replicates], axis=0) - np.log(_REPLICATES)
         replicates.append(scored._replace(fits=fits))
         *masses, self.log_mass = (log_mass(each, self.anchors, self.rng) for each in replicates)
         self.mass_error = float(stats.sem(masses))
 
-    def anchored(self, draws: Draws) -> np.ndarray:
-        return np.bitwise_count(draws.hidden["members"][:, self.anchors]) == 1
+    def anchored(self, draws: Any) -> np.ndarray:
+        return np.bitwise_count(draws.memberships[:, self.anchors]) == 1
 
-    def inside(self, draws: Draws, rows: np.ndarray) -> np.ndarray:
-        members = draws.hidden["members"]
+    def inside(self, draws: Any, rows: np.ndarray) -> np.ndarray:
+        members = draws.memberships
         marked = np.bitwise_or.reduce(np.uint32(1) << rows.astype(np.uint32), axis=1)
         return (members & ~marked[:, None] == 0) & (np.bitwise_count(members) <= MOST_SHARED)

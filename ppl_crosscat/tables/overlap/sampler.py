@@ -1,28 +1,41 @@
-"""A chain whose features can be in several systems."""
+"""The sampler for features that can be in several systems."""
 
-from typing import Any
+from collections.abc import Callable, Sequence
 
-import numpy as np
-
-from ppl_crosscat.tables.collapsed.chain import Chain
-from ppl_crosscat.tables.overlap.draws import pack, unpack
-from ppl_crosscat.tables.overlap.target import OverlapState, overlap_target
+from ppl_crosscat.errors import InputError
+from ppl_crosscat.runner.sampler import Run, Step, on_each
+from ppl_crosscat.tables.collapsed.chain import CollapsedState
+from ppl_crosscat.tables.collapsed.sampler import CollapsedSampler
+from ppl_crosscat.tables.overlap.masses import try_starts
+from ppl_crosscat.tables.overlap.modes import best_mode
+from ppl_crosscat.tables.overlap.moves import OVERLAP_MOVES
 from ppl_crosscat.tables.posterior.draws import Draws
 
 
-class OverlapChain(Chain):
-    def _build(self) -> Any:
-        return self.call(overlap_target, self.builder)
+def overlap_moves(moves: Sequence[Callable | str] | None) -> tuple[Callable, ...]:
+    names = [move.__name__ for move in OVERLAP_MOVES]
+    if moves is not None and list(moves) not in ([*OVERLAP_MOVES], names):
+        raise InputError("moves does not apply to a program with overlap(), which has its own.")
+    return OVERLAP_MOVES
 
-    def state_of(self, draws: Draws) -> OverlapState:
-        return unpack(draws, self.slots)
 
-    def draws_of(self, state: OverlapState, log_joint: np.ndarray) -> Draws:
-        return pack(state.members, state.categories, state.gates, log_joint)
+class OverlapSampler(CollapsedSampler):
+    """It has no library of modes, so each chain tries several starts."""
 
-    def scatter(self) -> None:
-        """Start with each feature in one system, where its gates are its cells."""
-        super().scatter()
-        members = np.asarray(self.state.systems) == np.arange(self.slots.systems)[:, None]
-        gates = members[:, None] & (self.model.table.values == 1)
-        self.state = OverlapState(members, self.state.categories, gates, self.slots.categories)
+    @property
+    def path(self) -> tuple[str, ...]:
+        return (f"{self.model.blocks[0].site}: conjugate given sampled gates",)
+
+    def _explorations(self, sweeps: int, earlier: Run | None) -> tuple[list[Step], int]:
+        return [on_each(self._try_starts, sweeps=sweeps * 3 // 4)], 0
+
+    def _try_starts(self, state: CollapsedState, sweeps: int) -> CollapsedState:
+        try_starts(self.chain(state), sweeps)
+        return state
+
+    def climb(self, state: CollapsedState, draws: Draws) -> list[Draws]:
+        state.keys = 0  # as in a chain that was resumed
+        return [best_mode(self.chain(state), draws).solution()]
+
+    def _draw_bytes(self, n_systems: int) -> int:
+        return super()._draw_bytes(n_systems) + 4 * self.model.table.values.size

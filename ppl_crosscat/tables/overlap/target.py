@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import digamma, gammaln
+from jaxtyping import Bool, Int
 
 from ppl_crosscat.arrays import group_sizes, matches
 from ppl_crosscat.language.families.base import Scorer
@@ -22,9 +23,9 @@ from ppl_crosscat.tables.posterior.state import Slots, in_order_of_appearance
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class OverlapState:
-    members: Array  # (system slots, features) bool
-    categories: Array  # (system slots, objects) int32
-    gates: Array  # (system slots, objects, features): open; False for a non-member or a gap
+    members: Bool[Array, "system_slots features"]
+    categories: Int[Array, "system_slots objects"]
+    gates: Bool[Array, "system_slots objects features"]  # open; False for a non-member or a gap
     category_slots: int = field(metadata={"static": True})
 
     @property
@@ -55,9 +56,8 @@ class OverlapTarget(NamedTuple):
     pseudocounts: Array  # of open and of closed gates
     categories: Seating
     cells: Scorer
-    ones: Array  # (objects, features) bool
-    zeros: Array
-    library: None = None
+    ones: Bool[Array, "objects features"]
+    zeros: Bool[Array, "objects features"]
 
     @property
     def expected_systems(self) -> Array:
@@ -111,15 +111,16 @@ class OverlapTarget(NamedTuple):
         return state
 
 
-def overlap_target(builder: TargetBuilder) -> OverlapTarget:
-    buffet, categories, (family,) = builder.fixed_parts
-    values = jnp.asarray(builder.values)
-    prior: Any = family
-    return OverlapTarget(
-        jnp.asarray(buffet.alpha),
-        jnp.stack([prior.delta, prior.delta_zero]),
-        tabulate_prior(categories, len(values))[0],
-        family.scorer(len(values)),
-        values == 1,
-        values == 0,
-    )
+class OverlapBuilder(TargetBuilder):
+    def target(self, free: Array | None = None, tables: bool = True) -> Any:
+        buffet, categories, (family,) = self.fixed_parts
+        values = jnp.asarray(self.values)
+        prior: Any = family
+        return OverlapTarget(
+            jnp.asarray(buffet.alpha),
+            jnp.stack([prior.delta, prior.delta_zero]),
+            tabulate_prior(categories, len(values))[0],
+            family.scorer(len(values)),
+            values == 1,
+            values == 0,
+        )

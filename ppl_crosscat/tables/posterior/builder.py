@@ -5,17 +5,21 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from ppl_crosscat.arrays import look_up, matches
 from ppl_crosscat.language.execution import Parts
-from ppl_crosscat.language.model import Model, per_model
+from ppl_crosscat.language.known import UNKNOWN
+from ppl_crosscat.language.model import Model
 from ppl_crosscat.language.own_sites import RULED_OUT, OwnSites
 from ppl_crosscat.language.parts import Part
+from ppl_crosscat.language.priors import PartitionPrior
 from ppl_crosscat.tables.posterior.scoring.mixture import Mixture
-from ppl_crosscat.tables.posterior.scoring.plan import Plan, plans_of
-from ppl_crosscat.tables.posterior.state import State
+from ppl_crosscat.tables.posterior.scoring.plan import Plan
+from ppl_crosscat.tables.posterior.seating import tabulate_prior
+from ppl_crosscat.tables.posterior.state import Slots, State
 from ppl_crosscat.tables.posterior.target import Target, build_target
 
 
@@ -58,13 +62,35 @@ class TargetBuilder(_WithOwnSites):
         columns = tuple(plan.columns for plan in plans)
         family = Mixture(members, columns, tuple(1 if p.radices else p.depth for p in plans))
         whole = columns == (tuple(range(self.values.shape[1])),)
-        target = build_target(systems, categories, members[0] if whole else family, self.values)
+        target = self._of_parts(systems, categories, members[0] if whole else family)
         if self.own is None:
             return target
         terms = self.own.evaluate(free).terms
         offset = sum(term for name, term in terms.items() if name not in self.own.weighing)
         log_factor = _LogFactor(self.own, free) if self.own.weighing else target.log_factor
         return target._replace(offset=target.offset + offset, log_factor=log_factor)
+
+    def _of_parts(self, systems: Any, categories: PartitionPrior, family: Any) -> Target:
+        return build_target(systems, categories, family, self.values)
+
+    def draw_systems(self, key: Array, prior: Any, n_slots: int) -> tuple[Array, Array]:
+        """The features' labels from their prior, and whether the slots ran out."""
+        seating, known = tabulate_prior(prior, n_features := self.values.shape[1])
+        codes = None if known is None else known.codes
+        return seating.draw(jax.random.uniform(key, (n_features,)), n_slots, codes)
+
+    def draw_sorts(
+        self, key: Array, prior: Any, systems: Array, slots: Slots
+    ) -> tuple[Array, Array]:
+        """A sort from its prior for every slot, and which of them ran out of categories."""
+        (seating, known), codes = tabulate_prior(prior, len(self.values)), None
+        if known is not None:
+            bound = True if prior.anchor is None else matches(systems[prior.anchor], slots.systems)
+            codes = jnp.where(jnp.broadcast_to(bound, slots.systems)[:, None], known.codes, UNKNOWN)
+        uniforms = jax.random.uniform(key, (slots.systems, len(self.values)))
+        return jax.vmap(lambda own, codes: seating.draw(own, slots.categories, codes))(
+            uniforms, codes
+        )
 
     def marginals(self, add_up: Callable[[Array], Array], free: Array) -> Callable[[Target], Array]:
         """Score the totals that `add_up` makes, adding up only once if the values cannot matter."""
@@ -99,6 +125,12 @@ class _LogFactor(_WithOwnSites):
         return jnp.where(own > RULED_OUT, own, RULED_OUT).sum()
 
 
-@per_model
-def builder_of(model: Model, any_table: bool = False) -> TargetBuilder:
-    return TargetBuilder(model, plans_of(model, True) if any_table else plans_of(model))
+def target_of(builder: TargetBuilder, free: Array | None = None) -> Any:
+    """To be compiled."""
+    return builder.target(free)
+
+
+def parts_at(free: Array, own: OwnSites) -> tuple[Parts, Array]:
+    """The priors and families, and the log density of the program's own sites."""
+    parts, terms, _ = own.evaluate(free)
+    return jax.tree.map(lambda x: jnp.asarray(x, float), (parts, sum(terms.values())))

@@ -10,13 +10,13 @@ import numpy as np
 from jax import Array
 from scipy.special import softmax
 
+from ppl_crosscat.arrays import padded
 from ppl_crosscat.language.families.base import CellFamily, described, levels_of
 from ppl_crosscat.language.model import Model
 from ppl_crosscat.runner.compiling import Compiler
-from ppl_crosscat.tables.blocked.matrix import padded, usual_values
-from ppl_crosscat.tables.blocked.values import parts_at
+from ppl_crosscat.tables.posterior.builder import parts_at
 from ppl_crosscat.tables.posterior.draws import Draws
-from ppl_crosscat.tables.posterior.scoring.plan import plans_of
+from ppl_crosscat.tables.posterior.scoring.plan import plans_of, usual_values
 
 SAMPLES = 8  # of each cell, in one call
 _AT_ONCE = 2**22  # numbers
@@ -72,7 +72,7 @@ class Forecast:
         self.sizes = np.array([np.bincount(sort, minlength=shared.n_slots) for sort in self.sorts])
         self.parts = self.model.parts
         if self.model.learns:
-            parts, _ = self.call(parts_at, draw.hidden["free"], own=self.model.own)
+            parts, _ = self.call(parts_at, draw.free, own=self.model.own)
             self.parts = jax.tree.map(np.asarray, parts)
         pairs = zip(shared.plans, self.parts.families, strict=True)
         self.families = [plan.conjugate(family) for plan, family in pairs]

@@ -7,20 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ppl_crosscat.arrays import look_up, matches
-from ppl_crosscat.language.attention import Attention
+from ppl_crosscat.arrays import look_up
 from ppl_crosscat.language.families.base import draw_each
-from ppl_crosscat.language.known import UNKNOWN
 from ppl_crosscat.language.own_sites import on_sticks
 from ppl_crosscat.language.partitioning import Partition
-from ppl_crosscat.language.priors import IndianBuffet
-from ppl_crosscat.tables.attention.posterior import draw_attention
-from ppl_crosscat.tables.overlap import generating as sharing
-from ppl_crosscat.tables.overlap.target import OverlapState, overlap_target
 from ppl_crosscat.tables.posterior.builder import TargetBuilder
 from ppl_crosscat.tables.posterior.learning import Position
 from ppl_crosscat.tables.posterior.scoring.mixture import in_table_order
-from ppl_crosscat.tables.posterior.seating import tabulate_prior
 from ppl_crosscat.tables.posterior.state import Slots, State
 
 
@@ -28,37 +21,16 @@ def draw_prior(
     key: Array, builder: TargetBuilder, slots: Slots
 ) -> tuple[Position, Array, Array, Array]:
     """A position, its table, the log weight of any observed sites, and which slots ran out."""
-    n_objects, n_features = builder.values.shape
     values_key, systems_key, sorts_key, cells_key = jax.random.split(key, 4)
-    if isinstance(builder.fixed_parts.systems, IndianBuffet):
-        shared, cells, full = sharing.draw_prior(key, overlap_target(builder), slots)
-        return Position(shared), cells, jnp.zeros(()), full
     labels: list[Array] = []
     short: list[Array] = []
 
     def draw(prior: Any) -> Array:
         """The systems on the first call, and their sorts on the second."""
-        seating, known = tabulate_prior(prior, n_objects if labels else n_features)
-        codes = None if known is None else known.codes
-        if isinstance(prior, Attention):
-            drawn, full = draw_attention(systems_key, prior, n_features), jnp.zeros((), bool)
-        elif not labels:
-            uniforms = jax.random.uniform(systems_key, (n_features,))
-            drawn, full = seating.draw(uniforms, slots.systems, codes)
+        if labels:
+            drawn, full = builder.draw_sorts(sorts_key, prior, labels[0], slots)
         else:
-            if codes is not None:
-                bound = (
-                    True
-                    if prior.anchor is None
-                    else matches(labels[0][prior.anchor], slots.systems)
-                )
-                codes = jnp.where(jnp.broadcast_to(bound, slots.systems)[:, None], codes, UNKNOWN)
-            uniforms = jax.random.uniform(sorts_key, (slots.systems, n_objects))
-            drawn, full = jax.vmap(lambda u, c: seating.draw(u, slots.categories, c))(
-                uniforms, codes
-            )
-            if isinstance(builder.fixed_parts.systems, Attention):
-                drawn = drawn.at[1:].set(0)
+            drawn, full = builder.draw_systems(systems_key, prior, slots.systems)
         labels.append(drawn)
         short.append(full.any())
         return drawn
@@ -80,8 +52,6 @@ def draw_prior(
 def draw_table(key: Array, builder: TargetBuilder, position: Position, given_cells: bool) -> Array:
     """New cells for a solution, from parameters drawn from their prior or given the table."""
     state, free = position
-    if isinstance(state, OverlapState):
-        return sharing.draw_table(key, overlap_target(builder), state, given_cells)[0]
     parameters_key, cells_key = jax.random.split(key)
     own, blocks = look_up(state.categories, state.systems).T, []
     drawn = draw_parameters(parameters_key, builder, position, given_cells)

@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jaxtyping import Float
 
 from ppl_crosscat.tables.posterior.builder import TargetBuilder
 from ppl_crosscat.tables.posterior.moves import Move, sweep
+from ppl_crosscat.tables.posterior.target import TargetLike
 from ppl_crosscat.tables.posterior.values import Tuning, redraw_values
 
 
@@ -20,18 +22,22 @@ class Learning(NamedTuple):
 
 
 class Position(NamedTuple):
-    state: Any
-    free: Any = None  # the learned values, on their unconstrained scale
+    state: Any  # a `StateLike`
+    free: Float[Any, " values"] = None  # the learned values, on their unconstrained scale
 
 
-def target_at(target: Any, learning: Learning | None, free: Array) -> Any:
+def target_at(target: TargetLike, learning: Learning | None, free: Array) -> Any:
     if learning is None or not free.size:
         return target
-    return learning.builder.target(free)._replace(library=target.library)
+    return learning.builder.target(free)
 
 
 def advance(
-    moves: Sequence[Move], key: Array, target: Any, learning: Learning | None, position: Position
+    moves: Sequence[Move],
+    key: Array,
+    target: TargetLike,
+    learning: Learning | None,
+    position: Position,
 ) -> tuple[Position, Array, Array]:
     """Returns the next position, the moves' tally, and the report of `redraw_values`."""
     state, free = position

@@ -1,6 +1,6 @@
 """What a move is, and how several make a sweep."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import jax
@@ -9,8 +9,9 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from ppl_crosscat.arrays import select
+from ppl_crosscat.errors import InputError, suggestion
 from ppl_crosscat.tables.posterior.state import State
-from ppl_crosscat.tables.posterior.target import Target
+from ppl_crosscat.tables.posterior.target import Target, TargetLike
 
 # Folded into a key for a second stream. Smaller numbers would repeat the key's own draws.
 APART = 2**31 - 1
@@ -32,7 +33,9 @@ class MoveInfo(NamedTuple):
 Move = Callable[[Array, Target, State], tuple[State, MoveInfo]]
 
 
-def sweep(moves: Sequence[Move], key: Array, target: Target, state: State) -> tuple[State, Array]:
+def sweep(
+    moves: Sequence[Callable], key: Array, target: TargetLike, state: State
+) -> tuple[State, Array]:
     """Apply each move once. Also returns their `MoveInfo`s as an integer array (moves, 4)."""
     infos = []
     for move, move_key in zip(moves, jax.random.split(key, len(moves)), strict=True):
@@ -77,3 +80,16 @@ def screen(
     changed = (categories != weighed[0].categories).any(1)
     end = jnp.where(changed, jnp.arange(len(changed)) + 1, 0).max()
     return lax.fori_loop(0, end, attempt, weighed)
+
+
+def named_moves(moves: Sequence[Callable | str], known: Mapping[str, Callable]) -> tuple:
+    """From functions, or the names of `known` ones."""
+    if isinstance(moves, str) or callable(moves) or not moves:
+        raise InputError("moves must be a list of at least one move.")
+    for move in moves:
+        if not callable(move) and move not in known:
+            raise InputError(
+                f"There is no move named {move!r}.{suggestion(move, known)} "
+                f"Built in: {', '.join(known)}."
+            )
+    return tuple(move if callable(move) else known[move] for move in moves)

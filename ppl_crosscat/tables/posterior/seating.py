@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Int
 
 from ppl_crosscat.arrays import append, first_empty, look_up, matches, pick, sums_before
 from ppl_crosscat.language.known import UNKNOWN, Known
@@ -14,7 +15,7 @@ from ppl_crosscat.language.priors import PartitionPrior
 class Fixed(NamedTuple):
     """Items with known labels. Only who shares a label matters, as with a state's own."""
 
-    codes: Array  # (items,), with UNKNOWN for a free one
+    codes: Int[Array, " items"]  # with UNKNOWN for a free one
     first: Array  # the first item with the same code; a free item is its own
     log_prob: Array  # of that much of a partition, under the prior without it
 

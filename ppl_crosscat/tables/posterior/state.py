@@ -1,24 +1,24 @@
 """A chain's position: two levels of labels, kept in a fixed number of slots."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import Bool, Int
 
 from ppl_crosscat.arrays import group_sizes, look_up, matches
 from ppl_crosscat.devices import computing
-from ppl_crosscat.language.known import Known
-from ppl_crosscat.language.model import Model
-from ppl_crosscat.language.priors import PartitionPrior
-from ppl_crosscat.tables.posterior.draws import Draws
+from ppl_crosscat.errors import InputError
 
 # Systems and categories that successive chains start with: lumped and split, in each pairing.
 STARTS = np.array([(1, 1), (6, 8), (1, 8), (6, 2)], dtype=np.int32)
-_SEATED = 2000  # more items add few groups, and slots grow if they must
-MAX_OVERLAPPING = 32  # systems; a feature's are stored as the bits of one word
+
+Result = TypeVar("Result")
 
 
 class Slots(NamedTuple):
@@ -27,14 +27,19 @@ class Slots(NamedTuple):
     systems: int
     categories: int
 
+    def holding(self, needed: "Slots", most: "Slots") -> "Slots":
+        """These or, where too few, the next multiple of 8, so that few shapes are ever compiled."""
+        each = zip(self, needed, most, strict=True)
+        return Slots(*(now if n <= now else min(-(-n // 8) * 8, limit) for now, n, limit in each))
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class State:
     """Labels mean nothing beyond who shares one. A slot that no feature uses holds zeros."""
 
-    systems: Array  # (features,) int32
-    categories: Array  # (system slots, objects) int32
+    systems: Int[Array, " features"]
+    categories: Int[Array, "system_slots objects"]
     category_slots: int = field(metadata={"static": True})
 
     @property
@@ -43,6 +48,10 @@ class State:
 
     def system_sizes(self) -> Array:
         return group_sizes(self.systems, self.slots.systems)
+
+    @property
+    def members(self) -> Bool[Array, "system_slots features"]:
+        return matches(self.systems, self.slots.systems).T
 
     def replace(self, **changes: Array) -> "State":
         return replace(self, **changes)  # type: ignore[arg-type]
@@ -54,6 +63,21 @@ class State:
         sorts = in_order_of_appearance(self.categories, self.category_slots)
         categories = jnp.where((self.system_sizes() > 0)[:, None], sorts, 0)
         return self.replace(systems=look_up(rank, self.systems), categories=categories[rows.sum(0)])
+
+
+class StateLike(Protocol):
+    """A `State`, or that of a posterior whose solutions have more to them."""
+
+    @property
+    def categories(self) -> Int[Array, "system_slots objects"]: ...
+
+    @property
+    def members(self) -> Bool[Array, "system_slots features"]: ...
+
+    @property
+    def slots(self) -> Slots: ...
+
+    def canonical(self) -> Self: ...
 
 
 def in_order_of_appearance(sorts: Array, n_slots: int) -> Array:
@@ -77,52 +101,20 @@ def in_slots(systems: np.ndarray, categories: np.ndarray, slots: Slots) -> State
         return jax.device_put(State(systems.astype(np.int32), rows, slots.categories))  # type: ignore[arg-type]
 
 
-def slots_for(draws: Draws, model: Model) -> Slots:
-    """Slots that hold every one of these solutions."""
-    used = Slots(int(draws.n_systems.max()), int(draws.n_categories.max()))
-    return at_least(used, model)
-
-
-def most_slots(model: Model) -> Slots:
-    """Slots that cannot run out."""
-    (n_objects, n_features), (systems, categories, _) = model.table.shape, model.parts
-    most = MAX_OVERLAPPING if model.overlaps else min(n_features, systems.max_groups or n_features)
-    return Slots(most, min(n_objects, categories.max_groups or n_objects))
-
-
-def likely_slots(model: Model) -> Slots:
-    """Slots that the prior seldom fills. Sorts are drawn from it often, so they get more room."""
-    (n_objects, n_features), (systems, categories, _) = model.table.shape, model.parts
-    n_systems = 8 if model.overlaps else _groups_needed(systems, n_features, 0.1, 16)
-    # With a floor, the usual range of concentrations shares its compiled code.
-    return at_least(
-        Slots(n_systems, max(16, _groups_needed(categories, n_objects, 1e-5, 64))), model
-    )
-
-
-def _groups_needed(prior: PartitionPrior, n_items: int, tolerance: float, most: int) -> int:
-    labelled = len(prior.sizes) if isinstance(prior, Known) else 0
-    base = prior.prior if isinstance(prior, Known) else prior
-    free = sum(code < 0 for code in prior.codes) if isinstance(prior, Known) else n_items
-    wanted = _seldom_exceeded(base, n_items, tolerance, most)
-    # A feature named in Known leaves the other systems' sorts free.
-    return labelled + (wanted if getattr(prior, "anchor", None) is not None else min(wanted, free))
-
-
-def _seldom_exceeded(prior: PartitionPrior, n_items: int, tolerance: float, most: int) -> int:
-    """A number of groups, from their distribution as the items are seated one by one."""
-    counts = np.arange(1.0, min(most, prior.max_groups or most) + 1)
-    opening, chance = np.maximum(prior.open(counts), 0) + 0 * counts, (counts == 1) + 0.0
-    for seated in np.arange(1.0, min(n_items, _SEATED)):
-        moving = chance * opening / (prior.join(seated) + opening[0])
-        chance += np.append(0, moving[:-1]) - moving
-    return min(1 + int((1 - chance.cumsum() > tolerance).sum()), len(counts))
-
-
-def at_least(slots: Slots, model: Model) -> Slots:
-    """Round up to a multiple of 8, so that few shapes are ever compiled."""
-    most = most_slots(model)
-    return Slots(*(min(-(-n // 8) * 8, limit) for n, limit in zip(slots, most, strict=True)))
+def with_room(
+    attempt: Callable[[Slots], tuple[Result, ArrayLike]], slots: Slots, most: Slots
+) -> tuple[Result, Slots]:
+    """Repeat `attempt` with more slots, until its flags (..., 2) say that neither kind ran out."""
+    while True:
+        result, flags = attempt(slots)
+        if not (short := np.reshape(np.asarray(flags), (-1, 2)).any(0)).any():
+            return result, slots
+        slots, before = slots.holding(Slots(*map(int, np.add(slots, short))), most), slots
+        if slots == before:
+            raise InputError(
+                f"More than {before.systems} systems or {before.categories} categories are needed, "
+                "which is all that this model can have. Lower its concentration."
+            )
 
 
 def initial_state(key: Array, start: Array, shape: tuple[int, int], slots: Slots) -> State:

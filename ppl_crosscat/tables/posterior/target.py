@@ -1,19 +1,18 @@
 """The collapsed posterior over partitions, in the form that moves and enumeration use."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import ArrayLike
+from jaxtyping import Float, Num
 
 from ppl_crosscat.arrays import group_sizes, look_up, matches
-from ppl_crosscat.language.attention import Attention
 from ppl_crosscat.language.families.base import Scorer, described
 from ppl_crosscat.language.priors import PartitionPrior
-from ppl_crosscat.tables.attention.posterior import Ignoring, log_normaliser
-from ppl_crosscat.tables.collapsed.library import Library
 from ppl_crosscat.tables.posterior.seating import Fixed, Seating, tabulate_prior
-from ppl_crosscat.tables.posterior.state import State
+from ppl_crosscat.tables.posterior.state import State, StateLike
 
 _SLOTS_AT_ONCE = 4
 
@@ -28,14 +27,18 @@ class Target(NamedTuple):
     systems: Seating
     categories: Seating
     cells: Scorer
-    statistics: Array  # (objects, statistics, features); zeros for a missing cell
-    constants: Array | None = None  # (objects, features): the terms that `cells` leaves out
+    statistics: Num[Array, "objects statistics features"]  # zeros for a missing cell
+    constants: Float[Array, "objects features"] | None = None  # that `cells` leaves out
     known_features: Fixed | None = None
     known_objects: Fixed | None = None
     anchor: Array | None = None  # the feature in whose system objects are known; None for all
     offset: Array | float = 0.0  # log terms that are the same for every solution
     log_factor: Callable[[State], Array] | None = None  # the program's own terms that are not
-    library: Library | None = None  # what warm-up has collected for `jump_systems`
+
+    @property
+    def tilt(self) -> Callable[[State], Array] | None:
+        """Another name for `log_factor`."""
+        return self.log_factor
 
     def totals_of(self, members: Array) -> Array:
         """Statistics (statistics, groups, features) of groups given as (groups, objects) masks."""
@@ -55,15 +58,22 @@ class Target(NamedTuple):
             0, labels.max() // width + 1, add, jnp.zeros(self.statistics.shape[-1])
         )
 
+    def score_sorts(self, sorts: ArrayLike, n_slots: int, count: Any = None) -> tuple[Array, Array]:
+        """Each sort's log prior, and its `feature_fit`; 0 for those past the first `count`."""
+        labels = jnp.asarray(sorts, jnp.int32)
+
+        def fill(place: Array, fits: Array) -> Array:
+            return fits.at[place].set(self.feature_fit(labels[place], n_slots))
+
+        empty = jnp.zeros((len(labels), self.statistics.shape[-1]))
+        fits = lax.fori_loop(0, len(labels) if count is None else count, fill, empty)
+        return self.categories.log_prob(group_sizes(labels, n_slots)), fits
+
     def system_fits(self, state: State) -> Array:
         """`feature_fit` for each system's sort, as (system slots, features)."""
-
-        def fill(system: Array, fits: Array) -> Array:
-            sort = state.categories[system]
-            return fits.at[system].set(self.feature_fit(sort, state.slots.categories))
-
-        empty = jnp.zeros((state.slots.systems, len(state.systems)))
-        return lax.fori_loop(0, state.systems.max() + 1, fill, empty)
+        return self.score_sorts(state.categories, state.slots.categories, state.systems.max() + 1)[
+            1
+        ]
 
     def own_totals(self, state: State) -> Array:
         """Statistics (slots, statistics, features), each feature sorted by its own system."""
@@ -123,9 +133,9 @@ class Target(NamedTuple):
         return self.categories.draw(uniforms, n_slots, None if known is None else known.codes)
 
     def admit(self, state: State) -> State:
-        """A starting point, changed if need be to agree with the known labels or attention."""
-        if isinstance(self.log_factor, Ignoring):
-            state = self.log_factor.admit(state)
+        """A starting point, changed if need be to agree with the known labels and the factor."""
+        if (admit := getattr(self.log_factor, "admit", None)) is not None:
+            state = admit(state)
         if self.known_features is not None:
             systems = self.known_features.impose(state.systems, state.slots.systems)
             state = state.replace(systems=systems).canonical()
@@ -134,6 +144,14 @@ class Target(NamedTuple):
             sorts = jnp.where(self.bound(state)[:, None], sorts, state.categories)
             state = state.replace(categories=sorts).canonical()
         return state
+
+
+class TargetLike(Protocol):
+    """What a chain needs of a `Target`, or of that of another posterior. Moves may need more."""
+
+    def log_joint(self, state: Any) -> Array: ...
+
+    def admit(self, state: Any) -> StateLike: ...
 
 
 def build_target(
@@ -148,12 +166,6 @@ def build_target(
     offset, anchor = jnp.zeros(()) if constants is None else constants.sum(), None
     if known_objects is not None and (feature := getattr(categories, "anchor", None)) is not None:
         offset, anchor = offset - known_objects.log_prob, jnp.int32(feature)
-    log_factor = None
-    if isinstance(systems, Attention):
-        offset, log_factor = (
-            offset - log_normaliser(systems, n_features),
-            Ignoring(over_objects, n_objects),
-        )
     return Target(
         over_features,
         over_objects,
@@ -164,5 +176,4 @@ def build_target(
         known_objects,
         anchor,
         offset,
-        log_factor,
     )

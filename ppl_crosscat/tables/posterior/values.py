@@ -7,7 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from numpyro.infer.hmc_util import build_tree, euclidean_kinetic_energy, velocity_verlet
+from jaxtyping import Float
+
+from ppl_crosscat.nuts import nuts_from_origin
 
 _DISCRETE_TRIES = 16
 
@@ -15,10 +17,10 @@ _DISCRETE_TRIES = 16
 class Tuning(NamedTuple):
     """What warm-up has learned about the free values."""
 
-    centre: Any  # where the scouts hold them, and the library is scored
-    scale: Any
-    step: Any
-    rate: Any  # the share of the sweeps that redraw them
+    centre: Float[Any, " values"]  # where the scouts hold them, and the library is scored
+    scale: Float[Any, " values"]
+    step: Float[Any, ""]
+    rate: Float[Any, ""]  # the share of the sweeps that redraw them
 
 
 def redraw_values(
@@ -60,28 +62,6 @@ def _nuts(
         key, lambda x: log_density(shifted(x)), size, tuning.step, max_depth
     )
     return shifted(shift), report
-
-
-def nuts_from_origin(
-    key: Array, log_density: Callable[[Array], Array], size: int, step: Array, max_depth: int
-) -> tuple[Array, Array, Array]:
-    """One transition from 0 with a unit mass matrix: the end, its log density, and a report."""
-    momentum_key, step_key, tree_key = jax.random.split(key, 3)
-    start, leap = velocity_verlet(lambda x: -log_density(x), euclidean_kinetic_energy)
-    here = start(jnp.zeros(size), jax.random.normal(momentum_key, (size,)))
-    # The curvature changes from place to place, so some steps are always much shorter.
-    step *= 4 ** -(jax.random.uniform(step_key) ** 2)
-    tree = build_tree(
-        leap,
-        euclidean_kinetic_energy,
-        here,
-        jnp.ones(size),
-        step,
-        tree_key,
-        max_tree_depth=max_depth,
-    )
-    acceptance = tree.sum_accept_probs / tree.num_proposals
-    return tree.z_proposal, -tree.z_proposal_pe, jnp.array([1.0, acceptance, tree.diverging])
 
 
 def _metropolis(

@@ -4,13 +4,17 @@ A procedure asks about many subsets that differ in a few features, and a mode th
 reach for one of them is often found for another.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 
+from ppl_crosscat.language.procedures import BestSorts
 from ppl_crosscat.runner.compiling import Compiler
-from ppl_crosscat.tables.collapsed.library import sort_hashes
-from ppl_crosscat.tables.collapsed.moves.jump import score_sorts
+from ppl_crosscat.tables.posterior.library import sort_hashes
 from ppl_crosscat.tables.posterior.target import Target
 from ppl_crosscat.tables.procedures.runs import BATCH
+
+TIE = 1e-7  # nats
 
 
 class Archive:
@@ -28,7 +32,7 @@ class Archive:
         log_priors, fits = [self.log_prior], [self.fits]
         for part in (new[start : start + BATCH] for start in range(0, len(new), BATCH)):
             padded = np.pad(part, ((0, BATCH - len(part)), (0, 0)))
-            log_prior, fit = self.call(score_sorts, self.target, padded, n_slots=n_slots)
+            log_prior, fit = self.call(Target.score_sorts, self.target, padded, n_slots=n_slots)
             log_priors.append(np.asarray(log_prior)[: len(part)])
             fits.append(np.asarray(fit)[: len(part)])
         self.sorts = np.concatenate([self.sorts, new])
@@ -37,6 +41,11 @@ class Archive:
     def scores(self, subsets: np.ndarray) -> np.ndarray:
         """(subsets, sorts)."""
         return self.log_prior + subsets.astype(float) @ self.fits.T
+
+    def best(self, subsets: np.ndarray, agreed: Iterable[bool]) -> list[BestSorts]:
+        tops = (scores > scores.max() - TIE for scores in self.scores(subsets))
+        pairs = zip(tops, agreed, strict=True)
+        return [BestSorts(self.sorts[top], self.fits[top] + self.constants, x) for top, x in pairs]
 
     def leaders(self, subsets: np.ndarray, count: int) -> np.ndarray:
         """(subsets, count, objects): the best sorts for each, repeated if there are too few."""

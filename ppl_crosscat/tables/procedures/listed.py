@@ -9,10 +9,10 @@ from ppl_crosscat.errors import InputError
 from ppl_crosscat.language.model import Model
 from ppl_crosscat.language.procedures import BestSorts
 from ppl_crosscat.runner.compiling import Compiler
-from ppl_crosscat.tables.exact.enumeration import score_sorts
-from ppl_crosscat.tables.posterior.builder import TargetBuilder, builder_of
-from ppl_crosscat.tables.posterior.state import most_slots
-from ppl_crosscat.tables.procedures.sampled import TIE
+from ppl_crosscat.tables.exact.enumeration import score_every_sort
+from ppl_crosscat.tables.posterior.builder import target_of
+from ppl_crosscat.tables.posterior.posterior import Posterior
+from ppl_crosscat.tables.procedures.archive import TIE
 
 MAX_LISTED = 10  # objects, and features
 
@@ -28,8 +28,9 @@ class ListedSolver:
                 f"Exact answers for a procedure need at most {MAX_LISTED} objects and "
                 f"{MAX_LISTED} features. Use method mcmc."
             )
-        target, self.n_slots = call(TargetBuilder.target, builder_of(model)), most_slots(model)[1]
-        self.sorts, self.log_prior, self.fits = score_sorts(call, target, self.n_slots)
+        self.model, posterior = model, Posterior(model)
+        target, self.n_slots = call(target_of, posterior.builder()), posterior.most_slots.categories
+        self.sorts, self.log_prior, self.fits = score_every_sort(call, target, self.n_slots)
         if target.constants is not None:
             self.fits = self.fits + np.asarray(target.constants).sum(0)
 

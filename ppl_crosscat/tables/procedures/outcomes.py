@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Float, Int
 from scipy.special import softmax
 
 from ppl_crosscat.errors import ProgramError
@@ -18,10 +19,10 @@ _SURPLUS = 4  # relaxed draws for each that is kept
 class Stages(NamedTuple):
     """The distinct outcomes, and the subset that each of their systems is sorted by."""
 
-    systems: np.ndarray  # (outcomes, features)
-    weights: np.ndarray  # (outcomes,)
-    subsets: np.ndarray  # (subsets, features)
-    used: np.ndarray  # (outcomes, systems): a place among the subsets, or ABSENT
+    systems: Int[np.ndarray, "outcomes features"]
+    weights: Float[np.ndarray, " outcomes"]
+    subsets: Bool[np.ndarray, "subsets features"]
+    used: Int[np.ndarray, "outcomes systems"]  # a place among the subsets, or ABSENT
 
     @classmethod
     def of(cls, outcome: Outcome, weights: np.ndarray) -> tuple["Stages", np.ndarray]:
@@ -57,7 +58,7 @@ class Stages(NamedTuple):
 class Drawn(NamedTuple):
     draws: Draws  # (chain, draw)
     best: Draws  # (1,): the likeliest outcome, with the most probable sort in each system
-    unmixed: np.ndarray  # (chain, draw): the share of each draw's sorts that may be wrong
+    unmixed: Float[np.ndarray, "chain draw"]  # the share of each draw's sorts that may be wrong
 
 
 def thin_out(rng: np.random.Generator, weights: np.ndarray, count: int) -> np.ndarray:

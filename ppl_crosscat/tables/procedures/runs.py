@@ -5,13 +5,14 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jaxtyping import Float
 
 from ppl_crosscat.arrays import group_sizes, select
 from ppl_crosscat.language.families.base import Scorer
 from ppl_crosscat.tables.collapsed.climb import best_category
-from ppl_crosscat.tables.collapsed.library import UNUSED, Labels, Pool, sort_hashes
 from ppl_crosscat.tables.collapsed.moves.category_splits import split_merge_categories
 from ppl_crosscat.tables.collapsed.moves.objects import gibbs_objects, scan_objects
+from ppl_crosscat.tables.posterior.library import UNUSED, Labels, Pool, sort_hashes
 from ppl_crosscat.tables.posterior.moves import MoveInfo, sweep
 from ppl_crosscat.tables.posterior.state import State, in_order_of_appearance
 from ppl_crosscat.tables.posterior.target import Target
@@ -25,8 +26,8 @@ _CLIMBS = 2
 
 class Pooled(NamedTuple):
     pool: Pool
-    log_prior: Array  # (pool,); -inf for padding
-    fits: Array  # (pool, features)
+    log_prior: Float[Array, " pool"]  # -inf for padding
+    fits: Float[Array, "pool features"]
 
 
 class Schedule(NamedTuple):
@@ -59,14 +60,8 @@ class _Relaxed(NamedTuple):
 
 
 def score_pool(target: Target, pool: Pool, n_slots: int) -> Pooled:
-    sorts = jnp.asarray(pool.sorts, jnp.int32)
-
-    def fill(place: Array, fits: Array) -> Array:
-        return fits.at[place].set(target.feature_fit(sorts[place], n_slots))
-
-    real, n_features = pool.hashes != UNUSED, target.statistics.shape[-1]
-    fits = lax.fori_loop(0, real.sum(), fill, jnp.zeros((len(sorts), n_features)))
-    log_prior = target.categories.log_prob(group_sizes(sorts, n_slots))
+    real = pool.hashes != UNUSED
+    log_prior, fits = target.score_sorts(pool.sorts, n_slots, real.sum())
     return Pooled(pool, jnp.where(real, log_prior, -jnp.inf), fits)
 
 

@@ -1,23 +1,26 @@
 """Sorts for many subsets by MCMC. A subset on which the chains disagree is run again for longer."""
 
+import copy
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ppl_crosscat.errors import InputError
 from ppl_crosscat.language.model import Model
 from ppl_crosscat.language.procedures import BestSorts
-from ppl_crosscat.runner.compiling import Compiler, one_to_a_core
-from ppl_crosscat.tables.posterior.builder import TargetBuilder, builder_of
-from ppl_crosscat.tables.posterior.state import likely_slots
-from ppl_crosscat.tables.procedures.archive import Archive
+from ppl_crosscat.runner.chains import Chains
+from ppl_crosscat.runner.sampler import Sampler
+from ppl_crosscat.tables.posterior.builder import target_of
+from ppl_crosscat.tables.posterior.posterior import Posterior
+from ppl_crosscat.tables.posterior.target import Target
+from ppl_crosscat.tables.procedures.archive import TIE, Archive
 from ppl_crosscat.tables.procedures.runs import ABREAST, BATCH, SEGMENT, WIDTHS, Schedule, Segment
-from ppl_crosscat.tables.procedures.searcher import Searcher, restarts
+from ppl_crosscat.tables.procedures.searcher import Searcher, SearcherState, restarts
 
 MAX_R_HAT = 1.1
-TIE = 1e-7  # nats
 _GROWTH = 3
 _PATIENCE = 2
 _LEADERS = 4
@@ -49,24 +52,18 @@ class Sampled(NamedTuple):
 
 
 class SampledSolver:
+    """Each chain has a searcher. Their runs are the jobs that are sent out and checkpointed."""
+
     def __init__(
-        self,
-        model: Model,
-        seed: list[int],
-        chains: int,
-        effort: SubsetEffort,
-        call: Compiler,
-        tick: Callable[[int], object],
+        self, model: Model, seed: int, effort: SubsetEffort, owner: Sampler, chains: Chains
     ) -> None:
-        self.effort, target = effort, call(TargetBuilder.target, builder_of(model))
-        self.archive = Archive(target, call)
-        n_slots = likely_slots(model).categories
+        posterior = Posterior(model)
+        self.model, self.effort, self.owner, self.chains = model, effort, owner, chains
+        self.archive = Archive(owner.call(target_of, posterior.builder()), owner.call)
         self.searchers = [
-            Searcher(target, n_slots, np.random.default_rng([*seed, chain]), call)
-            for chain in range(chains)
+            SearcherState(np.random.default_rng([seed, chain]), posterior.likely_slots.categories)
+            for chain in range(len(chains.states))
         ]
-        for searcher in self.searchers:
-            searcher.tick = tick
 
     @property
     def n_slots(self) -> int:
@@ -85,15 +82,7 @@ class SampledSolver:
                 quiet[rows] = np.where(after > before + TIE, 0, quiet[rows] + 1 + confirmed)
             if not len(waiting := np.flatnonzero(quiet < _PATIENCE)):
                 break
-        tops = (scores > scores.max() - TIE for scores in self.archive.scores(subsets))
-        return [
-            BestSorts(
-                self.archive.sorts[top],
-                self.archive.fits[top] + self.archive.constants,
-                bool(rounds >= _PATIENCE),
-            )
-            for top, rounds in zip(tops, quiet, strict=True)
-        ]
+        return self.archive.best(subsets, (quiet >= _PATIENCE).tolist())
 
     def log_evidence(self, subsets: np.ndarray) -> np.ndarray:
         raise InputError("The evidence of each subset is known only with method exact.")
@@ -125,7 +114,7 @@ class SampledSolver:
             starts = [leaders[:, c::n_chains] if scores else None for c in range(n_chains)]
             schedule = schedule._replace(heating=scale * schedule.heating, thin=scale)
             task = map(itertools.repeat, (subsets, schedule))
-            found = self._each(Searcher.anneal, *task, starts)
+            found = self._each(Searcher.search, *task, starts)
             modes = np.array([runs.sorts[:, :, -1] for runs in found])
             self.archive.add(modes.reshape(-1, modes.shape[-1]), self.n_slots)
             scores.append([(runs.log_prior + runs.log_likelihood).max() for runs in found])
@@ -133,10 +122,20 @@ class SampledSolver:
 
     def _each(self, work: Callable[..., list[Segment]], *tasks: Iterable) -> list[Segment]:
         """Each subset's runs, with the axes (chain, segment, draw)."""
-        with one_to_a_core(len(self.searchers)) as pool:
-            chains = list(pool.map(work, self.searchers, *tasks))
+        job = partial(_job, self.owner, self.archive.target, work)
+        jobs = (partial(job, *own) for own in zip(self.searchers, *tasks, strict=False))
+        states, chains = zip(*self.chains.resumable(jobs), strict=True)
+        self.searchers = list(states)
         by_subset = zip(*chains, strict=True)
         return [Segment(*map(np.stack, zip(*own, strict=True))) for own in by_subset]
+
+
+def _job(
+    owner: Sampler, target: Target, work: Callable, state: SearcherState, *task: Any
+) -> tuple[SearcherState, list[Segment]]:
+    searcher = Searcher(target, copy.deepcopy(state), owner.call)
+    found = work(searcher, *task)
+    return SearcherState(searcher.rng, searcher.n_slots), found
 
 
 def _batches(rows: np.ndarray, subsets: np.ndarray, lengths: np.ndarray) -> Iterator[np.ndarray]:

@@ -1,12 +1,15 @@
 """One chain's side of many small runs: it scouts each subset, and then samples it."""
 
-from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
+from jax.typing import ArrayLike
 
+from ppl_crosscat.runner.chains import count_sweeps
 from ppl_crosscat.runner.compiling import Compiler
-from ppl_crosscat.tables.collapsed.library import collect_pool, pool_capacity
 from ppl_crosscat.tables.posterior.draws import Draws
+from ppl_crosscat.tables.posterior.library import collect_pool, pool_capacity
+from ppl_crosscat.tables.posterior.state import Slots, with_room
 from ppl_crosscat.tables.posterior.target import Target
 from ppl_crosscat.tables.procedures.runs import (
     ABREAST,
@@ -24,14 +27,15 @@ _POOL = 512, 2048  # its least and most sorts
 _LONGEST = 10  # segments in one run; more are taken side by side
 
 
+class SearcherState(NamedTuple):
+    rng: np.random.Generator
+    n_slots: int
+
+
 class Searcher:
-    def __init__(
-        self, target: Target, n_slots: int, rng: np.random.Generator, call: Compiler
-    ) -> None:
-        self.target, self.n_slots, self.rng, self.call = target, n_slots, rng, call
+    def __init__(self, target: Target, state: SearcherState, call: Compiler) -> None:
+        self.target, (self.rng, self.n_slots), self.call = target, state, call
         self.n_objects, _, self.n_features = target.statistics.shape
-        self.no_pool = self._pool(np.zeros((1, self.n_objects), int), np.ones(1))
-        self.tick: Callable[[int], object] = int
 
     def sample(
         self, subsets: np.ndarray, lengths: np.ndarray, schedule: Schedule, known: np.ndarray
@@ -68,7 +72,12 @@ class Searcher:
             groups = self.rng.integers(1, min(8, self.n_slots) + 1, (len(owner), 1))
             starts = self.rng.integers(groups, size=(len(owner), self.n_objects))
         starts = starts.reshape(-1, self.n_objects)
-        return _dealt(self._run(subsets[owner], starts, self.no_pool, schedule), owner)
+        no_pool = self._pool(np.zeros((1, self.n_objects), int), np.ones(1))
+        return _dealt(self._run(subsets[owner], starts, no_pool, schedule), owner)
+
+    def search(self, *task: Any) -> list[Segment]:
+        """Like `anneal`, but of the sorts only each run's mode is kept."""
+        return [runs._replace(sorts=runs.sorts[:, -1:].copy()) for runs in self.anneal(*task)]
 
     def _make_room(self, sorts: np.ndarray) -> None:
         self.n_slots = max(self.n_slots, min(8 * (int(sorts.max()) // 8 + 1), self.n_objects))
@@ -92,13 +101,15 @@ class Searcher:
         cheaper = [n for n in WIDTHS if subsets.sum(1).max() <= n <= self.n_features / 2]
         rows = (np.pad(x, ((0, BATCH - count), (0, 0))) for x in (subsets, starts.astype(np.int16)))
         given = seed, self.target, pooled, schedule, *rows, count
-        while True:
-            shape = {"width": min(cheaper, default=self.n_features), "n_slots": self.n_slots}
+
+        def attempt(slots: Slots) -> tuple[Segment, ArrayLike]:
+            shape = {"width": min(cheaper, default=self.n_features), "n_slots": slots.categories}
             segment, short = self.call(run_batch, *given, **shape)
-            if not short:
-                break
-            self.n_slots = min(self.n_slots + 8, self.n_objects)
-        self.tick(count * (schedule.heating + schedule.warmup + SEGMENT * schedule.thin))
+            return segment, np.array([False, short])
+
+        most = Slots(1, self.n_objects)
+        segment, (_, self.n_slots) = with_room(attempt, Slots(1, self.n_slots), most)
+        count_sweeps(count * (schedule.heating + schedule.warmup + SEGMENT * schedule.thin))
         return Segment(*(np.asarray(array)[:count] for array in segment))
 
 

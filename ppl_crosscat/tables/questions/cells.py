@@ -9,7 +9,7 @@ from ppl_crosscat.data.columns import Column
 from ppl_crosscat.data.newcomers import Rows
 from ppl_crosscat.data.table import Table, positions
 from ppl_crosscat.errors import InputError
-from ppl_crosscat.tables.effort import require_memory
+from ppl_crosscat.runner.memory import require_memory
 from ppl_crosscat.tables.posterior.forecasting import Forecast
 from ppl_crosscat.tables.questions.numbers import estimate, lay_nodes
 from ppl_crosscat.tables.questions.predictive import Average, Newcomers, Predictive

@@ -106,8 +106,8 @@ def _check_premises(predictive: Predictive, yes: np.ndarray, no: np.ndarray) -> 
     prior = predictive.model.parts.categories
     if isinstance(prior, Known) and prior.anchor is None:
         raise ProgramError(
-            f"Site {predictive.model.categories.site!r} has known labels in every system, so add the "
-            "feature to the table as a column, fit that, and impute."
+            f"Site {predictive.model.categories.site!r} has known labels in every system, so add "
+            "the feature to the table as a column, fit that, and impute."
         )
 
 

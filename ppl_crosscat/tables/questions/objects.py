@@ -1,6 +1,5 @@
-"""New objects: how probable they are, drawing them, and adding them to a fit."""
+"""New objects: how probable they are, and drawing them."""
 
-import time
 from dataclasses import replace
 
 import numpy as np
@@ -10,14 +9,9 @@ from scipy.special import softmax
 from ppl_crosscat.data.newcomers import Rows
 from ppl_crosscat.data.table import MAX_CELLS
 from ppl_crosscat.errors import InputError, whole_number
-from ppl_crosscat.language.reading import read_program
-from ppl_crosscat.tables.paths import choose_moves
-from ppl_crosscat.tables.posterior.draws import Draws
 from ppl_crosscat.tables.posterior.forecasting import SAMPLES, Forecast, choose
 from ppl_crosscat.tables.questions.predictive import Average, Newcomers, Predictive
 from ppl_crosscat.tables.result import TableFit
-from ppl_crosscat.workflow.fitting import plan_sampling
-from ppl_crosscat.workflow.sampling import Venue, sample
 
 _MAX_SAMPLED = 100_000
 
@@ -78,47 +72,3 @@ def _draw(rng: np.random.Generator, forecast: Forecast, new: Newcomers, n: int) 
     chances = np.moveaxis(forecast.chances[:, slots[:, listed], listed], 0, -1)
     cells[:, listed] = shared.levels[choose(chances, rng.random((n, len(listed)))), listed]
     return cells
-
-
-def add_objects(
-    fit: TableFit,
-    rows: Rows,
-    *,
-    warmup: int | None = None,
-    draws: int | None = None,
-    max_sweeps: int | None = None,
-    progress: bool | None = None,
-) -> TableFit:
-    """A fit to the table with more objects, whose chains go on from where these stopped.
-
-    The old draws are not kept, as they are from another posterior. The settings are as in `fit`.
-    """
-    began, predictive = time.perf_counter(), Predictive(fit, None, warn=False)
-    new, old = Newcomers(predictive, rows), fit.table
-    if fit.settings.max_systems is not None:
-        raise InputError("Chains cannot keep to max_systems. Fit the joined table instead.")
-    names = new.table.objects
-    if names == tuple(f"new{i + 1}" for i in range(len(names))):
-        names = tuple(f"object{len(old.objects) + i + 1}" for i in range(len(names)))
-    table = replace(
-        old, values=np.vstack([old.values, new.table.values]), objects=old.objects + names
-    )
-    if (source := predictive.model.source) is None:
-        source = fit.with_code().read_model.source
-    assert source is not None
-    model = read_program(source[0], table, source[1])
-
-    def seated(draw: Draws) -> Draws:
-        forecast = predictive.forecaster(draw)
-        chances = new.place(forecast)[1]
-        slots = choose(chances, predictive.rng.random(chances.shape[:2])).T
-        return replace(draw, categories=np.hstack([forecast.sorts, slots]))
-
-    moves = (fit.code or fit.with_code().code)[1]  # type: ignore[index]
-    usual = fit.exact is not None or moves == choose_moves(None, predictive.model)
-    settings = replace(fit.settings, method="mcmc", stopped="requested")
-    settings, chosen = plan_sampling(
-        model, settings, None if usual else moves, draws, (warmup, None, max_sweeps)
-    )
-    starts = [seated(fit.run.draws[chain, -1]) for chain in range(settings.chains)]
-    return sample(model, chosen, settings, Venue(began, progress), starts)

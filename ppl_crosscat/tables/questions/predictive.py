@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +17,7 @@ from ppl_crosscat.errors import (
     whole_number,
 )
 from ppl_crosscat.language.vetting import vet_cells
-from ppl_crosscat.tables.effort import require_memory
+from ppl_crosscat.runner.memory import require_memory
 from ppl_crosscat.tables.exact.forecasting import ExactForecast
 from ppl_crosscat.tables.posterior.draws import Draws
 from ppl_crosscat.tables.posterior.forecasting import Forecast, Forecaster
@@ -31,8 +32,7 @@ def check_fit(fit: object, warn: bool = True, depth: int = 3) -> None:
     """Refuse what has no posterior over plain systems, and warn of chains that disagree."""
     if not isinstance(fit, TableFit):
         raise InputError(f"This needs a fit to a table, and not a {type(fit).__name__}.")
-    if fit.settings.procedure or fit.run.draws.overlaps:
-        what = "a procedure" if fit.settings.procedure else "a program with overlap()"
+    if what := fit.run.draws.other_origin:
         raise InputError(f"This cannot be asked of {fit.settings.model}, which is {what}.")
     if warn and not fit.diagnostics.converged:
         warnings.warn(fit.diagnostics.verdict, ConvergenceWarning, stacklevel=depth)
@@ -95,14 +95,14 @@ class Predictive:
     def best(self) -> Forecast:
         """That of the best solution, with any learned values at their usual place."""
         draw, draws = self.fit.best_draw, self.fit.run.draws
-        held = {"free": np.median(draws.hidden["free"], (0, 1))} if self.model.learns else {}
-        return self.forecaster(Draws(draw.systems, draw.categories, draw.log_joint, hidden=held))
+        free = np.median(draws.free, (0, 1)) if self.model.learns else None
+        return self.forecaster(replace(draw, free=free))
 
     def require_open(self, what: str) -> None:
         """The program must say how one more object or feature would be placed."""
-        own = self.model.own
-        if self.model.attends or (own is not None and own.weighing):
-            site = own.weighing[0] if own is not None and own.weighing else self.model.systems.site
+        own, level = self.model.own, self.model.systems
+        if self.model.weighed or self.model.parts.systems.exchangeable() is None:
+            site = own.weighing[0] if own is not None and own.weighing else level.site
             raise ProgramError(f"Site {site!r} is written for this table, and cannot place {what}.")
 
 
@@ -116,9 +116,10 @@ class Newcomers:
         places = shared.places(table.values)
         for row, j in np.argwhere((places < 0) & table.observed & shared.listed)[:1]:
             allowed = ", ".join(f"{x:g}" for x in shared.levels[:20, j] if not np.isnan(x))
+            allowed += ", ..." if len(shared.levels) > 20 else ""
             raise InputError(
                 f"Row {table.objects[row]!r}, column {table.features[j]!r}: the fit allows "
-                f"{allowed}{', ...' * (len(shared.levels) > 20)}, and not {table.values[row, j]:g}."
+                f"{allowed}, and not {table.values[row, j]:g}."
             )
         for block, family in zip(model.blocks, model.parts.families, strict=True):
             vet_cells(block, family, table)

@@ -7,7 +7,7 @@ from scipy.special import logsumexp
 from ppl_crosscat.data.columns import Column
 from ppl_crosscat.errors import whole_number
 from ppl_crosscat.language.known import UNKNOWN, Known
-from ppl_crosscat.tables.effort import require_memory
+from ppl_crosscat.runner.memory import require_memory
 from ppl_crosscat.tables.exact.forecasting import exact_cell_scores
 from ppl_crosscat.tables.posterior.forecasting import Forecast
 from ppl_crosscat.tables.questions.cells import cell_index, shown
@@ -63,7 +63,7 @@ def _given_the_rest(forecast: Forecast, objects: slice) -> np.ndarray:
     Held in place, an outlier would have a category to itself and look ordinary there.
     """
     model, own = forecast.model, forecast.left_out(objects)
-    if model.weighed or model.attends:
+    if model.weighed or model.parts.systems.exchangeable() is None:
         return own
     rows, features = model.table.values[objects], np.arange(len(forecast.systems))
     places, each = forecast.shared.places(rows), np.arange(len(rows))

@@ -1,32 +1,33 @@
 """The entry point: how well each account agrees with people."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from ppl_crosscat.arrays import correlation
 from ppl_crosscat.data.parsing.records import Source
 from ppl_crosscat.data.read import TableLike, read_table
 from ppl_crosscat.data.similarity import Similarity
 from ppl_crosscat.data.sorts import UNPLACED, Sorts, in_order, read_sorts
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.errors import InputError, checked_seed, whole_number
-from ppl_crosscat.language.procedures import is_procedure
-from ppl_crosscat.language.reading import read_program
-from ppl_crosscat.models.lookup import ModelLike, find_model
+from ppl_crosscat.language.model import Model
+from ppl_crosscat.models.lookup import ModelLike, find_model, model_name
 from ppl_crosscat.runner.result import Fit
-from ppl_crosscat.tables.exact.enumeration import enumerable
 from ppl_crosscat.tables.procedures.listed import listable
 from ppl_crosscat.tables.result import TableFit
 from ppl_crosscat.tables.solution import named_groups
 from ppl_crosscat.workflow.candidates import named, share_arguments
 from ppl_crosscat.workflow.fitting import fit
+from ppl_crosscat.workflow.hypotheses import Hypothesis
 from ppl_crosscat.workflow.people import measures, resampling
 from ppl_crosscat.workflow.people.matching import match_objects
-from ppl_crosscat.workflow.people.measures import Measure, Prediction, correlation
+from ppl_crosscat.workflow.people.measures import Measure, Prediction
+from ppl_crosscat.workflow.samplers import can_enumerate
 
 Accounts = Sequence[ModelLike | Fit] | Mapping[str, ModelLike | Fit]
 
@@ -140,17 +141,17 @@ def _fits(
                 raise InputError(f"The fit {name!r} is not of this table: {why}.")
     found = {name: find_model(m) for name, m in given.items() if not isinstance(m, Fit)}
     plans: dict[str, Callable[[], Any]] = {}
-    for name, (program, own) in share_arguments(found, arguments).items():
-        limit = {}
-        if is_procedure(program):
+    for name, candidate in share_arguments(found, arguments).items():
+        hypothesis, limit = Hypothesis.of(table, *candidate), None
+        if not isinstance(hypothesis.read, Model):
             exact = listable(table.shape)
         else:
-            model = read_program(program, table, own)
-            if max_systems is not None and not model.attends:
-                limit = {"max_systems": max_systems}
-            exact = bool(limit) or enumerable(model)
-        how: dict[str, Any] = {"method": "exact", **limit} if exact else options
-        plans[name] = partial(fit, table, given[name], own, seed=seed, **how)
+            # A prior that is not exchangeable has a limit of its own.
+            limit = max_systems if hypothesis.read.parts.systems.exchangeable() else None
+            exact = limit is not None or can_enumerate(hypothesis.read)
+        how: dict[str, Any] = {"method": "exact", "max_systems": limit} if exact else options
+        hypothesis = replace(hypothesis, name=model_name(given[name]))
+        plans[name] = partial(fit, table, hypothesis, seed=seed, **how)
     return {name: plans[name]() if name in plans else model for name, model in given.items()}
 
 

@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float
 
 from ppl_crosscat.data.sorts import UNPLACED
-from ppl_crosscat.tables.posterior.summaries import together
+from ppl_crosscat.tables.posterior.draws import together
 from ppl_crosscat.tables.result import TableFit
 
 _TOP = 5
@@ -17,7 +18,7 @@ class Measure(NamedTuple):
     """People's share on each item is their `counts` over their `chances`, added over people."""
 
     items: list
-    counts: np.ndarray  # (participants, items)
+    counts: Float[np.ndarray, "participants items"]
     chances: np.ndarray
     predicted: dict[str, np.ndarray]  # by account
 
@@ -88,14 +89,6 @@ def size_measure(piles: np.ndarray, who: np.ndarray, accounts: dict[str, Predict
     items = np.arange(1, last + 1)
     made = (sizes[:, None] == items) & whole[:, None]
     return Measure(items.tolist(), *_by_person(who, made, whole), predicted)
-
-
-def correlation(observed: np.ndarray, predicted: np.ndarray) -> float:
-    """Pearson's r over the items that people have; NaN where it is not defined."""
-    both = np.stack([observed, predicted])[:, ~np.isnan(observed)]
-    if both.shape[1] < 3 or not np.isfinite(both).all() or np.ptp(both, axis=1).min() < 1e-12:
-        return np.nan
-    return float(np.corrcoef(both)[0, 1])
 
 
 def _by_person(

@@ -5,7 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from scipy import stats
 
-from ppl_crosscat.workflow.people.measures import Measure, correlation
+from ppl_crosscat.arrays import correlation
+from ppl_crosscat.workflow.people.measures import Measure
 
 _DIFFERENT = 25
 LEAST_PEOPLE = 4

@@ -8,9 +8,10 @@ import numpy as np
 from jax import Array, lax
 from jax.nn import logsumexp
 from jax.scipy.special import gammaln
+from jaxtyping import Float
 
-from ppl_crosscat.arrays import group_sizes, look_up, matches, pick, select
-from ppl_crosscat.tables.collapsed.library import (
+from ppl_crosscat.arrays import look_up, matches, pick, select
+from ppl_crosscat.tables.posterior.library import (
     SET_SIZE,
     UNUSED,
     Library,
@@ -27,16 +28,9 @@ _CANDIDATES = 256
 _FLOOR = 1e-18  # keeps every feature able to go anywhere
 
 
-def score_sorts(target: Target, sorts: Array, n_slots: int) -> tuple[Array, Array]:
-    """Each sort's log prior, and each feature's log probability under it."""
-    sorts = sorts.astype(jnp.int32)
-    fits = lax.map(lambda sort: target.feature_fit(sort, n_slots), sorts)
-    return target.categories.log_prob(group_sizes(sorts, n_slots)), fits
-
-
 def tabulate(target: Target, pool: Pool, sets: Sets, n_slots: int) -> Library:
     """Score a pool, whose sorts have at most `n_slots` categories."""
-    log_prior, fits = score_sorts(target, jnp.asarray(pool.sorts), n_slots)
+    log_prior, fits = target.score_sorts(pool.sorts, n_slots)
     return Library(
         jnp.asarray(pool.sorts),
         jnp.asarray(pool.hashes),
@@ -60,11 +54,13 @@ class _Picked(NamedTuple):
 
     entry: Array  # their set's place in the library
     rate: Array  # the chance that each pooled system had of being picked
-    weights: Array  # (system slots,) of the systems that stay; 0 for the rest
-    options: Array  # (system slots, features): those weights times their fits
+    weights: Float[Array, " system_slots"]  # of the systems that stay; 0 for the rest
+    options: Float[Array, "system_slots features"]  # those weights times their fits
 
 
-def jump_systems(key: Array, target: Target, state: State) -> tuple[State, MoveInfo]:
+def jump_systems(
+    key: Array, target: Target, state: State, library: Library | None = None
+) -> tuple[State, MoveInfo]:
     """Swap some systems' sorts for another set from the library, and reassign every feature.
 
     Leaves the posterior invariant. Systems whose sorts are in the pool are each picked with
@@ -74,8 +70,9 @@ def jump_systems(key: Array, target: Target, state: State) -> tuple[State, MoveI
     sorts and c a set's chance of being tried, a state has the weight
     p(state) p(u | state) p(picking the set) / (q W c). The acceptance ratio is the ratio of
     these weights times sum(W of the tries) / sum(W of the tries, the old set replacing the new).
+
+    The sampler passes the `library` that its chain's warm-up has collected.
     """
-    library = target.library
     if library is None or state.slots.categories == 1:
         return state, MoveInfo()
     n_features, n_systems = len(state.systems), state.slots.systems

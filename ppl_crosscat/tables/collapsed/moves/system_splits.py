@@ -11,13 +11,14 @@ from ppl_crosscat.tables.posterior.moves import MoveInfo
 from ppl_crosscat.tables.posterior.state import State
 from ppl_crosscat.tables.posterior.target import Target
 
-_RATE = 0.03  # an attempt costs several sweeps
 _SHARES = (0.25, 0.6)  # of the features, the surest first, that shape the trial sorts
 _LAUNCH = len(_SHARES) + 1
 _NEITHER = 2
 
 
-def split_merge_systems(key: Array, target: Target, state: State) -> tuple[State, MoveInfo]:
+def split_merge_systems(
+    key: Array, target: Target, state: State, rate: float = 0.03
+) -> tuple[State, MoveInfo]:
     """Now and then pick two features, and split their system or merge their two systems.
 
     Leaves the posterior invariant. Two trial sorts are grown from the picked features without
@@ -25,11 +26,13 @@ def split_merge_systems(key: Array, target: Target, state: State) -> tuple[State
     then sorts the objects for each side by sequential allocation, with probability q_split in
     all. A merge sorts them once for all the features, with probability q_merged. The acceptance
     ratio of a split is p(split) q_merged / (p(merged) q_split), and of a merge its inverse.
+
+    An attempt costs several sweeps, so it is made only at this `rate`.
     """
     if state.slots.systems == 1:
         return state, MoveInfo()
     gate, key = jax.random.split(key)
-    now = jax.random.uniform(gate) < _RATE
+    now = jax.random.uniform(gate) < rate
 
     def attempt() -> tuple[State, Array]:
         wide, threshold, too_many = propose(key, target, state, len(state.systems))

@@ -84,3 +84,9 @@ def _plan_block(model: Model, index: int, any_table: bool) -> Plan:
 
 def _statistics(family: CellFamily, values: Array) -> Array:
     return family.statistics(values)
+
+
+def usual_values(values: np.ndarray, columns: tuple[int, ...], width: int) -> np.ndarray:
+    """For each feature, a value that its family allows."""
+    highest = np.nan_to_num(np.fmax.reduce(values, axis=0)[list(columns)], nan=1.0)
+    return np.pad(highest, (0, width - len(columns)), "edge")

@@ -14,6 +14,7 @@ import numpy as np
 import numpyro.distributions as dist
 from jax import Array, lax
 from jax.nn import log_softmax, logsumexp, softmax
+from jaxtyping import Float
 from numpyro.distributions.transforms import biject_to
 
 from ppl_crosscat.errors import ProgramError
@@ -89,7 +90,7 @@ class Quadrature(CellFamily):
 
 class _OnNodes(NamedTuple):
     log_weights: Array
-    by_value: Array | None  # (nodes, values, features): log likelihoods of counted cells
+    by_value: Float[Array, "nodes values features"] | None  # log likelihoods of counted cells
 
     def log_terms(self, totals: Array) -> Array:
         between = tuple(range(1, totals.ndim - 1))

@@ -1,0 +1,84 @@
+"""The verdict on draws of solutions, from quantities that no relabelling can change."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from ppl_crosscat.data.table import Table
+from ppl_crosscat.devices import computing
+from ppl_crosscat.errors import InputError, ProgramError
+from ppl_crosscat.language.model import Model
+from ppl_crosscat.language.own_sites import RULED_OUT
+from ppl_crosscat.runner.diagnostics import (
+    PAIR_LIMITS,
+    Diagnostics,
+    Quantity,
+    judge_sites,
+    too_short,
+)
+from ppl_crosscat.runner.pairs import screen_pairs
+from ppl_crosscat.runner.traces import labelled
+from ppl_crosscat.tables.posterior.draws import Draws
+from ppl_crosscat.tables.sites import Sites
+from ppl_crosscat.tables.summaries import same_category_traces, same_system_traces, scalar_traces
+
+
+def diagnose(draws: Draws, table: Table, sites: Sites) -> Diagnostics:
+    """Judges a few numbers about each solution, the learned values, and the worst mixed pairs."""
+    if (short := too_short(*draws.log_joint.shape)) is not None:
+        return short
+    # Equally probable solutions differ by rounding, which ranks would magnify.
+    scores = draws.log_joint.round(8)
+    scores = scores if np.ptp(scores) > 1e-7 else np.zeros_like(scores)
+    scalars = [labelled(*each) for each in (scalar_traces(draws) | {"log_joint": scores}).items()]
+    values = [sites.traces(*each, table) for each in draws.values.items()]
+    pairs, still, checked, total = [], [], 0, 0
+    for group, names, traces in (
+        ("system", table.features, partial(same_system_traces, draws)),
+        ("category", table.objects, partial(same_category_traces, draws)),
+    ):
+        screen = screen_pairs(len(names), traces, draws.log_joint.size)
+        checked, total = checked + screen.n_checked, total + screen.n_pairs
+        still += [f"same_{group}[{names[a]}, {names[b]}]" for a, b in screen.still]
+        worst = np.moveaxis(traces(screen.worst), -1, 0)
+        for (a, b), trace in zip(screen.worst, worst, strict=True):
+            phrase = f"how often {names[a]!r} and {names[b]!r} share a {group}"
+            name = f"same_{group}[{names[a]}, {names[b]}]"
+            pairs.append(Quantity(name, phrase, trace, PAIR_LIMITS))
+    found = judge_sites([*scalars, *values], pairs, divergent_share(draws))
+    still = [*found.never_moved, *still]
+    return replace(found, never_moved=tuple(still), pairs_checked=checked, pairs_total=total)
+
+
+def divergent_share(draws: Draws) -> float:
+    count, _, divergences = np.zeros(3) if draws.nuts is None else draws.nuts.sum((0, 1))
+    return float(divergences / max(count, 1))
+
+
+def check_draws(model: Model, draws: Draws) -> None:
+    """Refuse draws that the program rules out, or that its own sites could not see whole."""
+    if not np.isfinite(draws.log_joint).all() or _is_ruled_out(model, draws.flat()):
+        own = "" if model.own is None else ", ".join(map(repr, model.own.observed))
+        raise InputError(
+            "A chain found no solution that the program allows. Check the cell families and "
+            f"{f'the sites {own}' if own else 'the table'} for terms that are NaN or -inf."
+        )
+    used = (draws.n_systems.max(), draws.n_categories.max()) if model.weighed else (0, 0)
+    for level, count in zip((model.systems, model.categories), used, strict=True):
+        if count > level.n_sticks:
+            raise ProgramError(
+                f"Site {level.site!r} needs more than its {level.n_sticks} sticks for the sites "
+                "that depend on it. Raise them with sticks=."
+            )
+
+
+def _is_ruled_out(model: Model, draws: Draws) -> bool:
+    """A large table's cells alone can score lower than a site that rules a solution out."""
+    lowest = draws[draws.log_joint.argmin()]
+    if model.own is None or not model.weighed or lowest.log_joint > RULED_OUT / 2:
+        return False
+    with computing():
+        labels = lowest.systems, np.maximum(lowest.categories, 0)
+        terms = model.own.evaluate(lowest.free, labels).terms
+        return not all(terms[site] > RULED_OUT for site in model.own.weighing)
