@@ -6,10 +6,13 @@ the rest tightly. Each choice of those is a mode, and chains do not cross betwee
 
 import copy
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array, lax
 from jaxtyping import Float
+from numpyro.optim import Adam
 
 from ppl_crosscat.generalization.posterior import draws
 from ppl_crosscat.generalization.posterior.population import Point, Population
@@ -33,7 +36,7 @@ class Modes(NamedTuple):
     approximations: Approximation
 
 
-class _Terrain(NamedTuple):
+class _Scorer(NamedTuple):
     """Traits are (starts, participants, traits)."""
 
     population: Population
@@ -45,14 +48,10 @@ class _Terrain(NamedTuple):
         return np.nan_to_num(found, neginf=-1e30, posinf=1e30)
 
     def climb(self, traits: np.ndarray, steps: np.ndarray) -> np.ndarray:
-        """By Adam."""
-        centre, width = np.asarray(self.population.centre), np.asarray(self.population.width)
-        mean, square = np.zeros((2, *traits.shape))
-        for step in steps:
-            slope = np.clip(self.at(draws.slopes, traits) - (traits - centre) / width**2, -1e6, 1e6)
-            mean, square = 0.7 * mean + 0.3 * slope, 0.9 * square + 0.1 * slope**2
-            traits = traits + step * mean / np.sqrt(square + 1e-12)
-        return traits
+        padded, count = np.pad(steps, (0, len(_STEPS) - len(steps))), len(traits)
+        parts = (traits[np.arange(start, start + _LED) % count] for start in range(0, count, _LED))
+        ends = [self.call(_adam, self.population, part, padded, len(steps)) for part in parts]
+        return np.concatenate(ends)[:count]
 
     def scan(self, traits: np.ndarray) -> np.ndarray:
         """The best move of any one trait, since long steps in all would leave a narrow mode."""
@@ -61,12 +60,25 @@ class _Terrain(NamedTuple):
         return traits + moves[np.argmax(scores, 0)]
 
 
+def _adam(population: Population, starts: Array, steps: Array, count: Array) -> Array:
+    """The first `count` of these step sizes, from each start."""
+    adam = Adam(lambda number: steps[number], b1=0.7, b2=0.9)
+
+    def step(_: Array, state: Any) -> Any:
+        traits = adam.get_params(state)
+        slope = jnp.nan_to_num(draws.slopes(population, Point(traits, jnp.zeros(0))))
+        slope -= (traits - population.centre) / population.width**2
+        return adam.update(-jnp.clip(slope, -1e6, 1e6), state)
+
+    return lax.map(lambda x: adam.get_params(lax.fori_loop(0, count, step, adam.init(x))), starts)
+
+
 def scout(population: Population, rng: np.random.Generator, call: Compiler) -> Modes:
     centre, width = np.asarray(population.centre), np.asarray(population.width)
     count = (
         int(np.clip(_WORK // population.people.real.size, *_STARTS)) // draws.CHUNK * draws.CHUNK
     )
-    people, whole = np.arange(len(population.conditions)), _Terrain(population, call)
+    people, whole = np.arange(len(population.conditions)), _Scorer(population, call)
     at = whole.at
 
     def starts(count: int) -> np.ndarray:
@@ -75,7 +87,7 @@ def scout(population: Population, rng: np.random.Generator, call: Compiler) -> M
         return centre + spread * rng.normal(size=(count, len(people), len(width)))
 
     traits = whole.climb(starts(count), _STEPS)
-    if led := [_Terrain(each, call).climb(starts(_LED), _STEPS) for each in _tied(population)]:
+    if led := [_Scorer(each, call).climb(starts(_LED), _STEPS) for each in _tied(population)]:
         traits = np.concatenate(
             [traits, whole.climb(whole.scan(np.concatenate(led)), _STEPS[-60:])]
         )
