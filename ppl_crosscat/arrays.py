@@ -1,13 +1,18 @@
 """Small array operations that compile to fast inner loops."""
 
+import math
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
+
+from ppl_crosscat.loops import get, repeat
 
 _Tree = TypeVar("_Tree")
+
+ROUGH_UNIT = math.log(2) / 2048
 
 
 def sums_before(terms: Array) -> Array:
@@ -17,7 +22,9 @@ def sums_before(terms: Array) -> Array:
 
 def look_up(table: Array, index: Array) -> Array:
     """`table[index]` without the handling of negative indices, which slows inner loops."""
-    return table.at[index.astype(jnp.int32)].get(mode="clip", wrap_negative_indices=False)
+    return table.at[index.astype(jnp.int32).astype(jnp.uint32)].get(
+        mode="clip", wrap_negative_indices=False
+    )
 
 
 def matches(labels: Array, n_slots: int) -> Array:
@@ -45,20 +52,91 @@ def select(condition: Any, yes: _Tree, no: _Tree) -> _Tree:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), yes, no)
 
 
-def pick(log_weights: Array, uniform: Array, many: bool = False) -> Array:
-    """Draw along the last axis by inverting the distribution function.
+def pick(log_weights: Array, uniform: Array) -> Array:
+    """Draw along the last axis."""
+    weights = exp(log_weights - log_weights.max(-1, keepdims=True))
+    if weights.ndim == 1:
+        return pick_weighted(weights, uniform)
+    below = jnp.cumsum(weights, -1)
+    return (below <= uniform[..., None] * below[..., -1:]).sum(-1, dtype=jnp.int32)
+
+
+def pick_weighted(weights: Array, uniform: Array) -> Array:
+    """Invert the distribution function.
 
     Options of zero weight have no effect on the draw, so a chain takes the same path however
-    many spare slots it has. `many` suits code that makes dozens of draws at once.
+    many spare slots it has.
     """
-    weights = jnp.exp(log_weights - log_weights.max(-1, keepdims=True))
-    # Both are faster than cumsum on a few options.
-    before = np.tri(weights.shape[-1], dtype=bool)
-    if many:
-        below = jnp.matmul(weights, jnp.asarray(before.T, weights.dtype), precision="highest")
-    else:
-        below = jnp.where(before, weights[..., None, :], 0).sum(-1)
-    return (below <= uniform[..., None] * below[..., -1:]).sum(-1, dtype=jnp.int32)
+
+    def passed(carry: tuple[Array, Array]) -> Array:
+        return (carry[1] >= 0) & (carry[0] < len(weights) - 1)
+
+    def onward(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        return carry[0] + 1, carry[1] - get(weights, carry[0] + 1)
+
+    # A little short of the total, so that rounding cannot lead past the last real option.
+    level = uniform * weights.sum() * (1 - 8 * jnp.finfo(weights.dtype).eps)
+    return lax.while_loop(passed, onward, (jnp.int32(0), level - weights[0]))[0]
+
+
+def exp(x: Array) -> Array:
+    """`jnp.exp` below 700, in arithmetic that is vectorised even in a short loop."""
+    if x.dtype != np.float64:
+        return jnp.exp(x)
+    # Adding this rounds to a whole number, and leaves it in the lowest bits.
+    shifted = x * np.log2(np.e) + (1.5 * 2**52 + 1023)
+    bits = lax.bitcast_convert_type(shifted, np.int64)
+    rest = x - ((bits & 2047) - 1023).astype(np.int32) * np.log(2)
+    series = 1 / math.factorial(11)
+    for degree in range(10, -1, -1):
+        series = series * rest + 1 / math.factorial(degree)
+    return jnp.where(x < -708, 0, series * lax.bitcast_convert_type(bits << 52, np.float64))
+
+
+@jax.custom_jvp
+def log(x: Array) -> Array:
+    """`jnp.log`, in arithmetic that is vectorised. In double precision XLA calls libm for each."""
+    if x.dtype != np.float64:
+        return jnp.log(x)
+    bits = lax.bitcast_convert_type(x, np.int64)
+    power = (bits - np.float64(0.5**0.5).view(np.int64)) >> 52
+    near_one = lax.bitcast_convert_type(bits - (power << 52), np.float64)
+    ratio = (near_one - 1) / (near_one + 1)
+    series, square = 2 / 19, ratio * ratio
+    for odd in range(17, 0, -2):
+        series = series * square + 2 / odd
+    found = power.astype(np.int32) * np.log(2) + ratio * series
+    return jnp.where(x > 0, jnp.where(x < np.inf, found, x), jnp.where(x == 0, -np.inf, np.nan))
+
+
+log.defjvps(lambda change, _, x: change / x)
+
+
+def rough_log(x: Array) -> Array:
+    """The log of a single-precision number to within 0.006, as a count of `ROUGH_UNIT`s.
+
+    For proposals, where it costs a few operations on whole numbers, which add up quickly.
+    """
+    bits = lax.bitcast_convert_type(x, np.int32) >> 12
+    fraction = bits & 2047
+    return bits - (127 << 11) + ((fraction * (2048 - fraction) * 355) >> 21)
+
+
+def bisect(ordered: Array, wanted: Array) -> Array:
+    """The first places whose entries are not less than those `wanted`; or else the last place."""
+    n_steps = (len(ordered) - 1).bit_length()
+
+    def halve(step: Array, place: Array) -> Array:
+        further = place + (np.int32(1 << n_steps) >> (step + 1))
+        return jnp.where(look_up(ordered, further - 1) < wanted, further, place)
+
+    return jnp.minimum(repeat(n_steps, halve, jnp.zeros(wanted.shape, jnp.int32)), len(ordered) - 1)
+
+
+def own_entries(table: Array, rows: Array) -> Array:
+    """`table[rows[column], column]`, and 0 where the row is -1."""
+    places = rows * table.shape[1] + jnp.arange(table.shape[1], dtype=jnp.int32)
+    return jnp.where(rows >= 0, look_up(table.ravel(), places), 0)
 
 
 def padded(size: int, least: int, steps: int) -> int:

@@ -21,7 +21,8 @@ from ppl_crosscat.runner.code_cache import keeping_compiled_code
 _LOCK = threading.Lock()
 # On a CPU, sweeps then compile much sooner and run as fast. Later releases lack the second option.
 _QUICKLY = (
-    ("xla_backend_optimization_level", 1),
+    ("xla_backend_optimization_level", 2),
+    ("xla_cpu_prefer_vector_width", 512),
     *(("xla_cpu_use_fusion_emitters", False),) * (jax.__version_info__ < (0, 11)),
 )
 # Compiled code holds up to thousands of memory mappings, and Linux kills a process at 65,530.

@@ -15,6 +15,8 @@ from ppl_crosscat.language.families.tables import at_count, counted
 
 # Beyond this, differences of gamma functions lose their digits.
 MAX_PSEUDOCOUNT = 1e6
+# Below this, a product of a few leaves the range of a float.
+MIN_PSEUDOCOUNT = 1e-60
 
 
 def require_pseudocount(family: CellFamily, name: str, most_axes: int = 1) -> None:
@@ -22,6 +24,8 @@ def require_pseudocount(family: CellFamily, name: str, most_axes: int = 1) -> No
     value = getattr(family, name)
     if isinstance(value, np.ndarray) and value.max() > MAX_PSEUDOCOUNT:
         raise ProgramError(f"{name} in {type(family).__name__} can be at most 1e6.")
+    if isinstance(value, np.ndarray) and value.min() < MIN_PSEUDOCOUNT:
+        raise ProgramError(f"{name} in {type(family).__name__} must be at least 1e-60.")
 
 
 def log_rising(base: Any, count: Array) -> Array:
@@ -76,10 +80,14 @@ class BetaBernoulli(_BetaRate):
     def scorer(self, n_objects: int) -> Scorer:
         one, zero = jnp.broadcast_arrays(self.delta, self.delta_zero)
         logs = [jnp.log(counted(base, n_objects)) for base in (one, zero, one + zero)]
-        return _CountTables(jnp.concatenate(logs[:2], -1), logs[2], *map(sums_before, logs))
+        pseudocounts = jnp.stack([one + zero, one, zero]).reshape(3, -1)
+        return _CountTables(
+            pseudocounts, jnp.concatenate(logs[:2], -1), logs[2], *map(sums_before, logs)
+        )
 
 
 class _CountTables(NamedTuple):
+    pseudocounts: Array  # of any value, and of each; with these, kernels simply count
     log_alike: Array  # log(delta + n), and then log(delta_zero + n)
     log_both: Array  # log(delta + delta_zero + n)
     rising_one: Array  # their sums below n

@@ -74,7 +74,10 @@ class DirichletCategorical(CellFamily):
 
     def scorer(self, n_objects: int) -> Scorer:
         logs = [jnp.log(counted(base, n_objects)) for base in (self.delta, self._strength())]
-        return _CountTables(logs[0], logs[1], *map(sums_before, logs))
+        both = jnp.broadcast_arrays(self._strength(), *[self.delta] * self.n_values)
+        return _CountTables(
+            jnp.stack(both).reshape(len(both), -1), logs[0], logs[1], *map(sums_before, logs)
+        )
 
     def _deltas(self) -> Array:
         return jnp.where(self._used(), self.delta[..., None] * jnp.ones(self.n_values), NEVER)
@@ -93,6 +96,7 @@ def _are_levels(values: Any) -> bool:
 
 
 class _CountTables(NamedTuple):
+    pseudocounts: Array  # of any value, and of each; with these, kernels simply count
     log_one: Array  # log(delta + n)
     log_all: Array  # log(the sum of the deltas + n)
     rising_one: Array  # their sums below n

@@ -9,6 +9,7 @@ import numpyro.distributions as dist
 from jax import Array
 from jax.scipy.special import gammaln
 
+from ppl_crosscat.arrays import log
 from ppl_crosscat.language.families.base import CellFamily, Scorer
 from ppl_crosscat.language.families.beta import require_pseudocount
 from ppl_crosscat.language.families.tables import at_count, counted
@@ -74,7 +75,7 @@ class _ByCount(NamedTuple):
     table: Array
 
     def log_marginal(self, totals: Array) -> Array:
-        spread = jnp.log(_spread(self, totals) / self.dof)
+        spread = log(_spread(self, totals) / self.dof)
         return at_count(self.table, totals[0]) - (self.dof + totals[0]) / 2 * spread
 
     def log_predictive(self, totals: Array, cell: Array) -> Array:

@@ -14,7 +14,9 @@ from ppl_crosscat.language.own_sites import RULED_OUT
 from ppl_crosscat.language.parts import Part
 from ppl_crosscat.language.priors import PartitionPrior
 from ppl_crosscat.tables.posterior.builder import TargetBuilder
+from ppl_crosscat.tables.posterior.cells.group import Room
 from ppl_crosscat.tables.posterior.posterior import Posterior
+from ppl_crosscat.tables.posterior.scoring.mixture import Mixture
 from ppl_crosscat.tables.posterior.seating import Seating
 from ppl_crosscat.tables.posterior.state import Slots, State
 from ppl_crosscat.tables.posterior.target import Target
@@ -44,8 +46,10 @@ class Ignoring(Part):
 
 
 class AttentionBuilder(TargetBuilder):
-    def _of_parts(self, systems: Attention, categories: PartitionPrior, family: Any) -> Target:
-        target = super()._of_parts(systems, categories, family)
+    def _of_parts(
+        self, systems: Attention, categories: PartitionPrior, family: Mixture, room: Room | None
+    ) -> Target:
+        target = super()._of_parts(systems, categories, family, room)
         n_objects, n_features = self.values.shape
         return target._replace(
             offset=target.offset - logsumexp(log_size_weights(n_features, systems.alpha)),

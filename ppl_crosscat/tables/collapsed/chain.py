@@ -1,9 +1,9 @@
 """One chain of the collapsed sampler at work. It takes more slots whenever it needs them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import jax
@@ -17,17 +17,16 @@ from ppl_crosscat.tables.collapsed.compiled import (
     call_keyed,
     log_joints_of,
     run_block,
-    scattered,
 )
 from ppl_crosscat.tables.collapsed.findings import Findings
 from ppl_crosscat.tables.collapsed.moves.jump import tabulate
 from ppl_crosscat.tables.posterior.builder import target_of
 from ppl_crosscat.tables.posterior.draws import Draws
 from ppl_crosscat.tables.posterior.learning import Learning, Position
-from ppl_crosscat.tables.posterior.library import Library, Pool, Sets
+from ppl_crosscat.tables.posterior.library import Library, Pool, Sets, in_room, pool_capacity
 from ppl_crosscat.tables.posterior.moves import Move
 from ppl_crosscat.tables.posterior.posterior import Posterior
-from ppl_crosscat.tables.posterior.state import STARTS, Slots, with_room
+from ppl_crosscat.tables.posterior.state import STARTS, Slots, scattered, with_room
 from ppl_crosscat.tables.sampler import ChainState
 
 Result = TypeVar("Result")
@@ -56,18 +55,32 @@ class Chain:
         posterior: Posterior,
         moves: tuple[Move, ...],
         call: Compiler,
-        libraries: dict[int, tuple[int, Library]],
+        tables: dict[Hashable, Any],
     ) -> None:
-        """`libraries` keeps each chain's tables from one step to the next."""
+        """`tables` keeps the target, and each chain's library, from one step to the next."""
         self.state, self.posterior, self.model = state, posterior, posterior.model
-        self.moves, self._libraries = moves, libraries
+        self.moves, self._tables = moves, tables
         self.call = call.for_chain(state.number, accelerate=False)
 
     @cached_property
     def target(self) -> Any:
         """With any learned values at their centre."""
-        tuning = self.state.tuning
-        return self.call(target_of, self.posterior.builder(), tuning and tuning.centre)
+        builder, tuning = self.posterior.builder(), self.state.tuning
+        centre = tuning and tuning.centre
+        make = partial(self.call, target_of, builder, centre, room=self.posterior.room)
+        return self._kept(("target", self.call.device), centre, make)
+
+    def _kept(self, name: Hashable, arrays: Any, make: Callable[[], Result]) -> Result:
+        """What was last made under this name, if it was made from the same arrays."""
+        content = [hash(array.tobytes()) for array in jax.tree.leaves(arrays)]
+        if (found := self._tables.get(name)) is None or found[0] != content:
+            self._tables[name] = found = content, make()
+        return found[1]
+
+    @property
+    def pool_capacity(self) -> int:
+        shape = self.model.table.shape
+        return min(pool_capacity(*shape), pool_capacity(*self.posterior.room or shape))
 
     @property
     def learning(self) -> Learning | None:
@@ -79,14 +92,13 @@ class Chain:
         state = self.state
         if state.library is None:
             return None
-        arrays = jax.tree.leaves((state.library, state.tuning and state.tuning.centre))
-        content = hash(tuple(array.tobytes() for array in arrays))
-        if self._libraries.get(state.number, [None])[0] != content:
-            tables = self.call(
-                tabulate, self.target, *state.library, n_slots=state.slots.categories
-            )
-            self._libraries[state.number] = content, tables
-        return self._libraries[state.number][1]
+        library, room = state.library, self.posterior.room
+
+        def tables() -> Library:
+            own = library if room is None else in_room(*library, pool_capacity(*room), room.objects)
+            return self.call(tabulate, self.target, *own, n_slots=state.slots.categories)
+
+        return self._kept(state.number, (library, state.tuning and state.tuning.centre), tables)
 
     def stock(self, pool: Pool, sets: Sets) -> None:
         """Give `jump_systems` this library."""
@@ -115,9 +127,14 @@ class Chain:
         state = self.state
         groups = STARTS[(state.number + state.starts) % len(STARTS)]
         state.starts += 1
-        given = state.seed, state.number, state.starts, groups
-        start = self.call(scattered, *given, shape=self.model.table.shape, slots=state.slots)
-        state.solution = self.posterior.start_from(start)
+        n_objects, n_features = self.model.table.shape
+        rng = np.random.default_rng([int(state.seed), state.number, 3, state.starts])
+        uniforms = rng.random(n_features + state.slots.systems * n_objects)
+        # The slots of a padded state may exceed what the prior allows.
+        groups = np.minimum(groups, self.posterior.most_groups)
+        state.solution = self.posterior.start_from(
+            scattered(uniforms, groups, n_features, state.slots)
+        )
 
     @contextmanager
     def values_held(self) -> Iterator[None]:
@@ -135,8 +152,9 @@ class Chain:
         return Draws.concatenate(blocks, axis=0)
 
     def skip(self, sweeps: int) -> None:
-        for done in range(0, sweeps, BLOCK):
-            self.run(min(BLOCK, sweeps - done))
+        size = max(1, int(_BLOCK_WORK // self.posterior.sweep_work))
+        for done in range(0, sweeps, size):
+            self.run(1, min(size, sweeps - done))
 
     def detour(self, start: Draws | None, sweeps: int) -> Draws:
         """Run from `start`, or from a random one, and then come back."""

@@ -5,12 +5,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ppl_crosscat.arrays import select
+from ppl_crosscat.arrays import log, select
+from ppl_crosscat.loops import fused
 from ppl_crosscat.tables.collapsed.chain import Chain
 from ppl_crosscat.tables.collapsed.moves.features import scan_features
 from ppl_crosscat.tables.collapsed.moves.objects import scan_objects
 from ppl_crosscat.tables.posterior.draws import Draws
-from ppl_crosscat.tables.posterior.state import State, in_slots
+from ppl_crosscat.tables.posterior.state import State
 from ppl_crosscat.tables.posterior.target import Target
 
 
@@ -23,30 +24,31 @@ def best_of_parts(draws: Draws, n_parts: int) -> list[Draws]:
 
 def climb(chain: Chain, solution: Draws) -> Draws:
     """Learned values are held at the centre of their posterior, so that the ends compare."""
-    start = in_slots(solution.systems, solution.categories, chain.state.slots)
-    state, log_joint = chain.call(_climb, chain.target, start)
-    return Draws.from_slots(np.asarray(state.systems), np.asarray(state.categories), log_joint)
+    return chain.posterior.draws_of(
+        *chain.call(_climb, chain.target, chain.positions(solution).state)
+    )
 
 
+@fused
 def _climb(target: Target, state: State) -> tuple[State, Array]:
-    def step(carry: tuple[State, Array, State]) -> tuple[State, Array, State]:
-        *_, best = carry
+    def step(carry: tuple[State, Array, State, Array]) -> tuple[State, Array, State, Array]:
+        best, score, trial, _ = carry
+        improves = (new := target.log_joint(trial)) > score + 1e-9
+        best, score = select(improves, (trial, new), (best, score))
         state, info = scan_objects(best_category, jax.random.key(0), target, best)
-        state, _ = scan_features(_best_system, jax.random.key(0), target, state)
-        state = select(info.out_of_categories, best, state)
-        return best, target.log_joint(best), state
+        # A new system's weight leaves out the prior cost of its sort, so none is opened.
+        in_use = state.system_sizes() > 0
+        state, _ = scan_features(_best_system, jax.random.key(0), target, state, lambda _: in_use)
+        return best, score, select(info.out_of_categories, best, state), improves
 
-    def improves(carry: tuple[State, Array, State]) -> Array:
-        return target.log_joint(carry[2]) > carry[1] + 1e-9
-
-    state, log_joint, _ = lax.while_loop(improves, step, (state, jnp.array(-jnp.inf), state))
+    start = state, jnp.array(-jnp.inf), state, jnp.array(True)
+    state, log_joint, *_ = lax.while_loop(lambda carry: carry[3], step, start)
     return state.canonical(), log_joint
 
 
-def best_category(log_weights: Array, _: Array) -> Array:
-    return log_weights.argmax(-1).astype(jnp.int32)
+def best_category(weights: Array, _: Array) -> Array:
+    return weights.argmax(-1).astype(jnp.int32)
 
 
-def _best_system(log_prior: Array, fit: Array, current: Array, _: Array) -> Array:
-    # A new system's weight leaves out the prior cost of its sort, so it is never chosen.
-    return (log_prior + fit)[:-1].argmax().astype(jnp.int32)
+def _best_system(prior: Array, fit: Array, current: Array, _: Array) -> Array:
+    return (log(prior) + fit).argmax().astype(jnp.int32)

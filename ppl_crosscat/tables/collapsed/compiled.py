@@ -6,13 +6,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
+from ppl_crosscat.loops import fused, put
 from ppl_crosscat.tables.collapsed.moves.jump import jump_systems
 from ppl_crosscat.tables.posterior.learning import Learning, Position, advance, target_at
 from ppl_crosscat.tables.posterior.library import Library
 from ppl_crosscat.tables.posterior.moves import Move
-from ppl_crosscat.tables.posterior.state import Slots, State, initial_state
 from ppl_crosscat.tables.posterior.target import TargetLike
 
 BLOCK = 100  # most draws in one call
@@ -28,18 +29,11 @@ def chain_key(seed: Array, chain: Array, purpose: int) -> Array:
     return jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), chain), purpose)
 
 
-def scattered(
-    seed: Array, chain: Array, number: Array, groups: Array, shape: tuple[int, int], slots: Slots
-) -> State:
-    return initial_state(
-        jax.random.fold_in(chain_key(seed, chain, 0), number), groups, shape, slots
-    )
-
-
 def log_joints_of(target: TargetLike, learning: Learning | None, positions: Position) -> Array:
     return lax.map(lambda at: target_at(target, learning, at.free).log_joint(at.state), positions)
 
 
+@fused
 def run_block(
     seed: Array,
     chain: Array,
@@ -58,10 +52,12 @@ def run_block(
     def record(position: Position, report: Array) -> tuple:
         state, free = position
         log_joint = target_at(target, learning, free).log_joint(state)
+        small = np.int8 if max(state.slots) < 127 else np.int16
+        labels = jax.tree.map(lambda x: x.astype(small) if x.dtype == np.int32 else x, state)
         if learning is None or learning.builder.own is None:
-            return state, log_joint, {}, None, None
+            return labels, log_joint, {}, None, None
         values = learning.builder.own.evaluate(free, (state.systems, state.categories)).values
-        return state, log_joint, values, free, report
+        return labels, log_joint, values, free, report
 
     def one_sweep(number: Array, carry: tuple) -> tuple:
         at, tally, report = advance(
@@ -76,10 +72,10 @@ def run_block(
             start, start + thin, one_sweep, (position, tally, jnp.zeros(3))
         )
         position = position._replace(state=position.state.canonical())
-        kept = jax.tree.map(lambda rows, x: rows.at[draw].set(x), kept, record(position, report))
+        kept = jax.tree.map(lambda rows, x: put(rows, x, draw), kept, record(position, report))
         return position, kept, tally
 
-    position = position._replace(state=target.admit(position.state))
+    position = position._replace(state=target.admit(position.state.canonical()))
     like = jax.eval_shape(record, position, jnp.zeros(3))
     kept = jax.tree.map(lambda array: jnp.zeros((BLOCK, *array.shape), array.dtype), like)
     return lax.fori_loop(0, count, one_draw, (position, kept, jnp.zeros((len(moves), 4), int)))

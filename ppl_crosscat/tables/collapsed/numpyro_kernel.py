@@ -21,7 +21,7 @@ from ppl_crosscat.tables.collapsed.uncollapse import site_values
 from ppl_crosscat.tables.posterior.builder import target_of
 from ppl_crosscat.tables.posterior.moves import Move, sweep
 from ppl_crosscat.tables.posterior.posterior import Posterior
-from ppl_crosscat.tables.posterior.state import STARTS, Slots, State, initial_state
+from ppl_crosscat.tables.posterior.state import STARTS, Slots, State, scattered
 
 _SINGLE_PRECISION_OBJECTS = 1000
 
@@ -81,10 +81,13 @@ class CollapsedKernel(MCMCKernel):
         with jax.ensure_compile_time_eval():
             self._target = jax.jit(partial(target_of))(Posterior(read).builder())
 
+        n_objects, n_features = table.shape
+
         def start(key: Array) -> KernelState:
             key, style, scatter = jax.random.split(key, 3)
             groups = jax.random.choice(style, jnp.asarray(STARTS))
-            return self._record(key, initial_state(scatter, groups, table.shape, slots))
+            uniforms = jax.random.uniform(scatter, (n_features + slots.systems * n_objects,))
+            return self._record(key, scattered(uniforms, groups, n_features, slots).canonical())
 
         return jax.jit(start if is_prng_key(rng_key) else jax.vmap(start))(rng_key)
 

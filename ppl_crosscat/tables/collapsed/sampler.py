@@ -1,7 +1,8 @@
 """The collapsed sampler: compiled sweeps, after a warm-up that scouts for modes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -13,10 +14,11 @@ from ppl_crosscat.runner.settings import Settings
 from ppl_crosscat.tables.collapsed.chain import Chain, CollapsedState
 from ppl_crosscat.tables.collapsed.climb import best_of_parts, climb
 from ppl_crosscat.tables.collapsed.findings import shared_library
+from ppl_crosscat.tables.collapsed.moves.catalogue import BUILT_IN_MOVES
 from ppl_crosscat.tables.collapsed.moves.jump import jump_systems
 from ppl_crosscat.tables.collapsed.scouting import Scouting, expeditions
 from ppl_crosscat.tables.posterior.draws import Draws
-from ppl_crosscat.tables.posterior.library import Library, Pool, Sets, empty_library, pool_capacity
+from ppl_crosscat.tables.posterior.library import Pool, Sets, empty_library
 from ppl_crosscat.tables.posterior.posterior import Posterior
 from ppl_crosscat.tables.posterior.state import Slots
 from ppl_crosscat.tables.sampler import TableSampler
@@ -33,10 +35,18 @@ class CollapsedSampler(TableSampler[CollapsedState]):
         require_collapsible(posterior.model.table, "A sweep of these moves")
 
     def chain(self, state: CollapsedState) -> Chain:
-        return Chain(state, self.posterior, self.moves, self.call, self._libraries)
+        return Chain(state, self._moved, self.moves, self.call, self._tables)
 
     @cached_property
-    def _libraries(self) -> dict[int, tuple[int, Library]]:
+    def _moved(self) -> Posterior:
+        """As the moves see it. Those of a user take the table's shape from their state's."""
+        built_in = all(
+            getattr(move, "func", move) in BUILT_IN_MOVES.values() for move in self.moves
+        )
+        return self.posterior.padded() if built_in else self.posterior
+
+    @cached_property
+    def _tables(self) -> dict[Hashable, Any]:
         return {}
 
     @property
@@ -45,7 +55,7 @@ class CollapsedSampler(TableSampler[CollapsedState]):
 
     @property
     def first_slots(self) -> Slots:
-        return self.posterior.likely_slots
+        return self._moved.likely_slots
 
     @property
     def effort(self) -> Effort:
@@ -55,12 +65,12 @@ class CollapsedSampler(TableSampler[CollapsedState]):
 
     @property
     def _jumps(self) -> bool:
-        return jump_systems in self.moves and self.first_slots.categories > 1
+        return jump_systems in self.moves and self.posterior.most_groups.categories > 1
 
     def start(self, seed: int, chain: int) -> CollapsedState:
         state, shape = CollapsedState(**self._common_start(seed, chain)), self.model.table.shape
         if self._jumps:
-            state.library = empty_library(shape[0], pool_capacity(*shape))
+            state.library = empty_library(shape[0], self.chain(state).pool_capacity)
         self.chain(state).scatter()
         return state
 
@@ -95,7 +105,7 @@ class CollapsedSampler(TableSampler[CollapsedState]):
         return state
 
     def _share(self, chains: Chains) -> None:
-        capacity = pool_capacity(*self.model.table.shape)
+        capacity = self.chain(chains.states[0]).pool_capacity
         if library := shared_library([state.findings for state in chains.states], capacity):
             chains.update(partial(self._stocked, library=library))
 

@@ -9,10 +9,10 @@ import numpy as np
 from ppl_crosscat.tables.collapsed.chain import Chain
 from ppl_crosscat.tables.collapsed.findings import Findings, Optimum, collect_library
 from ppl_crosscat.tables.collapsed.search import search
+from ppl_crosscat.tables.posterior.cells.group import filled
 from ppl_crosscat.tables.posterior.draws import Draws
 from ppl_crosscat.tables.posterior.library import (
     Pool,
-    pool_capacity,
 )
 
 _EXPEDITION = 2500  # sweeps
@@ -38,7 +38,7 @@ class Scouting:
         state, self.chain = chain.state, chain
         if state.findings is None:
             state.findings = Findings(np.random.default_rng([int(state.seed), state.number]))
-        self.found, self.capacity = state.findings, pool_capacity(*chain.model.table.shape)
+        self.found, self.capacity = state.findings, chain.pool_capacity
 
     def remember(self, draws: Draws) -> None:
         self.found.seen.append(draws.bare())
@@ -86,8 +86,11 @@ class Scouting:
     def _search(self, pool: Pool) -> None:
         """Add to the optima by searching the pool."""
         chain = self.chain
-        found = chain.call(search, chain.target, chain.library, *self._trials(pool))
-        for members, systems, score in zip(*map(np.asarray, found), strict=True):
+        count, n_rows = (trials := self._trials(pool))[0].shape
+        padded = (filled(x, (_TRIALS, _SEARCHED_SYSTEMS[1])) for x in trials)
+        found = chain.call(search, chain.target, chain.library, *padded, count, np.int32(n_rows))
+        for members, systems, score in zip(*(np.asarray(x)[:count] for x in found), strict=True):
+            systems = systems[: len(chain.model.table.features)]
             used, systems = np.unique(systems, return_inverse=True)
             solution = Draws(systems, pool.sorts[members[used]], np.zeros(()))
             self.found.optima[np.sort(pool.hashes[members[used]]).tobytes()] = Optimum(
@@ -102,10 +105,10 @@ class Scouting:
     def _trials(self, pool: Pool) -> tuple[np.ndarray, np.ndarray]:
         """Sets to start from: half at random, and half by shaking up an optimum."""
         rng, optima = self.found.rng, list(self.found.optima.values())
-        # Room for a few more systems than the chains use, in steps that are seldom recompiled.
+        # Room for a few more systems than the chains use.
         wanted = 4 * int(np.ceil((np.median(self.found.seen[0].n_systems) + 1) / 4))
         n_rows = min(
-            int(np.clip(wanted, *_SEARCHED_SYSTEMS)), self.chain.posterior.most_slots.systems
+            int(np.clip(wanted, *_SEARCHED_SYSTEMS)), self.chain.posterior.most_groups.systems
         )
         affordable = _SEARCH_WORK // (n_rows * len(self.chain.model.table.features))
         n_trials = min(_TRIALS, self.capacity // 8, max(affordable, _GUIDED))
@@ -116,4 +119,4 @@ class Scouting:
             kept = places[(places >= 0) & (rng.random(len(places)) < 0.6)]
             members[trial, n_rows - len(kept) :] = kept
             counts[trial] = len(kept) + rng.integers(1, 4)
-        return members, np.arange(n_rows) >= n_rows - counts[:, None]
+        return members.astype(np.int32), np.arange(n_rows) >= n_rows - counts[:, None]

@@ -9,7 +9,7 @@ from jax import Array, lax
 from jax.nn import logsumexp
 from jax.scipy.stats import logistic
 
-from ppl_crosscat.arrays import group_sizes, look_up, matches, pick, select
+from ppl_crosscat.arrays import group_sizes, look_up, matches, own_entries, pick, select
 from ppl_crosscat.tables.posterior.learning import Learning
 from ppl_crosscat.tables.posterior.state import State
 from ppl_crosscat.tables.posterior.target import Target
@@ -32,7 +32,7 @@ def fixed_mass(key: Array, target: Target, state: State) -> tuple[Array, Array, 
     # A feature with a known label marks its system best.
     marks = jnp.where(held, 1, belonging)
     anchors = jnp.where(matches(state.systems, slots).T, marks, -jnp.inf).argmax(1)
-    held |= (matches(anchors, fits.shape[1]) & used[:, None]).any(0)
+    held |= (matches(anchors, fits.shape[1]) & used[:, None]).any(0) | (state.systems < 0)
     if (log_factor := target.log_factor) is not None:
 
         def matters(feature: Array) -> Array:
@@ -65,7 +65,7 @@ def _impute(key: Array, target: Target, state: State, fits: Array, held: Array, 
         systems = jnp.where(held, state.systems, choices[jnp.argsort(order)].T)
         log_weights += lax.map(lambda labels: log_factor(state.replace(systems=labels)), systems)
     sorts = target.categories.log_prob(group_sizes(state.categories, state.slots.categories))
-    own = jnp.where(held, fits[state.systems, jnp.arange(len(held))], 0).sum()
+    own = jnp.where(held, own_entries(fits, state.systems), 0).sum()
     fixed = target.systems.log_prob(start) + jnp.where(start > 0, sorts, 0).sum() + own
     return fixed + target.offset + logsumexp(log_weights) - np.log(n)
 

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ppl_crosscat.arrays import matches, pick
+from ppl_crosscat.arrays import matches, pick_weighted
+from ppl_crosscat.loops import get
 from ppl_crosscat.tables.collapsed.chain import Chain
 from ppl_crosscat.tables.collapsed.climb import climb
 from ppl_crosscat.tables.collapsed.moves.features import gibbs_choice, scan_features
@@ -28,20 +29,21 @@ _ANNEALINGS = 3  # each three times as slow as the last
 def gibbs_within(pins: Pins) -> tuple[Move, ...]:
     def holds(state: State) -> Array:
         """(reference systems, slots)."""
-        return (pins.anchors[..., None] & matches(state.systems, state.slots.systems)).any(1)
+        return matches(jnp.where(pins.anchors, state.systems, -1).max(1), state.slots.systems)
 
     def objects(key: Array, target: Target, state: State) -> tuple[State, MoveInfo]:
         frozen = (holds(state)[..., None] & pins.objects[:, None]).any(0)
         if target.log_factor is not None:
             key, swap_key = jax.random.split(key)
             state, _ = swap_pairs(swap_key, target, state, frozen)
-        return scan_objects(pick, key, target, state, frozen)
+        return scan_objects(pick_weighted, key, target, state, frozen)
 
     def features(key: Array, target: Target, state: State) -> tuple[State, MoveInfo]:
-        marked = jnp.append(holds(state).any(0), False)
-        allowed = jnp.where(pins.confined[:, None], marked, True)
-        at_home = matches(state.systems, len(marked))
-        allowed = jnp.where(pins.anchors.any(0)[:, None], at_home, allowed)
+        marked, anchors = holds(state).any(0), pins.anchors.any(0)
+
+        def allowed(feature: Array) -> Array:
+            return ~get(anchors, feature) & (marked | ~get(pins.confined, feature))
+
         return scan_features(gibbs_choice, key, target, state, allowed)
 
     return objects, features
@@ -78,7 +80,8 @@ class Pinning(Splitting):
 
     def _mass(self, chain: Chain, solution: Draws) -> list[np.ndarray]:
         target, state = chain.target, chain.positions(solution).state
-        return [np.asarray(array) for array in chain.with_key(fixed_mass, target, state)]
+        log_mass, anchors, held = map(np.asarray, chain.with_key(fixed_mass, target, state))
+        return [log_mass, anchors, held[: len(solution.systems)]]
 
     def _anneal(self, chain: Chain, free: np.ndarray) -> tuple[float, float]:
         copies = self.reference[None][np.zeros(PARTICLES, int)]

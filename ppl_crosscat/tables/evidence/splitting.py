@@ -21,7 +21,9 @@ from jaxtyping import Bool, Int
 from scipy import stats
 from scipy.special import logsumexp
 
+from ppl_crosscat.loops import fused
 from ppl_crosscat.tables.collapsed.chain import Chain
+from ppl_crosscat.tables.posterior.cells.group import filled
 from ppl_crosscat.tables.posterior.draws import Draws
 from ppl_crosscat.tables.posterior.learning import Learning, Position, advance
 from ppl_crosscat.tables.posterior.moves import Move
@@ -121,8 +123,10 @@ class Splitting(ABC):
 
         def attempt() -> tuple[Position, np.ndarray]:
             chain.state.keys, positions = number, chain.positions(draws)
-            spare = ((0, chain.state.slots.systems - len(self.sorts)), (0, 0))
-            pins = Pins(np.pad(rows[0], spare), np.pad(rows[1], spare), confined)
+            n_systems = chain.state.slots.systems
+            n_objects, n_features = chain.posterior.room or chain.model.table.shape
+            shapes = (n_systems, n_features), (n_systems, n_objects), (n_features,)
+            pins = Pins(*map(filled, (*rows, confined), shapes))
             where = chain.target, learning, pins, positions
             return chain.with_key(_move_pinned, *where, pinned_moves=self.pinned_moves)
 
@@ -155,6 +159,7 @@ def _agreement(found: np.ndarray, sort: np.ndarray) -> np.ndarray:
     return (both / (table.sum(2)[row, found] + table.sum(1)[row, sort] - both)).mean(0)
 
 
+@fused
 def _move_pinned(
     key: Array,
     target: TargetLike,

@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ppl_crosscat.arrays import first_empty, matches, pick, select
+from ppl_crosscat.arrays import first_empty, matches, pick_weighted, select
+from ppl_crosscat.loops import Stream
 from ppl_crosscat.tables.collapsed.moves.category_splits import split_merge_categories
 from ppl_crosscat.tables.collapsed.moves.objects import scan_objects
 from ppl_crosscat.tables.collapsed.moves.system_splits import propose
@@ -37,7 +38,7 @@ def gibbs_gated_objects(
     key: Array, target: OverlapTarget, state: OverlapState, frozen: Array | None = None
 ) -> Result:
     """`gibbs_objects`, with the gates as the cells. The acceptance ratio is 1."""
-    return on_gates(partial(scan_objects, pick, key, frozen=frozen), target, state)
+    return on_gates(partial(scan_objects, pick_weighted, key, frozen=frozen), target, state)
 
 
 def split_merge_gated_categories(key: Array, target: OverlapTarget, state: OverlapState) -> Result:
@@ -48,9 +49,7 @@ def split_merge_gated_categories(key: Array, target: OverlapTarget, state: Overl
 def on_gates(move: Callable[..., Any], target: OverlapTarget, state: OverlapState) -> Result:
     """Apply a plain move of the objects to the gates."""
     plain, columns, _, short = _as_plain(target, state)
-    # Padding has no cells, so it can sit in any system that is in use.
-    systems = jnp.where(columns.systems < 0, jnp.maximum(columns.systems[0], 0), columns.systems)
-    moved, info = move(plain, columns.replace(systems=systems))
+    moved, info = move(plain, columns)
     categories = jnp.where(state.used[:, None], moved.categories, 0)
     return state.replace(categories=categories), info._replace(out_of_systems=short)
 
@@ -68,6 +67,7 @@ def _as_plain(target: OverlapTarget, state: OverlapState) -> tuple[Target, State
     seen = (target.ones | target.zeros)[:, feature] & real
     statistics = jnp.stack([seen & opened, seen & ~opened], axis=1).astype(jnp.float32)
     plain = Target(target.categories, target.categories, target.cells, statistics)
+    plain = plain._replace(laid_out=plain.layout)
     systems = jnp.where(real, system, -1).astype(jnp.int32)
     return plain, State(systems, state.categories, state.category_slots), feature, count > room
 
@@ -86,7 +86,9 @@ def split_merge_gated_systems(
 
     def attempt() -> tuple[OverlapState, Array]:
         plain, columns, feature, short = _as_plain(target, state)
-        moved, threshold, too_many = propose(key, plain, columns, count.astype(jnp.int32))
+        moved, threshold, too_many = propose(
+            Stream.of(key), plain, columns, count.astype(jnp.int32)
+        )
         into = matches(moved.systems, n_systems + 1).astype(jnp.float32)
         whose = matches(feature, state.members.shape[1]).astype(jnp.float32)
         members = into.T @ whose

@@ -16,6 +16,7 @@ from jaxtyping import Bool, Int
 from ppl_crosscat.arrays import group_sizes, matches
 from ppl_crosscat.language.families.base import Scorer
 from ppl_crosscat.tables.posterior.builder import TargetBuilder
+from ppl_crosscat.tables.posterior.cells.group import Room
 from ppl_crosscat.tables.posterior.seating import Seating, tabulate_prior
 from ppl_crosscat.tables.posterior.state import Slots, in_order_of_appearance
 
@@ -112,7 +113,9 @@ class OverlapTarget(NamedTuple):
 
 
 class OverlapBuilder(TargetBuilder):
-    def target(self, free: Array | None = None, tables: bool = True) -> Any:
+    def target(
+        self, free: Array | None = None, tables: bool = True, room: Room | None = None
+    ) -> Any:
         buffet, categories, (family,) = self.fixed_parts
         values = jnp.asarray(self.values)
         prior: Any = family

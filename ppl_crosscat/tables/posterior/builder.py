@@ -16,6 +16,7 @@ from ppl_crosscat.language.model import Model
 from ppl_crosscat.language.own_sites import RULED_OUT, OwnSites
 from ppl_crosscat.language.parts import Part
 from ppl_crosscat.language.priors import PartitionPrior
+from ppl_crosscat.tables.posterior.cells.group import Room
 from ppl_crosscat.tables.posterior.scoring.mixture import Mixture
 from ppl_crosscat.tables.posterior.scoring.plan import Plan
 from ppl_crosscat.tables.posterior.seating import tabulate_prior
@@ -54,15 +55,16 @@ class TargetBuilder(_WithOwnSites):
     def parts(self, free: Array | None) -> Parts:
         return self.fixed_parts if self.own is None else self.own.evaluate(free).parts
 
-    def target(self, free: Array | None = None, tables: bool = True) -> Target:
+    def target(
+        self, free: Array | None = None, tables: bool = True, room: Room | None = None
+    ) -> Target:
         """The posterior over partitions at these learned values. `tables` speed up the moves."""
         plans = [plan if tables else plan._replace(radices=()) for plan in self.plans]
         systems, categories, families = self.parts(free)
         members = tuple(plan.prepare(family) for plan, family in zip(plans, families, strict=True))
         columns = tuple(plan.columns for plan in plans)
         family = Mixture(members, columns, tuple(1 if p.radices else p.depth for p in plans))
-        whole = columns == (tuple(range(self.values.shape[1])),)
-        target = self._of_parts(systems, categories, members[0] if whole else family)
+        target = self._of_parts(systems, categories, family, room)
         if self.own is None:
             return target
         terms = self.own.evaluate(free).terms
@@ -70,8 +72,17 @@ class TargetBuilder(_WithOwnSites):
         log_factor = _LogFactor(self.own, free) if self.own.weighing else target.log_factor
         return target._replace(offset=target.offset + offset, log_factor=log_factor)
 
-    def _of_parts(self, systems: Any, categories: PartitionPrior, family: Any) -> Target:
-        return build_target(systems, categories, family, self.values)
+    def _of_parts(
+        self, systems: Any, categories: PartitionPrior, family: Mixture, room: Room | None
+    ) -> Target:
+        return build_target(systems, categories, family, self.values, room)
+
+    def retargeted(self, target: Target, free: Array) -> Target:
+        """`target` at other values. Its cells are laid out again only if their statistics move."""
+        new = self.target(free)
+        if any(plan.moving for plan in self.plans):
+            return new
+        return new._replace(laid_out=target.layout.rescored(new.layout))
 
     def draw_systems(self, key: Array, prior: Any, n_slots: int) -> tuple[Array, Array]:
         """The features' labels from their prior, and whether the slots ran out."""
@@ -125,9 +136,9 @@ class _LogFactor(_WithOwnSites):
         return jnp.where(own > RULED_OUT, own, RULED_OUT).sum()
 
 
-def target_of(builder: TargetBuilder, free: Array | None = None) -> Any:
+def target_of(builder: TargetBuilder, free: Array | None = None, room: Room | None = None) -> Any:
     """To be compiled."""
-    return builder.target(free)
+    return builder.target(free, room=room)
 
 
 def parts_at(free: Array, own: OwnSites) -> tuple[Parts, Array]:

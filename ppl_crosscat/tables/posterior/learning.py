@@ -26,10 +26,10 @@ class Position(NamedTuple):
     free: Float[Any, " values"] = None  # the learned values, on their unconstrained scale
 
 
-def target_at(target: TargetLike, learning: Learning | None, free: Array) -> Any:
+def target_at(target: Any, learning: Learning | None, free: Array) -> Any:
     if learning is None or not free.size:
         return target
-    return learning.builder.target(free)
+    return learning.builder.retargeted(target, free)
 
 
 def advance(

@@ -10,11 +10,12 @@ from jax import Array
 from jaxtyping import Float, Int, UInt
 
 from ppl_crosscat.arrays import scrambled
+from ppl_crosscat.tables.posterior.cells.group import filled
 from ppl_crosscat.tables.posterior.draws import Draws
 from ppl_crosscat.tables.posterior.set_partitions import all_subsets
 
 SET_SIZE = 6  # the most systems that one jump replaces
-_SETS_PER_SORT = 8
+SETS_PER_SORT = 8
 UNUSED = np.uint64(2**64 - 1)  # the hash or key of padding
 
 Labels = Any  # a NumPy or a JAX array
@@ -48,6 +49,7 @@ class Sets(NamedTuple):
 class Library(NamedTuple):
     """A pool and its sets, with the tables that the move looks things up in."""
 
+    size: Array  # of the pool, without its padding
     sorts: Array
     hashes: Array
     log_prior: Float[Array, " pool"]
@@ -56,6 +58,7 @@ class Library(NamedTuple):
     members: Array
     sizes: Array
     chance: Array
+    log_mass: Float[Array, " sets"]  # roughly each one's prior, given its members' sizes
     keys: UInt[Array, " sets"]  # the sum of the members' tags
     below: Array  # the running sum of `chance`
 
@@ -68,7 +71,7 @@ def pool_capacity(n_objects: int, n_features: int) -> int:
 
 def sort_hashes(sorts: Labels) -> Labels:
     """Two canonical sorts collide with a chance of about 2^-60."""
-    return (sorts.astype(np.uint64) * scrambled(np.arange(sorts.shape[-1]))).sum(-1)
+    return (sorts.clip(0).astype(np.uint64) * scrambled(np.arange(sorts.shape[-1]))).sum(-1)
 
 
 def set_keys(members: Labels, present: Labels) -> Labels:
@@ -110,7 +113,7 @@ def collect_sets(draws: Draws, visits: np.ndarray, pool: Pool) -> Sets:
     order = np.argsort(np.where(sizes > 0, place, len(pool.hashes)), kind="stable")
     place, sizes = (np.take_along_axis(array, order, 1) for array in (place, sizes))
 
-    capacity = _SETS_PER_SORT * len(pool.hashes)
+    capacity = SETS_PER_SORT * len(pool.hashes)
     subsets = all_subsets(SET_SIZE)
     parts = [Sets(np.zeros((1, SET_SIZE), int), np.zeros((1, SET_SIZE)), np.array([0.05]))]
     for n_members in range(1, SET_SIZE + 1):
@@ -145,3 +148,12 @@ def _commonest(members: np.ndarray, sizes: np.ndarray, weights: np.ndarray, room
 def _padded(array: np.ndarray, length: int, value: Any = 0) -> np.ndarray:
     padding = np.full((length - len(array), *array.shape[1:]), value, array.dtype)
     return np.concatenate([array, padding])
+
+
+def in_room(pool: Pool, sets: Sets, capacity: int, n_objects: int) -> tuple[Pool, Sets]:
+    """Padded further, to shapes that other tables share."""
+    sorts = _padded(
+        filled(pool.sorts, (n_objects,), -1), capacity := max(capacity, len(pool.sorts))
+    )
+    wider = Sets(*(_padded(array, SETS_PER_SORT * capacity) for array in sets))
+    return Pool(sorts, _padded(pool.hashes, capacity, UNUSED)), wider

@@ -5,16 +5,13 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
-from ppl_crosscat.arrays import select
 from ppl_crosscat.errors import InputError, suggestion
+from ppl_crosscat.loops import fused, when
 from ppl_crosscat.tables.posterior.state import State
 from ppl_crosscat.tables.posterior.target import Target, TargetLike
-
-# Folded into a key for a second stream. Smaller numbers would repeat the key's own draws.
-APART = 2**31 - 1
 
 
 class MoveInfo(NamedTuple):
@@ -39,47 +36,21 @@ def sweep(
     """Apply each move once. Also returns their `MoveInfo`s as an integer array (moves, 4)."""
     infos = []
     for move, move_key in zip(moves, jax.random.split(key, len(moves)), strict=True):
-        state, info = move(move_key, target, state)
+        state, info = fused(move)(move_key, target, state)
         infos.append(jnp.stack([jnp.asarray(entry, int) for entry in info]))
     return state, jnp.stack(infos)
 
 
-def by_system(state: State) -> Callable[[Array], Array]:
-    """A function that adds scores (features, ...) up within each system."""
-    members = (state.systems == jnp.arange(state.slots.systems)[:, None]).astype(float)
-    return lambda scores: jnp.matmul(members, scores.astype(float), precision="highest")
+def screened(
+    log_factor: Callable[[State], Array], uniform: Array, moved: State, before: Array, tried: Array
+) -> tuple[Array, Array]:
+    """Accept a move that was `tried` with the ratio t(new) / t(old), where log t(old) is `before`.
 
-
-def screen(
-    log_factor: Callable[[State], Array],
-    key: Array,
-    weighed: tuple[State, Array],
-    categories: Array,
-) -> tuple[State, Array]:
-    """Accept each system's new sort by the log factor, so that a blocked system holds up no other.
-
-    `weighed` is a state with its log_factor, and so is the result.
+    Returns whether it was accepted, and log t afterwards.
     """
-
-    def attempt(system: Array, weighed: tuple[State, Array]) -> tuple[State, Array]:
-        state, before = weighed
-        sort = categories[system]
-        moved = state.replace(categories=state.categories.at[system].set(sort))
-
-        def judge() -> tuple[State, Array]:
-            after, threshold = (
-                log_factor(moved),
-                jax.random.uniform(jax.random.fold_in(key, system)),
-            )
-            # A lack of slots must reach the caller.
-            accept = (jnp.log(threshold) < after - before) | (sort == state.category_slots).any()
-            return select(accept, (moved, after), weighed)
-
-        return lax.cond((sort != state.categories[system]).any(), judge, lambda: weighed)
-
-    changed = (categories != weighed[0].categories).any(1)
-    end = jnp.where(changed, jnp.arange(len(changed)) + 1, 0).max()
-    return lax.fori_loop(0, end, attempt, weighed)
+    after = when(tried, lambda _: log_factor(moved).astype(before.dtype), before)
+    accept = tried & (jnp.log(uniform) < after - before)
+    return accept, jnp.where(accept, after, before)
 
 
 def named_moves(moves: Sequence[Callable | str], known: Mapping[str, Callable]) -> tuple:

@@ -13,6 +13,7 @@ from ppl_crosscat.data.table import Table
 from ppl_crosscat.language.model import Model, per_model
 from ppl_crosscat.tables.posterior import cell_scores, generating
 from ppl_crosscat.tables.posterior.builder import TargetBuilder
+from ppl_crosscat.tables.posterior.cells.group import Room
 from ppl_crosscat.tables.posterior.draws import Draws
 from ppl_crosscat.tables.posterior.learning import Position
 from ppl_crosscat.tables.posterior.scoring.plan import plans_of
@@ -35,8 +36,14 @@ class Posterior:
     draw_table: Callable = staticmethod(generating.draw_table)
     score_cells: Callable = staticmethod(cell_scores.score_cells)
 
-    def __init__(self, model: Model) -> None:
-        self.model = model
+    def __init__(self, model: Model, room: Room | None = None) -> None:
+        """With a `room`, its states and its target are padded."""
+        self.model, self.room = model, room
+
+    def padded(self) -> Self:
+        """For built-in moves, in shapes that other tables share; unless the program would see it."""
+        plain = self.model.own is None and not self.model.departure
+        return type(self)(self.model, Room.around(*self.model.table.shape)) if plain else self
 
     def changed(self, **changes: Any) -> Self:
         """That of the model with other fields."""
@@ -57,6 +64,10 @@ class Posterior:
     @property
     def most_slots(self) -> Slots:
         """Slots that cannot run out."""
+        return self.most_groups if self.room is None else Slots(*self.room[::-1])
+
+    @property
+    def most_groups(self) -> Slots:
         counts = zip(self.model.table.shape[::-1], self.model.parts[:2], strict=True)
         return Slots(*(min(n_items, prior.max_groups or n_items) for n_items, prior in counts))
 
@@ -66,7 +77,9 @@ class Posterior:
         prior, n_objects = self.model.parts.categories, len(self.model.table.objects)
         # With a floor, the usual range of concentrations shares its compiled code.
         needed = Slots(self._likely_systems(), max(16, prior.likely_groups(n_objects, 1e-5, 64)))
-        return Slots(0, 0).holding(needed, self.most_slots)
+        return (Slots(0, 0) if self.room is None else Slots(16, 16)).holding(
+            needed, self.most_slots
+        )
 
     def _likely_systems(self) -> int:
         return self.model.parts.systems.likely_groups(len(self.model.table.features), 0.1, 16)
@@ -82,15 +95,19 @@ class Posterior:
 
     def state_of(self, draws: Draws, slots: Slots) -> Any:
         """Solutions, with any leading axes, as compiled code holds them."""
-        return in_slots(draws.systems, draws.categories, slots)
+        return in_slots(draws.systems, draws.categories, slots, self.room)
 
     def draws_of(self, state: Any, log_joint: Any) -> Draws:
         """The inverse, for canonical states."""
-        return Draws.from_slots(np.asarray(state.systems), np.asarray(state.categories), log_joint)
+        n_objects, n_features = self.model.table.shape
+        systems, categories = np.asarray(state.systems), np.asarray(state.categories)
+        return Draws.from_slots(systems[..., :n_features], categories[..., :n_objects], log_joint)
 
     def start_from(self, state: State) -> Any:
         """A state with these partitions."""
-        return state
+        return in_slots(
+            np.asarray(state.systems), np.asarray(state.categories), state.slots, self.room
+        )
 
     def in_chunks(self, draws: Draws) -> Iterator[Position]:
         """A row of draws. The last chunk is filled up, so that one shape is compiled."""

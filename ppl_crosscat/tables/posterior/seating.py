@@ -4,12 +4,21 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jaxtyping import Int
 
-from ppl_crosscat.arrays import append, first_empty, look_up, matches, pick, sums_before
+from ppl_crosscat.arrays import (
+    exp,
+    first_empty,
+    group_sizes,
+    look_up,
+    matches,
+    pick_weighted,
+    sums_before,
+)
 from ppl_crosscat.language.known import UNKNOWN, Known
 from ppl_crosscat.language.priors import PartitionPrior
+from ppl_crosscat.loops import get, put, repeat
 
 
 class Fixed(NamedTuple):
@@ -34,6 +43,23 @@ class Fixed(NamedTuple):
         return jnp.where(kept, labels, self.codes)
 
 
+class Weights(NamedTuple):
+    """Of joining a group of each size, and of opening one beside so many."""
+
+    join: Array
+    open: Array
+
+    def options(self, sizes: Array, fresh: Array | None = None) -> tuple[Array, Array]:
+        """One more item's weight for each slot, and whether a new group lacks one.
+
+        A new group takes the slot `fresh`, which is by default the first empty one.
+        """
+        n_slots, fresh = len(sizes), first_empty(sizes) if fresh is None else fresh
+        opening = get(self.open, (sizes > 0).sum(dtype=jnp.int32))
+        weights = jnp.where(matches(fresh, n_slots), opening, look_up(self.join, sizes))
+        return weights, (fresh == n_slots) & (opening > 0)
+
+
 class Seating(NamedTuple):
     """An untruncated partition prior as tables of logs, indexed by a count."""
 
@@ -47,28 +73,41 @@ class Seating(NamedTuple):
         n_groups = (sizes > 0).sum(-1)
         return look_up(self.log_size, sizes).sum(-1) + look_up(self.log_groups, n_groups)
 
-    def options(self, sizes: Array) -> Array:
-        """One more item's log weights: for each slot and, last, for a new group."""
-        n_groups = (sizes > 0).sum(-1, dtype=jnp.int32)
-        return append(look_up(self.log_join, sizes), look_up(self.log_open, n_groups))
+    @property
+    def divides(self) -> Array:
+        """Whether there can be more than one group."""
+        return self.log_open[1] > -jnp.inf
+
+    def weights(self) -> "Weights":
+        return Weights(exp(self.log_join), exp(self.log_open))
 
     def draw(
-        self, uniforms: Array, n_slots: int, codes: Array | None = None
+        self, uniforms: Array, n_slots: int, codes: Array | None = None, count: Array | None = None
     ) -> tuple[Array, Array]:
-        """Seat one item per uniform, after those with `codes`. Also says if the slots ran out."""
+        """Seat one item per uniform, after those with `codes`. Also says if the slots ran out.
 
-        def seat(sizes: Array, item: tuple[Array, Array | None]) -> tuple[Array, Array]:
-            uniform, code = item
-            choice = pick(self.options(sizes), uniform)
-            label = jnp.where(choice == n_slots, first_empty(sizes), choice)
-            if code is None:
-                return sizes + matches(label, n_slots), label
-            free = code == UNKNOWN
-            return sizes + (free & matches(label, n_slots)), jnp.where(free, label, code)
+        Items past `count` are labelled -1.
+        """
 
-        seated = matches(jnp.full(1, UNKNOWN) if codes is None else codes, n_slots)
-        _, labels = lax.scan(seat, seated.sum(0, dtype=jnp.int32), (uniforms, codes))
-        return labels, (labels == n_slots).any()
+        def seat(item: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            labels, sizes, short = carry
+            weights, full = prior.options(sizes)
+            label, free = pick_weighted(weights, get(uniforms, item)), True
+            if codes is not None:
+                free = get(codes, item) == UNKNOWN
+                label = jnp.where(free, label, get(codes, item))
+            sizes += free & matches(label, n_slots)
+            return put(labels, label, item), sizes, short | (free & full)
+
+        prior = self.weights()
+        seated = group_sizes(jnp.full(1, UNKNOWN) if codes is None else codes, n_slots)
+        start = jnp.full(len(uniforms), -1, jnp.int32), seated, jnp.zeros((), bool)
+        labels, _, short = repeat(len(uniforms) if count is None else count, seat, start)
+        return labels, short
+
+    def within(self, room: int) -> "Seating":
+        """With the lengths that `room` items would give it."""
+        return Seating(*(jnp.pad(logs, (0, room + 1 - len(logs))) for logs in self))
 
 
 def tabulate_prior(prior: PartitionPrior, n_items: int) -> tuple[Seating, Fixed | None]:

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Protocol, Self, TypeVar
+from functools import partial
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +15,8 @@ from jaxtyping import Bool, Int
 from ppl_crosscat.arrays import group_sizes, look_up, matches
 from ppl_crosscat.devices import computing
 from ppl_crosscat.errors import InputError
+from ppl_crosscat.loops import fused, get, put, repeat
+from ppl_crosscat.tables.posterior.cells.group import Room, filled, power_of_two
 
 # Systems and categories that successive chains start with: lumped and split, in each pairing.
 STARTS = np.array([(1, 1), (6, 8), (1, 8), (6, 2)], dtype=np.int32)
@@ -28,15 +31,20 @@ class Slots(NamedTuple):
     categories: int
 
     def holding(self, needed: "Slots", most: "Slots") -> "Slots":
-        """These or, where too few, the next multiple of 8, so that few shapes are ever compiled."""
+        """These or, where too few, the next power of 2, so that few shapes are ever compiled."""
         each = zip(self, needed, most, strict=True)
-        return Slots(*(now if n <= now else min(-(-n // 8) * 8, limit) for now, n, limit in each))
+        return Slots(
+            *(now if n <= now else min(max(power_of_two(n), 8), limit) for now, n, limit in each)
+        )
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class State:
-    """Labels mean nothing beyond who shares one. A slot that no feature uses holds zeros."""
+    """Labels mean nothing beyond who shares one. A slot that no feature uses holds zeros.
+
+    Where only built-in moves will see it, the features and objects are padded with -1.
+    """
 
     systems: Int[Array, " features"]
     categories: Int[Array, "system_slots objects"]
@@ -56,13 +64,17 @@ class State:
     def replace(self, **changes: Array) -> "State":
         return replace(self, **changes)  # type: ignore[arg-type]
 
+    @fused
     def canonical(self) -> "State":
         """Number the groups in order of first appearance, so that equal partitions look equal."""
-        rank = _ranks(self.systems, self.slots.systems)
-        rows = jnp.where(matches(rank, self.slots.systems), jnp.arange(len(rank))[:, None], 0)
-        sorts = in_order_of_appearance(self.categories, self.category_slots)
-        categories = jnp.where((self.system_sizes() > 0)[:, None], sorts, 0)
-        return self.replace(systems=look_up(rank, self.systems), categories=categories[rows.sum(0)])
+        rank, used = _ranks(self.systems, self.slots.systems), self.system_sizes() > 0
+
+        def place(system: Array, sorts: Array) -> Array:
+            sort = _renumbered(get(self.categories, system), self.category_slots)
+            return put(sorts, jnp.where(get(used, system), sort, 0), get(rank, system))
+
+        sorts = repeat(self.systems.max() + 1, place, jnp.zeros(self.categories.shape, jnp.int32))
+        return self.replace(systems=_renumbered(self.systems, self.slots.systems), categories=sorts)
 
 
 class StateLike(Protocol):
@@ -81,24 +93,36 @@ class StateLike(Protocol):
 
 
 def in_order_of_appearance(sorts: Array, n_slots: int) -> Array:
-    return jax.vmap(lambda labels: look_up(_ranks(labels, n_slots), labels))(sorts)
+    return jax.vmap(partial(_renumbered, n_slots=n_slots))(sorts)
+
+
+def _renumbered(labels: Array, n_slots: int) -> Array:
+    return jnp.where(labels < 0, -1, look_up(_ranks(labels, n_slots), labels))
 
 
 def _ranks(labels: Array, n_slots: int) -> Array:
     """Each slot's place in order of first appearance; the empty ones come last."""
     n_items = len(labels)
-    unused = n_items + jnp.arange(n_slots)
-    first = jnp.where(matches(labels, n_slots), jnp.arange(n_items)[:, None], unused).min(0)
+    unused, items = (
+        n_items + jnp.arange(n_slots, dtype=jnp.int32),
+        jnp.arange(n_items, dtype=jnp.int32),
+    )
+    first = jnp.where(matches(labels, n_slots), items[:, None], unused).min(0)
     return (first < first[:, None]).sum(-1, dtype=jnp.int32)
 
 
-def in_slots(systems: np.ndarray, categories: np.ndarray, slots: Slots) -> State:
+def in_slots(
+    systems: np.ndarray, categories: np.ndarray, slots: Slots, room: Room | None = None
+) -> State:
     """States from stored labels, with any leading axes. -1 marks the row of an absent system."""
     rows = np.zeros((*systems.shape[:-1], slots.systems, categories.shape[-1]), np.int32)
     n_rows = min(slots.systems, categories.shape[-2])
     rows[..., :n_rows, :] = np.maximum(categories[..., :n_rows, :], 0)
+    systems = systems.astype(np.int32)
+    if room is not None:
+        systems, rows = filled(systems, (room.features,), -1), filled(rows, (room.objects,), -1)
     with computing():
-        return jax.device_put(State(systems.astype(np.int32), rows, slots.categories))  # type: ignore[arg-type]
+        return jax.device_put(State(systems, rows, slots.categories))  # type: ignore[arg-type]
 
 
 def with_room(
@@ -117,11 +141,10 @@ def with_room(
             )
 
 
-def initial_state(key: Array, start: Array, shape: tuple[int, int], slots: Slots) -> State:
-    """Scatter the features and objects at random over the numbers of groups in `start`."""
-    n_objects, n_features = shape
-    uniform = jax.random.uniform(key, (n_features + slots.systems * n_objects,))
-    systems = uniform[:n_features] * jnp.minimum(start[0], slots.systems)
-    categories = uniform[n_features:] * jnp.minimum(start[1], slots.categories)
-    labels = systems.astype(jnp.int32), categories.astype(jnp.int32).reshape(-1, n_objects)
-    return State(*labels, slots.categories).canonical()
+def scattered(uniforms: Any, start: Any, n_features: int, slots: Slots) -> State:
+    """Features, and then objects for each slot, spread over the numbers of groups in `start`."""
+    systems = uniforms[:n_features] * start[0].clip(max=slots.systems)
+    categories = uniforms[n_features:].reshape(slots.systems, -1) * start[1].clip(
+        max=slots.categories
+    )
+    return State(systems.astype(np.int32), categories.astype(np.int32), slots.categories)

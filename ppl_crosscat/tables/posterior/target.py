@@ -1,23 +1,31 @@
 """The collapsed posterior over partitions, in the form that moves and enumeration use."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 from jaxtyping import Float, Num
 
-from ppl_crosscat.arrays import group_sizes, look_up, matches
+from ppl_crosscat.arrays import group_sizes, look_up, matches, own_entries
 from ppl_crosscat.language.families.base import Scorer, described
 from ppl_crosscat.language.priors import PartitionPrior
+from ppl_crosscat.loops import fused, get, put, repeat
+from ppl_crosscat.tables.posterior.cells.group import Room
+from ppl_crosscat.tables.posterior.cells.layout import Described, Layout
+from ppl_crosscat.tables.posterior.scoring.mixture import Mixture
 from ppl_crosscat.tables.posterior.seating import Fixed, Seating, tabulate_prior
+from ppl_crosscat.tables.posterior.seats import category_sizes
 from ppl_crosscat.tables.posterior.state import State, StateLike
 
-_SLOTS_AT_ONCE = 4
 
-
-class Target(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Target:
     """A model and its table, with sticks and cell parameters integrated out.
 
     `log_joint` is the whole of it. A move that works from the parts must also heed the known
@@ -26,6 +34,7 @@ class Target(NamedTuple):
 
     systems: Seating
     categories: Seating
+    # These three are None in a padded target, which only built-in moves see.
     cells: Scorer
     statistics: Num[Array, "objects statistics features"]  # zeros for a missing cell
     constants: Float[Array, "objects features"] | None = None  # that `cells` leaves out
@@ -34,6 +43,19 @@ class Target(NamedTuple):
     anchor: Array | None = None  # the feature in whose system objects are known; None for all
     offset: Array | float = 0.0  # log terms that are the same for every solution
     log_factor: Callable[[State], Array] | None = None  # the program's own terms that are not
+    laid_out: Layout | None = None
+
+    def _replace(self, **changes: Any) -> "Target":
+        stale = {"laid_out": None} if changes.keys() & {"cells", "statistics"} else {}
+        return replace(self, **stale | changes)
+
+    @property
+    def layout(self) -> Layout:
+        """The cells as kernels read them."""
+        if self.laid_out is not None:
+            return self.laid_out
+        features = tuple(range(self.statistics.shape[-1]))
+        return Layout.of([Described(features, self.statistics, self.cells)])
 
     @property
     def tilt(self) -> Callable[[State], Array] | None:
@@ -45,35 +67,30 @@ class Target(NamedTuple):
         members = members.astype(self.statistics.dtype)
         return jnp.tensordot(members, self.statistics, 1, precision="highest").swapaxes(0, 1)
 
+    @fused
     def feature_fit(self, labels: Array, n_slots: int) -> Array:
         """log p(feature | one sort of the objects), for every feature, less its `constants`."""
-        width = min(n_slots, _SLOTS_AT_ONCE)
+        return self.layout.marginals(jnp.asarray(labels, jnp.int32), n_slots)
 
-        def add(chunk: Array, fit: Array) -> Array:
-            members = matches(labels - chunk * width, width).T
-            return fit + self.cells.log_marginal(self.totals_of(members)).sum(0)
-
-        # Stopping at the last slot in use makes spare slots free.
-        return lax.fori_loop(
-            0, labels.max() // width + 1, add, jnp.zeros(self.statistics.shape[-1])
-        )
-
+    @fused
     def score_sorts(self, sorts: ArrayLike, n_slots: int, count: Any = None) -> tuple[Array, Array]:
         """Each sort's log prior, and its `feature_fit`; 0 for those past the first `count`."""
-        labels = jnp.asarray(sorts, jnp.int32)
+        labels, layout = jnp.asarray(sorts), self.layout
 
-        def fill(place: Array, fits: Array) -> Array:
-            return fits.at[place].set(self.feature_fit(labels[place], n_slots))
+        def fill(row: Array, scores: tuple[Array, Array]) -> tuple[Array, Array]:
+            sort = get(labels, row).astype(jnp.int32)
+            log_prior = self.categories.log_prob(group_sizes(sort, n_slots))
+            return put(scores[0], log_prior, row), put(
+                scores[1], layout.marginals(sort, n_slots), row
+            )
 
-        empty = jnp.zeros((len(labels), self.statistics.shape[-1]))
-        fits = lax.fori_loop(0, len(labels) if count is None else count, fill, empty)
-        return self.categories.log_prob(group_sizes(labels, n_slots)), fits
+        empty = jnp.zeros(len(labels)), jnp.zeros((len(labels), len(layout.columns)))
+        return repeat(len(labels) if count is None else count, fill, empty)
 
     def system_fits(self, state: State) -> Array:
         """`feature_fit` for each system's sort, as (system slots, features)."""
-        return self.score_sorts(state.categories, state.slots.categories, state.systems.max() + 1)[
-            1
-        ]
+        n_used = state.systems.max() + 1
+        return self.score_sorts(state.categories, state.slots.categories, n_used)[1]
 
     def own_totals(self, state: State) -> Array:
         """Statistics (slots, statistics, features), each feature sorted by its own system."""
@@ -90,14 +107,21 @@ class Target(NamedTuple):
     def log_prior(self, state: State) -> Array:
         """All of `log_joint` except the cells' marginals."""
         sizes = state.system_sizes()
-        sorts = self.categories.log_prob(group_sizes(state.categories, state.slots.categories))
+        end = state.systems.max() + 1
+        sorts = self.categories.log_prob(
+            category_sizes(state.categories, end, state.slots.categories)
+        )
         total = self.systems.log_prob(sizes) + jnp.where(sizes > 0, sorts, 0).sum() + self.offset
         return total + self.log_weight(state)
 
-    def log_joint(self, state: State) -> Array:
-        """log p(systems, categories, table): the paper's Equation 8."""
-        cells = self.cells.log_marginal(self.own_totals(state).swapaxes(0, 1))
-        return self.log_prior(state) + cells.sum()
+    @fused
+    def log_joint(self, state: State, fits: Array | None = None) -> Array:
+        """log p(systems, categories, table): the paper's Equation 8.
+
+        `fits` are the state's `system_fits`, if they are at hand.
+        """
+        fits = self.system_fits(state) if fits is None else fits
+        return self.log_prior(state) + own_entries(fits, state.systems).sum()
 
     def log_weight(self, state: State) -> Array:
         """The log factor, or -inf where a known label is contradicted."""
@@ -123,14 +147,15 @@ class Target(NamedTuple):
 
     def labelled_features(self) -> Array:
         """Those whose system matters to a known label."""
-        n_features = self.statistics.shape[-1]
+        n_features = len(self.layout.columns)
         mask = matches(jnp.int32(-1) if self.anchor is None else self.anchor, n_features)
         return mask if self.known_features is None else mask | self.known_features.mask
 
     def draw_sort(self, uniforms: Array, n_slots: int) -> tuple[Array, Array]:
         """A new system's sort from the prior, and whether the slots ran out."""
         known = self.known_objects if self.anchor is None else None
-        return self.categories.draw(uniforms, n_slots, None if known is None else known.codes)
+        codes = None if known is None else known.codes
+        return self.categories.draw(uniforms, n_slots, codes, self.layout.n_objects)
 
     def admit(self, state: State) -> State:
         """A starting point, changed if need be to agree with the known labels and the factor."""
@@ -155,25 +180,40 @@ class TargetLike(Protocol):
 
 
 def build_target(
-    systems: PartitionPrior, categories: PartitionPrior, family: Any, values: Any
+    systems: PartitionPrior,
+    categories: PartitionPrior,
+    family: Mixture,
+    values: Any,
+    room: Room | None = None,
 ) -> Target:
     n_objects, n_features = values.shape
     # Any value that the family allows will do, but one that it does not would spoil gradients.
     usual = jnp.nan_to_num(jnp.nanmax(values, axis=0), nan=1.0)
-    statistics, constants = described(family, values, usual)
+    whole = family.members[0] if family.columns == (tuple(range(n_features)),) else family
+    statistics, constants = described(whole, values, usual)
     over_features, known_features = tabulate_prior(systems, n_features)
     over_objects, known_objects = tabulate_prior(categories, n_objects)
     offset, anchor = jnp.zeros(()) if constants is None else constants.sum(), None
     if known_objects is not None and (feature := getattr(categories, "anchor", None)) is not None:
         offset, anchor = offset - known_objects.log_prob, jnp.int32(feature)
-    return Target(
+    families = []
+    for member, features in zip(family.members, family.columns, strict=True):
+        own = described(member, values[:, features], usual[np.array(features)])[0].swapaxes(0, 1)
+        scorer = member.scorer(n_objects if room is None else room.objects)
+        families.append(Described(features, own, scorer))
+    target = Target(
         over_features,
         over_objects,
-        family.scorer(n_objects),
+        whole.scorer(n_objects),
         statistics.swapaxes(0, 1),
         constants,
         known_features,
         known_objects,
         anchor,
         offset,
+        laid_out=Layout.of(families, room),
     )
+    if room is None:
+        return target
+    priors = over_features.within(room.features), over_objects.within(room.objects)
+    return Target(*priors, None, None, offset=offset, laid_out=target.laid_out)  # type: ignore[arg-type]

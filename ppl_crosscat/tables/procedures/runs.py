@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float
 
-from ppl_crosscat.arrays import group_sizes, select
-from ppl_crosscat.language.families.base import Scorer
+from ppl_crosscat.arrays import bisect, group_sizes, select
+from ppl_crosscat.loops import Stream, fused, get, put, repeat
 from ppl_crosscat.tables.collapsed.climb import best_category
 from ppl_crosscat.tables.collapsed.moves.category_splits import split_merge_categories
 from ppl_crosscat.tables.collapsed.moves.objects import gibbs_objects, scan_objects
@@ -19,8 +19,6 @@ from ppl_crosscat.tables.posterior.target import Target
 
 BATCH = 64  # runs in one call
 SEGMENT = 25  # draws of each
-WIDTHS = (12, 40)  # features, up to which runs have cheaper code of their own
-ABREAST = 16  # runs side by side
 _CLIMBS = 2
 
 
@@ -48,17 +46,6 @@ class Segment(NamedTuple):
     log_likelihood: Labels
 
 
-class _Relaxed(NamedTuple):
-    cells: Scorer
-    power: Array | float
-
-    def log_marginal(self, totals: Array) -> Array:
-        return self.power * self.cells.log_marginal(totals)
-
-    def log_predictive(self, totals: Array, cell: Array) -> Array:
-        return self.power * self.cells.log_predictive(totals, cell)
-
-
 def score_pool(target: Target, pool: Pool, n_slots: int) -> Pooled:
     real = pool.hashes != UNUSED
     log_prior, fits = target.score_sorts(pool.sorts, n_slots, real.sum())
@@ -76,10 +63,8 @@ def redraw_in_pool(key: Array, pool: Pool, below: Array, state: State, anyway: A
     Leaves the posterior invariant. It is a Gibbs step, so the acceptance ratio is 1.
     """
     own = sort_hashes(in_order_of_appearance(state.categories, state.category_slots))[0]
-    place = jnp.searchsorted(pool.hashes, own, method="scan_unrolled")
-    pooled = pool.hashes[jnp.minimum(place, len(below) - 1)] == own
-    level = jax.random.uniform(key) * below[-1]
-    drawn = pool.sorts[jnp.searchsorted(below, level, side="right", method="scan_unrolled")]
+    pooled = get(pool.hashes, bisect(pool.hashes, own)) == own
+    drawn = get(pool.sorts, bisect(below, Stream.of(key).uniform(0) * below[-1]))
     return state.replace(categories=jnp.where(pooled | anyway, drawn, state.categories))
 
 
@@ -91,31 +76,27 @@ def run_batch(
     subsets: Array,
     starts: Array,
     count: Array,
-    width: int,
     n_slots: int,
 ) -> tuple[Segment, Array]:
-    """Run the first `count` rows, each of at most `width` features. Says if slots ran out."""
+    """Run the first `count` rows. Says if the slots ran out."""
 
-    def run(key: Array, subset: Array, start: Array) -> tuple[Segment, Array]:
-        columns = jnp.argsort(~subset)[:width]
-        own = target._replace(statistics=target.statistics[..., columns] * subset[columns])
+    def run(row: Array) -> tuple[Segment, Array]:
+        subset, key = get(subsets, row), jax.random.fold_in(jax.random.key(seed), row)
         below = pool_shares(pooled, subset.astype(float), schedule.power)
-        state = State(jnp.zeros(width, jnp.int32), start[None].astype(jnp.int32), n_slots)
-        return _segment(key, own, pooled.pool, below, schedule, state)
+        systems = jnp.where(subset, 0, -1).astype(jnp.int32)
+        state = State(systems, get(starts, row)[None].astype(jnp.int32), n_slots)
+        return _segment(key, target, pooled.pool, below, schedule, state)
 
-    keys, group = jax.random.split(jax.random.key(seed), BATCH), jax.vmap(run)
-    rows = jax.tree.map(lambda x: x.reshape(-1, ABREAST, *x.shape[1:]), (keys, subsets, starts))
+    def fill(row: Array, kept: tuple) -> tuple:
+        return jax.tree.map(lambda all_, x: put(all_, x, row), kept, run(row))
 
-    def fill(number: Array, kept: tuple) -> tuple:
-        found = group(*(x[number] for x in rows))
-        return jax.tree.map(lambda all_, x: all_.at[number].set(x), kept, found)
-
-    empty = jax.tree.map(jnp.zeros_like, jax.eval_shape(jax.vmap(group), *rows))
-    kept = lax.fori_loop(0, -(-count // ABREAST), fill, empty)
-    segment, short = jax.tree.map(lambda x: x.reshape(BATCH, *x.shape[2:]), kept)
-    return segment, (short & (jnp.arange(BATCH) < count)).any()
+    like = jax.eval_shape(run, jnp.int32(0))
+    empty = jax.tree.map(lambda x: jnp.zeros((BATCH, *x.shape), x.dtype), like)
+    segment, short = repeat(count, fill, empty)
+    return segment, short.any()
 
 
+@fused
 def _segment(
     key: Array, target: Target, pool: Pool, below: Array, schedule: Schedule, state: State
 ) -> tuple[Segment, Array]:
@@ -132,9 +113,9 @@ def _segment(
             1 - (number + 1) / jnp.maximum(schedule.heating, 1), 0
         )
         cold = schedule.coldest ** (jnp.maximum(number - first, 0) / (SEGMENT * schedule.thin))
-        cells = _Relaxed(target.cells, schedule.power * heat * cold)
+        cells = target.layout._replace(power=schedule.power * heat * cold)
         prior = jax.tree.map(lambda logs: cold * logs, target.categories)
-        relaxed = target._replace(cells=cells, categories=prior)
+        relaxed = target._replace(laid_out=cells, categories=prior)
         state, tally = sweep((split_merge_categories, gibbs_objects), own_key, relaxed, state)
         return state, short | tally[:, 3].any()
 
@@ -145,7 +126,9 @@ def _segment(
 
     def scores(sort: Array) -> Array:
         log_prior = target.categories.log_prob(group_sizes(sort, n_slots))
-        return jnp.stack([log_prior, target.feature_fit(sort, n_slots).sum()])
+        return jnp.stack(
+            [log_prior, jnp.where(state.systems == 0, target.feature_fit(sort, n_slots), 0).sum()]
+        )
 
     def climb(state: State, _: None) -> tuple[State, MoveInfo]:
         return scan_objects(best_category, key, target, state)

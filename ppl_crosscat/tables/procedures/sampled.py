@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from ppl_crosscat.tables.posterior.builder import target_of
 from ppl_crosscat.tables.posterior.posterior import Posterior
 from ppl_crosscat.tables.posterior.target import Target
 from ppl_crosscat.tables.procedures.archive import TIE, Archive
-from ppl_crosscat.tables.procedures.runs import ABREAST, BATCH, SEGMENT, WIDTHS, Schedule, Segment
+from ppl_crosscat.tables.procedures.runs import BATCH, SEGMENT, Schedule, Segment
 from ppl_crosscat.tables.procedures.searcher import Searcher, SearcherState, restarts
 
 MAX_R_HAT = 1.1
@@ -74,7 +74,7 @@ class SampledSolver:
         scattered start has reached it, and otherwise once a second round has not."""
         waiting, quiet = np.arange(len(subsets)), np.zeros(len(subsets))
         for scale in itertools.takewhile(self.effort.allows, itertools.count(1)):
-            for rows in _batches(waiting, subsets, np.zeros(len(subsets))):
+            for rows in _batches(waiting, np.zeros(len(subsets))):
                 before = self.archive.scores(subsets[rows]).max(1)
                 scattered = self._search(subsets[rows], scale)
                 after = self.archive.scores(subsets[rows]).max(1)
@@ -94,7 +94,7 @@ class SampledSolver:
         while len(waiting) and self.effort.allows(scale):
             half = scale * max(1, self.effort.warmup // 2)
             schedule = Schedule(half, half, scale * self.effort.thin, power=power)
-            for rows in _batches(waiting, subsets, lengths):
+            for rows in _batches(waiting, lengths):
                 known = np.concatenate(self.archive.leaders(subsets[rows], _LEADERS))
                 task = subsets[rows], lengths[rows], schedule, known
                 each = self._each(Searcher.sample, *map(itertools.repeat, task))
@@ -138,14 +138,9 @@ def _job(
     return SearcherState(searcher.rng, searcher.n_slots), found
 
 
-def _batches(rows: np.ndarray, subsets: np.ndarray, lengths: np.ndarray) -> Iterator[np.ndarray]:
-    """Runs of like cost go together."""
-    # Splitting a small batch by width would leave each part mostly padding.
-    kinds = np.searchsorted(WIDTHS, subsets[rows].sum(1)) * (len(rows) > ABREAST)
-    for kind in np.unique(kinds):
-        own = rows[kinds == kind]
-        own = own[np.argsort(lengths[own], kind="stable")]
-        yield from np.split(own, range(BATCH, len(own), BATCH))
+def _batches(rows: np.ndarray, lengths: np.ndarray) -> list[np.ndarray]:
+    """Runs of like length go together."""
+    return np.split(rows[np.argsort(lengths[rows], kind="stable")], range(BATCH, len(rows), BATCH))
 
 
 def _draws(array: np.ndarray) -> np.ndarray:

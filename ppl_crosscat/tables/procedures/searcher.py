@@ -12,10 +12,8 @@ from ppl_crosscat.tables.posterior.library import collect_pool, pool_capacity
 from ppl_crosscat.tables.posterior.state import Slots, with_room
 from ppl_crosscat.tables.posterior.target import Target
 from ppl_crosscat.tables.procedures.runs import (
-    ABREAST,
     BATCH,
     SEGMENT,
-    WIDTHS,
     Pooled,
     Schedule,
     Segment,
@@ -24,6 +22,7 @@ from ppl_crosscat.tables.procedures.runs import (
 )
 
 _POOL = 512, 2048  # its least and most sorts
+_LEAST_RUNS = 16
 _LONGEST = 10  # segments in one run; more are taken side by side
 
 
@@ -98,13 +97,11 @@ class Searcher:
             return Segment(*map(np.concatenate, zip(*parts, strict=True)))
         count, seed = len(subsets), self.rng.integers(2**63)
         self._make_room(starts)
-        cheaper = [n for n in WIDTHS if subsets.sum(1).max() <= n <= self.n_features / 2]
         rows = (np.pad(x, ((0, BATCH - count), (0, 0))) for x in (subsets, starts.astype(np.int16)))
         given = seed, self.target, pooled, schedule, *rows, count
 
         def attempt(slots: Slots) -> tuple[Segment, ArrayLike]:
-            shape = {"width": min(cheaper, default=self.n_features), "n_slots": slots.categories}
-            segment, short = self.call(run_batch, *given, **shape)
+            segment, short = self.call(run_batch, *given, n_slots=slots.categories)
             return segment, np.array([False, short])
 
         most = Slots(1, self.n_objects)
@@ -114,8 +111,8 @@ class Searcher:
 
 
 def restarts(n_subsets: int) -> int:
-    """As many for each subset as cost nothing more than one."""
-    return ABREAST * -(-n_subsets // ABREAST) // n_subsets
+    """For each subset. A few subsets get several each."""
+    return max(_LEAST_RUNS // n_subsets, 1)
 
 
 def _dealt(found: Segment, owner: np.ndarray) -> list[Segment]:

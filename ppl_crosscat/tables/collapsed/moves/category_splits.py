@@ -1,16 +1,22 @@
 """Splitting a category in two, or merging two, by sequential allocation (Dahl 2003)."""
 
-import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from ppl_crosscat.arrays import first_empty, group_sizes, look_up, matches
-from ppl_crosscat.tables.posterior.moves import APART, MoveInfo, by_system, screen
+from ppl_crosscat.arrays import first_empty, group_sizes, look_up
+from ppl_crosscat.loops import Stream, add, fused, get, put, repeat, when
+from ppl_crosscat.tables.posterior.moves import MoveInfo, screened
+from ppl_crosscat.tables.posterior.seats import Usher, Visit, column
 from ppl_crosscat.tables.posterior.state import State
 from ppl_crosscat.tables.posterior.target import Target
 
+_MERGED, _SIDES = 2, 4  # beside the two sides, a category that holds both; and one to spare
 
-def split_merge_categories(key: Array, target: Target, state: State) -> tuple[State, MoveInfo]:
+
+@fused
+def split_merge_categories(
+    key: Array, target: Target, state: State, rate: float = 1.0
+) -> tuple[State, MoveInfo]:
     """Pick two objects. In each system, split their category, or merge their two categories.
 
     Leaves p(categories | systems, table) invariant. The other members are dealt to the two
@@ -18,83 +24,95 @@ def split_merge_categories(key: Array, target: Target, state: State) -> tuple[St
     a probability q. The acceptance ratio of a split is p(split) / (p(merged) q), and that of
     a merge is its inverse, with q the probability of dealing out the present categories.
     Under a log factor t, each system's change is then accepted with the ratio t(new) / t(old).
+
+    It is attempted at this `rate`.
     """
-    n_systems, n_slots = state.slots
-    n_objects = state.categories.shape[1]
-    if n_slots == 1:
+    if state.slots.categories == 1:
         return state, MoveInfo()
-    uniforms = jax.random.uniform(key, (n_systems + 1, n_objects))
-    order = jnp.argsort(uniforms[0])
-    first, second = state.categories[:, order[0]], state.categories[:, order[1]]
-    splitting = first == second
-    in_second = state.categories == second[:, None]
-    members = (state.categories == first[:, None]) | in_second
+    stream, zero = Stream.of(key), jnp.int32(0)
+    start = state, MoveInfo(zero, zero, False, jnp.zeros((), bool))
+    now = (stream.uniform(0) < rate) & (target.layout.n_objects > 1)
+    return when(now, lambda _: _attempt(stream, target, state), start)
 
-    # The two chosen objects are not dealt, which leaves their uniforms free for the decision.
-    goes_second, sizes, totals, log_q = _deal(
-        target, state, order, uniforms[1:], members, splitting, in_second
-    )
-    all_sizes = group_sizes(state.categories, n_slots)
-    n_merged = (all_sizes > 0).sum(-1) - ~splitting
-    log_ratio = _log_split_odds(target, state, sizes, totals, n_merged) - log_q
-    used = state.system_sizes() > 0
-    accept = used & (jnp.log(uniforms[1:, 0]) < jnp.where(splitting, log_ratio, -log_ratio))
 
-    label = jnp.where(splitting, first_empty(all_sizes), first)
-    categories = jnp.where(accept[:, None] & goes_second, label[:, None], state.categories)
-    full = (accept & (label == n_slots)).any()
-    accept &= target.sorts_allowed(state.replace(categories=categories))
-    categories = jnp.where(accept[:, None], categories, state.categories)
-    if target.log_factor is not None:
-        weighed, key = (state, target.log_factor(state)), jax.random.fold_in(key, APART)
-        categories = screen(target.log_factor, key, weighed, categories)[0].categories
-        accept &= (categories != state.categories).any(1)
-    info = MoveInfo(used.sum(), accept.sum(), out_of_categories=full)
-    return state.replace(categories=categories), info
+def _attempt(stream: Stream, target: Target, state: State) -> tuple[State, MoveInfo]:
+    (n_systems, n_slots), factor = state.slots, target.log_factor
+    usher = Usher.of(target.layout, state.systems, n_systems)
+    order = stream.part(0).order(target.layout.n_objects, state.categories.shape[1])
+    first, second = (column(state.categories, order[i]) for i in (0, 1))
+    sides, log_odds = _deal(stream.part(1), target, usher, state.categories, order, first, second)
+    decisions = stream.part(2)
+
+    def settle(system: Array, carry: tuple) -> tuple:
+        sorts, accepted, short, weighed = carry
+        sort, splitting = get(sorts, system), get(first, system) == get(second, system)
+        sizes = group_sizes(sort, n_slots)
+        opening = get(target.categories.log_open, (sizes > 0).sum() - ~splitting)
+        log_ratio = jnp.where(splitting, 1, -1) * (get(log_odds, system) + opening)
+        accept = get(usher.has_features, system) & (
+            jnp.log(decisions.uniform(2 * system)) < log_ratio
+        )
+        label = jnp.where(splitting, first_empty(sizes), get(first, system))
+        new = jnp.where(get(sides, system) == 1, label, sort)
+        short |= accept & (label == n_slots)
+        accept &= label < n_slots
+        if target.known_objects is not None:
+            agrees = target.known_objects.hold_in(new, n_slots)
+            accept &= agrees | ~get(target.bound(state), system)
+        if factor is not None:
+            moved = state.replace(categories=put(sorts, new, system))
+            uniform = decisions.uniform(2 * system + 1)
+            accept, weighed = screened(factor, uniform, moved, weighed, accept)
+        return put(sorts, jnp.where(accept, new, sort), system), accepted + accept, short, weighed
+
+    weighed = None if factor is None else factor(state)
+    start = state.categories, jnp.int32(0), jnp.zeros((), bool), weighed
+    sorts, accepted, short, _ = repeat(usher.end, settle, start)
+    info = MoveInfo(usher.has_features.sum(dtype=jnp.int32), accepted, False, short)
+    return state.replace(categories=sorts), info
 
 
 def _deal(
+    stream: Stream,
     target: Target,
-    state: State,
+    usher: Usher,
+    sorts: Array,
     order: Array,
-    uniforms: Array,
-    members: Array,
-    splitting: Array,
-    in_second: Array,
-) -> tuple[Array, Array, Array, Array]:
+    first: Array,
+    second: Array,
+) -> tuple[Array, Array]:
     """Deal each system's members to two sides: at random if splitting, else as they are now.
 
-    Returns who went second, the sides' sizes and statistics, and the log probability.
+    Returns the sides, and log p(split) / (p(merged) q) less the weight of opening a category.
+    By the chain rule that is a product over the members, of what the two sides together give each
+    over what the merged category gives it.
     """
-    add_up = by_system(state)
 
-    def step(carry: tuple[Array, Array, Array], row: tuple[Array, ...]) -> tuple[tuple, Array]:
-        sizes, totals, log_q = carry
-        cell, uniform, member, present = row
-        fit = target.cells.log_predictive(totals, cell[:, None])
-        seats = look_up(target.categories.log_join, sizes)
-        odds = add_up(fit[1] - fit[0]) + seats[1] - seats[0]
-        side = jnp.where(splitting, uniform < odds, present)
-        log_q += jnp.where(member, jax.nn.log_sigmoid(jnp.where(side, odds, -odds)), 0)
-        joins = jnp.stack([member & ~side, member & side])
-        totals += jnp.where(look_up(joins.T, state.systems).T, cell[:, None], 0)
-        return (sizes + joins, totals, log_q), joins[1]
+    def deal(place: Array, carry: tuple) -> tuple:
+        item = get(order, place)
+        labels = column(sorts, item)
 
-    n_systems, rest = len(members), order[2:]
-    anchors = target.statistics[order[:2]].swapaxes(0, 1)
-    start = jnp.ones((2, n_systems), jnp.int32), anchors, jnp.zeros(n_systems)
-    thresholds = jax.scipy.special.logit(uniforms.T[2:])
-    rows = target.statistics[rest], thresholds, members.T[rest], in_second.T[rest]
-    (sizes, totals, log_q), dealt = lax.scan(step, start, rows)
-    goes_second = jnp.broadcast_to(matches(order[1], len(order)), members.shape)
-    return goes_second.at[:, rest].set(dealt.T), sizes, totals, log_q
+        def decide(visit: Visit, log_odds: Array) -> tuple[Array, Array]:
+            system, prior = visit.system, look_up(target.categories.log_join, visit.sizes)
+            fits = visit.fits.log()
+            weights = prior + fits
+            together = jnp.logaddexp(weights[0], weights[1])
+            uniform = stream.uniform(system * target.layout.n_objects + item)
+            side = jnp.where(
+                get(first, system) == get(second, system),
+                uniform < jnp.exp(weights[1] - together),
+                get(labels, system) == get(second, system),
+            )
+            term = _log_term(jnp.where(place == 1, fits[1], together), weights[_MERGED])
+            side = jnp.where(place < 2, place, side.astype(jnp.int32))
+            return side, add(log_odds, jnp.where(place > 0, term, 0), system)
+
+        return usher.visit(item, decide, carry, (labels == first) | (labels == second), _MERGED)
+
+    start = usher.empty(sorts.shape[1], _SIDES), jnp.zeros(len(sorts))
+    seats, log_odds = repeat(target.layout.n_objects, deal, start)
+    return seats.labels, log_odds
 
 
-def _log_split_odds(
-    target: Target, state: State, sizes: Array, totals: Array, n_merged: Array
-) -> Array:
-    """log p(split) - log p(merged), for each system."""
-    score, prior = target.cells.log_marginal, target.categories
-    fit = by_system(state)(score(totals).sum(0) - score(totals.sum(1)))
-    seats = look_up(prior.log_size, sizes).sum(0) - look_up(prior.log_size, sizes.sum(0))
-    return fit + seats + look_up(prior.log_open, n_merged)
+def _log_term(split: Array, merged: Array) -> Array:
+    return split - merged

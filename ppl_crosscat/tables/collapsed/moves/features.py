@@ -8,19 +8,21 @@ log_factor t, each feature's move is then accepted with the ratio t(new) / t(old
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.nn import logsumexp
+from jaxtyping import Float, Int
 
-from ppl_crosscat.arrays import first_empty, group_sizes, look_up, matches, pick
-from ppl_crosscat.tables.posterior.moves import MoveInfo
+from ppl_crosscat.arrays import exp, first_empty, log, look_up, matches, pick, pick_weighted
+from ppl_crosscat.loops import Stream, fused, get, put, put_block, repeat, when
+from ppl_crosscat.tables.posterior.moves import MoveInfo, screened
 from ppl_crosscat.tables.posterior.state import State
 from ppl_crosscat.tables.posterior.target import Target
 
-# (log prior weights, log fits, current option, two uniforms) -> option
+# (prior weights, log fits, current option, two uniforms) -> option
 Chooser = Callable[[Array, Array, Array, Array], Array]
 
 
@@ -43,15 +45,14 @@ def metropolis_features(key: Array, target: Target, state: State) -> tuple[State
     return scan_features(_metropolis_choice, key, target, state)
 
 
-def gibbs_choice(log_prior: Array, fit: Array, current: Array, uniforms: Array) -> Array:
-    return pick(log_prior + fit, uniforms[0], many=True)
+def gibbs_choice(prior: Array, fit: Array, current: Array, uniforms: Array) -> Array:
+    return pick_weighted(prior * exp(fit - fit.max()), uniforms[0])
 
 
-def _metropolis_choice(log_prior: Array, fit: Array, current: Array, uniforms: Array) -> Array:
-    fit = jnp.where(jnp.isfinite(log_prior), fit, -jnp.inf)
+def _metropolis_choice(prior: Array, fit: Array, current: Array, uniforms: Array) -> Array:
     others = _without(fit, current)
     proposal = pick(others, uniforms[0])
-    accept = jnp.log(uniforms[1]) < _log_acceptance(log_prior, fit, current, proposal)
+    accept = jnp.log(uniforms[1]) < _log_acceptance(log(prior), fit, current, proposal)
     return jnp.where(accept & jnp.isfinite(others).any(), proposal, current)
 
 
@@ -65,141 +66,93 @@ def _without(fit: Array, option: Array) -> Array:
 
 
 class _Scan(NamedTuple):
-    """The spare sort and its fits stand in an extra last row."""
+    """The spare sort stands in a slot that no feature uses."""
 
-    feature: Array
-    systems: Array
-    categories: Array
-    fits: Array
-    keep_spare: Array
-    out_of_systems: Array
-    out_of_categories: Array
+    state: State
+    sizes: Int[Array, " system_slots"]
+    fits: Float[Array, "features system_slots"]
+    spare: Array  # its slot, which is past the last if none is free
+    needs_spare: Array
+    info: MoveInfo
+    log_factor: Array | None
 
 
+@fused
 def scan_features(
-    choose: Chooser, key: Array, target: Target, state: State, allowed: Array | None = None
+    choose: Chooser,
+    key: Array,
+    target: Target,
+    state: State,
+    allowed: Callable[[Array], Array] | None = None,
 ) -> tuple[State, MoveInfo]:
-    """Reassign the features in turn. The costly steps wait until a system opens or closes.
-
-    `allowed` (features, slots + 1) limits each feature's options; the last is a new system.
-    """
-    spare, n_slots = state.slots
-    n_objects, _, n_features = target.statistics.shape
-    if spare == 1:
+    """Reassign the features in turn. `allowed(feature)` marks the slots that it may go to."""
+    (n_systems, n_slots), factor = state.slots, target.log_factor
+    if n_systems == 1:
         return state, MoveInfo()
-    choice_key, sort_key = jax.random.split(key)
-    uniforms = jax.random.uniform(choice_key, (n_features, 2 + (target.log_factor is not None)))
-    if target.known_features is not None:
-        at_home = matches(state.systems, spare + 1) | ~target.known_features.mask[:, None]
-        allowed = at_home if allowed is None else allowed & at_home
+    stream, objects = Stream.of(key), jnp.arange(state.categories.shape[1])
+    weights = target.systems.weights()
 
-    def until_systems_change(scan: _Scan) -> _Scan:
-        seats = jax.random.uniform(jax.random.fold_in(sort_key, scan.feature), (n_objects,))
-        drawn, too_many = target.draw_sort(seats, n_slots)
-        sort = jnp.where(scan.keep_spare, scan.categories[spare], drawn)
-        categories = scan.categories.at[spare].set(sort)
-        fits = scan.fits.at[spare].set(target.feature_fit(sort, n_slots))
-        options = fits.T if allowed is None else jnp.where(allowed, fits.T, -jnp.inf)
-        if target.known_objects is not None and target.anchor is not None:
-            agrees = target.known_objects.hold_in(categories, n_slots)
-            options = jnp.where(
-                matches(target.anchor, n_features)[:, None] & ~agrees, -jnp.inf, options
-            )
-        if target.log_factor is None:
-            feature, systems, left = _reassign(choose, uniforms, target, scan, options)
-        else:
-            wide = State(scan.systems, categories, n_slots)
-            feature, systems, left = _in_turn(choose, uniforms, target, scan.feature, wide, options)
-        sizes = group_sizes(systems, spare)
-        opened = systems[feature - 1] == spare
-        slot = first_empty(sizes)
-        source, to = jnp.where(opened, spare, left), jnp.where(opened, slot, spare)
+    def draw_spare(feature: Array, scan: _Scan) -> _Scan:
+        sort, short = target.draw_sort(stream.part(feature).uniform(objects), n_slots)
+
+        def store(scan: _Scan) -> _Scan:
+            sorts = put(scan.state.categories, sort, scan.spare)
+            fits = put_block(scan.fits, target.feature_fit(sort, n_slots)[:, None], 0, scan.spare)
+            return scan._replace(state=scan.state.replace(categories=sorts), fits=fits)
+
+        info = scan.info._replace(out_of_categories=scan.info.out_of_categories | short)
+        scan = scan._replace(spare=first_empty(scan.sizes), info=info)
+        return when(scan.spare < n_systems, store, scan)
+
+    def reassign(feature: Array, scan: _Scan) -> _Scan:
+        scan = when(scan.needs_spare, partial(draw_spare, feature), scan)
+        now, old = scan.state, get(scan.state.systems, feature)
+        sizes = scan.sizes - matches(old, n_systems)
+        alone = get(sizes, old) == 0
+        prior, short = weights.options(sizes, jnp.where(alone, old, scan.spare))
+        open_to_it = _open_to(target, now, feature, allowed) | matches(old, n_systems)
+        fits = jnp.where(open_to_it & (prior > 0), get(scan.fits, feature), -jnp.inf)
+        uniforms, weighed = stream.uniform(4 * feature + jnp.arange(3)), scan.log_factor
+        new = choose(prior, fits, old, uniforms)
+        if factor is not None and weighed is not None:
+            moved = now.replace(systems=put(now.systems, new, feature))
+            accept, weighed = screened(factor, uniforms[2], moved, weighed, new != old)
+            new = jnp.where(accept, new, old)
+        info = scan.info._replace(
+            accepted=scan.info.accepted + (new != old),
+            out_of_systems=scan.info.out_of_systems | short,
+        )
         return _Scan(
-            feature,
-            jnp.where(systems == spare, jnp.minimum(slot, spare - 1), systems),
-            categories.at[to].set(categories[source]),
-            fits.at[to].set(fits[source]),
-            ~opened,
-            scan.out_of_systems | (opened & (slot == spare)),
-            scan.out_of_categories | too_many,
+            now.replace(systems=put(now.systems, new, feature)),
+            sizes + matches(new, n_systems),
+            scan.fits,
+            jnp.where(alone & (new != old), old, scan.spare),
+            new == scan.spare,
+            info,
+            weighed,
         )
 
-    no = jnp.asarray(False)
-    rows = state.categories, target.system_fits(state)
-    categories, fits = (jnp.pad(array, ((0, 1), (0, 0))) for array in rows)
-    start = _Scan(jnp.int32(0), state.systems, categories, fits, no, no, no)
-    end = lax.while_loop(lambda scan: scan.feature < n_features, until_systems_change, start)
-    used = group_sizes(end.systems, spare) > 0
-    categories = jnp.where(used[:, None], end.categories[:spare], 0)
-    moved = (end.systems != state.systems).sum()
-    info = MoveInfo(n_features, moved, end.out_of_systems, end.out_of_categories)
-    return state.replace(systems=end.systems, categories=categories), info
+    no, n_features = jnp.zeros((), bool), target.layout.n_features * target.systems.divides
+    info, weighed = MoveInfo(n_features, jnp.int32(0), no, no), factor and factor(state)
+    fits = target.score_sorts(
+        state.categories, n_slots, (state.systems.max() + 1) * (n_features > 0)
+    )[1].T
+    start = _Scan(state, state.system_sizes(), fits, jnp.int32(0), ~no, info, weighed)
+    end = repeat(n_features, reassign, start)
+    sorts = jnp.where(end.sizes[:, None] > 0, end.state.categories, 0)
+    return end.state.replace(categories=sorts), end.info
 
 
-def _reassign(
-    choose: Chooser, uniforms: Array, target: Target, scan: _Scan, fits: Array
-) -> tuple[Array, Array, Array]:
-    """Move features until one opens or empties a system, or none is left.
+def _open_to(
+    target: Target, state: State, feature: Array, allowed: Callable[[Array], Array] | None
+) -> Array:
+    slots = jnp.ones(state.slots.systems, bool) if allowed is None else allowed(feature)
+    if target.known_features is not None:
+        slots &= ~get(target.known_features.mask, feature)
+    if (known := target.known_objects) is not None and target.anchor is not None:
 
-    Returns the next feature, the assignments and the system last left.
+        def agreeing(slots: Array) -> Array:
+            return slots & known.hold_in(state.categories, state.slots.categories)
 
-    The result is exactly that of visiting the features in turn. Earlier choices reach a later
-    one only through the sizes, and weakly, so all are made at once from a guess at the others.
-    Each round settles at least one more, and two or three usually settle them all.
-    """
-    n_features, spare = fits.shape[0], fits.shape[1] - 1
-    feature, old = jnp.arange(n_features, dtype=jnp.int32), scan.systems
-    home = matches(old, spare).astype(jnp.int32)
-
-    def revise(carry: tuple) -> tuple:
-        guess, *_ = carry
-        changes = matches(guess, spare) - home
-        sizes = home.sum(0, dtype=jnp.int32) + jnp.cumsum(changes, axis=0) - changes - home
-        log_prior, alone = _seating_options(target, sizes, old)
-        new = jax.vmap(choose)(log_prior, fits, old, uniforms)
-        due = feature >= scan.feature
-        last = jnp.where(
-            due & ((new == spare) | (alone & (new != old))), feature, n_features - 1
-        ).min()
-        new = jnp.where(due & (feature <= last), new, old)
-        return new, last, (new != guess).any()
-
-    systems, last, _ = lax.while_loop(lambda carry: carry[-1], revise, (old, jnp.int32(0), True))
-    return last + 1, systems, old[last]
-
-
-def _in_turn(
-    choose: Chooser, uniforms: Array, target: Target, first: Array, wide: State, fits: Array
-) -> tuple[Array, Array, Array]:
-    """`_reassign` under a log factor, which can tie any feature's choice to any other's."""
-    log_factor, spare = target.log_factor, wide.slots.systems - 1
-    assert log_factor is not None
-
-    def visit(carry: tuple) -> tuple:
-        feature, systems, before, _ = carry
-        old = systems[feature]
-        sizes = group_sizes(systems, spare) - matches(old, spare)
-        log_prior, alone = _seating_options(target, sizes, old)
-        new = choose(log_prior, fits[feature], old, uniforms[feature])
-        moved = systems.at[feature].set(new)
-        after = lax.cond(
-            new != old, lambda: log_factor(wide.replace(systems=moved)), lambda: before
-        )
-        accept = (new != old) & (jnp.log(uniforms[feature, 2]) < after - before)
-        systems, before = jnp.where(accept, moved, systems), jnp.where(accept, after, before)
-        return feature + 1, systems, before, accept & ((new == spare) | alone)
-
-    start = first, wide.systems, log_factor(wide), False
-    feature, systems, *_ = lax.while_loop(lambda c: (c[0] < len(fits)) & ~c[3], visit, start)
-    return feature, systems, wide.systems[feature - 1]
-
-
-def _seating_options(target: Target, sizes: Array, old: Array) -> tuple[Array, Array]:
-    """A feature's log weights beside the others' `sizes`, and whether it is alone in `old`."""
-    spare = sizes.shape[-1]
-    at_home, is_spare = matches(old, spare + 1), jnp.arange(spare + 1) == spare
-    alone = (sizes * at_home[..., :spare]).sum(-1) == 0
-    log_prior = target.systems.options(sizes)
-    # A lone feature's own system stands in for the spare.
-    swapped = jnp.where(at_home, log_prior[..., spare:], jnp.where(is_spare, -jnp.inf, log_prior))
-    return jnp.where(alone[..., None], swapped, log_prior), alone
+        slots = when(feature == target.anchor, agreeing, slots)
+    return slots

@@ -2,17 +2,25 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.nn import logsumexp
 from jax.scipy.special import gammaln
 from jaxtyping import Float
 
-from ppl_crosscat.arrays import look_up, matches, pick, select
+from ppl_crosscat.arrays import (
+    ROUGH_UNIT,
+    bisect,
+    log,
+    look_up,
+    own_entries,
+    pick,
+    rough_log,
+    select,
+)
+from ppl_crosscat.loops import Stream, add, fused, get, put, repeat, when
 from ppl_crosscat.tables.posterior.library import (
-    SET_SIZE,
     UNUSED,
     Library,
     Pool,
@@ -30,23 +38,29 @@ _FLOOR = 1e-18  # keeps every feature able to go anywhere
 
 def tabulate(target: Target, pool: Pool, sets: Sets, n_slots: int) -> Library:
     """Score a pool, whose sorts have at most `n_slots` categories."""
-    log_prior, fits = target.score_sorts(pool.sorts, n_slots)
+    real = jnp.asarray(pool.hashes != UNUSED)
+    log_prior, fits = target.score_sorts(pool.sorts, n_slots, real.sum())
+    best_fit = jnp.where(real[:, None], fits, -jnp.inf).max(0)
+    n = jnp.maximum(jnp.round(sets.sizes), 1).astype(float)
+    seating = look_up(target.systems.log_size, n) - n * log(n) - (sets.sizes - n)
     return Library(
+        real.sum(dtype=jnp.int32),
         jnp.asarray(pool.sorts),
         jnp.asarray(pool.hashes),
-        jnp.where(pool.hashes == UNUSED, -jnp.inf, log_prior),
-        _scaled(fits, fits.max(0)),
-        fits.max(0),
+        jnp.where(real, log_prior, -jnp.inf),
+        _scaled(fits, best_fit),
+        best_fit,
         jnp.asarray(sets.members),
         jnp.asarray(sets.sizes),
         jnp.asarray(sets.chance),
+        jnp.where(sets.sizes > 0, look_up(log_prior, sets.members) + seating, 0).sum(1),
         jnp.where(sets.chance > 0, set_keys(sets.members, sets.sizes > 0), UNUSED),
         jnp.cumsum(sets.chance),
     )
 
 
 def _scaled(fits: Array, best_fit: Array) -> Array:
-    return jnp.clip(jnp.exp(fits - best_fit), _FLOOR, 1 / _FLOOR).astype(jnp.float32)
+    return jnp.exp(jnp.clip(fits - best_fit, np.log(_FLOOR), -np.log(_FLOOR)).astype(jnp.float32))
 
 
 class _Picked(NamedTuple):
@@ -55,9 +69,10 @@ class _Picked(NamedTuple):
     entry: Array  # their set's place in the library
     rate: Array  # the chance that each pooled system had of being picked
     weights: Float[Array, " system_slots"]  # of the systems that stay; 0 for the rest
-    options: Float[Array, "system_slots features"]  # those weights times their fits
+    options: Float[Array, "system_slots features"]  # those weights times their scaled fits
 
 
+@fused
 def jump_systems(
     key: Array, target: Target, state: State, library: Library | None = None
 ) -> tuple[State, MoveInfo]:
@@ -75,32 +90,45 @@ def jump_systems(
     """
     if library is None or state.slots.categories == 1:
         return state, MoveInfo()
-    n_features, n_systems = len(state.systems), state.slots.systems
-    uniforms = jax.random.uniform(key, (4 + _CANDIDATES + 2 * n_features + n_systems,))
-    cuts = np.cumsum([2, 2, _CANDIDATES, n_features, n_features])
-    (reach, gate), decisions, tries, waits, seats, picks = jnp.split(uniforms, cuts)
+    stream, still = Stream.of(key), (state, jnp.zeros(4, bool))
+    gate = stream.uniform(0) / library.below[-1]
+    new, flags = when(gate < 1, lambda _: _pick(stream, target, library, state, gate), still)
+    return new, MoveInfo(*flags)
 
-    state = state.canonical()
-    place, pooled = _find(library.hashes, sort_hashes(state.categories))
+
+def _pick(
+    stream: Stream, target: Target, library: Library, state: State, gate: Array
+) -> tuple[State, Array]:
+    """Returns the next state and the fields of its `MoveInfo`."""
+    state, n_systems = state.canonical(), state.slots.systems
+
+    def find(system: Array, places: Array) -> Array:
+        place, pooled = _find(library.hashes, sort_hashes(get(state.categories, system)))
+        return put(places, jnp.where(pooled, place, -1), system)
+
+    place = repeat(state.systems.max() + 1, find, jnp.full(n_systems, -1, jnp.int32))
     # Half of the jumps are local, and half replace nearly everything.
-    rate = jnp.where(reach < 0.5, 0.4, 0.9)
-    picked = pooled & (state.system_sizes() > 0) & (picks < rate)
+    rate = jnp.where(stream.uniform(1) < 0.5, 0.4, 0.9)
+    picked = (place >= 0) & (stream.part(0).uniform(jnp.arange(n_systems)) < rate)
     entry, listed = _find(library.keys, set_keys(place, picked))
-    listed &= gate < library.below[-1] * _eagerness(picked.sum())
 
-    def attempt() -> tuple[State, Array]:
-        exponentials = jnp.where(matches(state.systems, n_systems), -jnp.log1p(-waits)[:, None], 0)
-        weights = jnp.where(picked, 0, exponentials.sum(0))
-        options = weights[:, None] * _scaled(target.system_fits(state), library.best_fit)
-        chosen = _Picked(entry, rate, weights, options)
+    def attempt(_: object) -> tuple[State, Array]:
+        waits = -log(stream.part(1).uniform(jnp.arange(len(state.systems))))
+
+        def wait(feature: Array, weights: Array) -> Array:
+            return add(weights, get(waits, feature), get(state.systems, feature))
+
+        weights = repeat(target.layout.n_features, wait, jnp.zeros(n_systems))
+        weights, fits = jnp.where(picked, 0, weights), target.system_fits(state)
+        options = weights[:, None].astype(jnp.float32) * _scaled(fits, library.best_fit)
         # The present solution, with the picked systems in the rows of their set's members.
-        row = (library.members[entry] == place[:, None]) & (library.sizes[entry] > 0)
+        row = (get(library.members, entry) == place[:, None]) & (get(library.sizes, entry) > 0)
         moved = jnp.where(picked, n_systems + row.argmax(1), jnp.arange(n_systems))
-        before = moved[state.systems].astype(jnp.int32)
-        return _try(target, library, state, chosen, before, tries, seats, decisions)
+        before = jnp.where(state.systems < 0, -1, look_up(moved, state.systems)).astype(jnp.int32)
+        chosen = _Picked(entry, rate, weights, options)
+        return _try(stream.part(2), target, library, state, fits, chosen, before)
 
-    new, (accepted, *short) = lax.cond(listed, attempt, lambda: (state, jnp.zeros(3, bool)))
-    return new, MoveInfo(listed, accepted, *short)
+    return when(listed & (gate < _eagerness(picked.sum())), attempt, (state, jnp.zeros(4, bool)))
 
 
 def _eagerness(n_picked: Array) -> Array:
@@ -109,90 +137,113 @@ def _eagerness(n_picked: Array) -> Array:
 
 
 def _find(ordered: Array, wanted: Array) -> tuple[Array, Array]:
-    place = jnp.searchsorted(ordered, wanted, method="scan_unrolled")
-    place = jnp.minimum(place, len(ordered) - 1)
-    return place, ordered[place] == wanted
+    place = bisect(ordered, wanted)
+    return place, get(ordered, place) == wanted
 
 
 def _try(
+    stream: Stream,
     target: Target,
     library: Library,
     state: State,
+    fits: Array,
     picked: _Picked,
     before: Array,
-    tries: Array,
-    seats: Array,
-    decisions: Array,
 ) -> tuple[State, Array]:
-    """Returns the next state, and whether it is new, short of systems, or short of categories."""
-    entries = jnp.searchsorted(
-        library.below, tries * library.below[-1], side="right", method="scan_unrolled"
-    )
-    scores = _scores(target, library, picked, jnp.append(entries, picked.entry))
-    weights = jnp.cumsum(jnp.exp(scores[:-1] - scores[:-1].max()))
-    choice = (weights <= decisions[0] * weights[-1]).sum()
-    entry = entries[choice]
-    after = pick(_log_options(library, picked, entry), seats)
+    tries = stream.part(0).uniform(jnp.arange(_CANDIDATES))
+    entries = jnp.append(bisect(library.below, tries * library.below[-1]), picked.entry)
+    scores = _scores(target, library, picked, entries, state.systems >= 0)
+    choice = pick(scores[:-1], stream.uniform(0))
+    entry, (n_systems, n_slots) = get(entries, choice), state.slots
+    options = _options(library, picked, entry)
+    after = _drawn(options, stream.part(1).uniform(jnp.arange(len(before))))
+    after = jnp.where(before < 0, -1, after)
 
-    def weigh(side: tuple[Array, Array, Array]) -> tuple[State, Array]:
-        entry, systems, score = side
-        sorts = jnp.concatenate([state.categories, library.sorts[library.members[entry]]])
-        wide = State(systems, sorts.astype(jnp.int32), state.category_slots)
-        return wide, _log_weight(target, library, picked, entry, wide) - score
+    def widened(entry: Array, systems: Array) -> State:
+        sorts = look_up(library.sorts, get(library.members, entry)).astype(jnp.int32)
+        return State(systems, jnp.concatenate([state.categories, sorts]), n_slots)
 
-    sides = (
-        jnp.stack([picked.entry, entry]),
-        jnp.stack([before, after]),
-        scores[jnp.array([-1, choice])],
-    )
-    both, log_weights = lax.map(weigh, sides)
+    # One loop for both sides, so that it is compiled once.
+    def less(side: Array, log_ratio: Array) -> Array:
+        own, systems = select(side == 0, (picked.entry, before), (entry, after))
+        wide = widened(own, systems)
+        count = (get(library.sizes, own) > 0).sum()
+        every = jnp.concatenate(
+            [fits, target.score_sorts(wide.categories[n_systems:], n_slots, count)[1]]
+        )
+        weight = _log_weight(library, picked, own, wide) + target.log_joint(wide, every)
+        return weight - get(scores, jnp.where(side == 0, _CANDIDATES, choice)) - log_ratio
+
     reverse = jnp.where(jnp.arange(len(scores)) == choice, -jnp.inf, scores)
-    log_ratio = log_weights[1] - log_weights[0] + logsumexp(scores[:-1]) - logsumexp(reverse)
-    accept = jnp.log(decisions[1]) < log_ratio
-
-    wide = jax.tree.map(lambda array: array[1], both)
-    new, (n_systems, n_slots) = wide.canonical(), state.slots
-    flags = accept & (entry != picked.entry), accept & (new.systems.max() >= n_systems)
-    new = new.replace(categories=new.categories[:n_systems])
-    new = select(accept & ~flags[1], new, state)
-    return new, jnp.stack([*flags, wide.categories.max() >= n_slots])
+    log_ratio = repeat(2, less, jnp.zeros(())) + logsumexp(scores[:-1]) - logsumexp(reverse)
+    accept, wide = jnp.log(stream.uniform(1)) < log_ratio, widened(entry, after)
+    new = wide.canonical()
+    full = accept & (new.systems.max() >= n_systems)
+    new = select(accept & ~full, new.replace(categories=new.categories[:n_systems]), state)
+    flags = True, accept & (entry != picked.entry), full, wide.categories.max() >= n_slots
+    return new, jnp.stack(flags)
 
 
-def _scores(target: Target, library: Library, picked: _Picked, entries: Array) -> Array:
+def _scores(
+    target: Target, library: Library, picked: _Picked, entries: Array, real: Array
+) -> Array:
     """log W: roughly each set's posterior mass beside the staying systems, over its chance."""
-    members, sizes = library.members[entries], library.sizes[entries]
-    mixture = picked.options.sum(0).astype(jnp.float32) + np.float32(_FLOOR)
-    for column in range(SET_SIZE):
-        mixture += sizes[:, column, None] * look_up(library.fits, members[:, column])
-    n = jnp.maximum(jnp.round(sizes), 1).astype(float)
-    seating = look_up(target.systems.log_size, n) - n * jnp.log(n) - (sizes - n)
-    own = jnp.where(sizes > 0, library.log_prior[members] + seating, 0).sum(1)
-    n_members = (sizes > 0).sum(1)
+    staying = picked.options.sum(0) + np.float32(_FLOOR)
+    n_members = (look_up(library.sizes, entries) > 0).sum(1)
+
+    def score(number: Array, scores: Array) -> Array:
+        entry = get(entries, number)
+
+        def plus(column: Array, mixture: Array) -> Array:
+            fits = get(library.fits, get(library.members, entry, column))
+            return mixture + get(library.sizes, entry, column) * fits
+
+        mixture = repeat(get(n_members, number), plus, staying)
+        return put(scores, jnp.where(real, rough_log(mixture), 0).sum(dtype=jnp.int32), number)
+
+    fits = repeat(len(entries), score, jnp.zeros(len(entries))) * ROUGH_UNIT
     groups = look_up(target.systems.log_groups, (picked.weights > 0).sum() + n_members)
-    prior = own + groups + _log_picking(picked, n_members)
-    return jnp.log(mixture).sum(1) + prior - jnp.log(library.chance[entries])
+    prior = look_up(library.log_mass, entries) + groups + _log_picking(picked, n_members)
+    return fits + prior - log(look_up(library.chance, entries))
 
 
 def _log_picking(picked: _Picked, n_members: Array) -> Array:
-    return n_members * jnp.log(picked.rate) + jnp.log(_eagerness(n_members))
+    return n_members * jnp.log(picked.rate) + log(_eagerness(n_members))
 
 
-def _log_options(library: Library, picked: _Picked, entry: Array) -> Array:
-    """(features, rows): each feature's chance of the staying systems, then of the set's."""
-    own = library.sizes[entry, :, None] * library.fits[library.members[entry]]
-    options = jnp.concatenate([picked.options, own]).T
-    return jnp.log(options / options.sum(1, keepdims=True))
+def _options(library: Library, picked: _Picked, entry: Array) -> Float[Array, "rows features"]:
+    """Each feature's weights for the staying systems, and then for the set's."""
+    own = get(library.sizes, entry)[:, None] * look_up(library.fits, get(library.members, entry))
+    return jnp.concatenate([picked.options, own])
 
 
-def _log_weight(
-    target: Target, library: Library, picked: _Picked, entry: Array, wide: State
-) -> Array:
+def _total(options: Array) -> Array:
+    return repeat(
+        len(options), lambda row, total: total + get(options, row), jnp.zeros(options.shape[1])
+    )
+
+
+def _drawn(options: Array, uniforms: Array) -> Array:
+    """A row for each column, in proportion to its entries."""
+    level = uniforms * _total(options)
+
+    def passing(row: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        below = carry[0] + get(options, row)
+        return below, carry[1] + (below < level)
+
+    return repeat(len(options), passing, (0 * level, jnp.zeros(len(level), jnp.int32)))[1]
+
+
+def _log_weight(library: Library, picked: _Picked, entry: Array, wide: State) -> Array:
+    """All of a state's weight except p(state) and W."""
     sizes, u = wide.system_sizes(), picked.weights
-    members = library.sizes[entry] > 0
+    members = get(library.sizes, entry) > 0
     complete = ((sizes > 0) == jnp.concatenate([u > 0, members])).all()
     n = sizes[: len(u)].astype(float)
-    log_u = jnp.where(u > 0, (n - 1) * jnp.log(u) - gammaln(n), 0).sum()
-    options = _log_options(library, picked, entry)
-    log_q = jnp.take_along_axis(options, wide.systems[:, None], 1).sum()
-    log_pick = _log_picking(picked, members.sum()) - jnp.log(library.chance[entry])
-    return jnp.where(complete, target.log_joint(wide) + log_u + log_pick - log_q, -jnp.inf)
+    log_u = jnp.where(u > 0, (n - 1) * log(u) - gammaln(n), 0).sum()
+    options = _options(library, picked, entry)
+    log_q = jnp.where(
+        wide.systems < 0, 0, log(own_entries(options, wide.systems) / _total(options))
+    )
+    log_pick = _log_picking(picked, members.sum()) - jnp.log(get(library.chance, entry))
+    return jnp.where(complete, log_u + log_pick - log_q.sum(), -jnp.inf)

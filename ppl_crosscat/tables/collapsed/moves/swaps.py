@@ -20,7 +20,7 @@ def swap_pairs(
     Leaves the posterior invariant. The proposal is symmetric, so the acceptance ratio is
     p(new) / p(old). With `frozen` (system slots, objects), only the other objects are exchanged.
     """
-    n_objects, n_features = state.categories.shape[1], len(state.systems)
+    n_objects, n_features = target.layout.n_objects, target.layout.n_features
 
     def attempt(carry: tuple[State, Array], uniforms: Array) -> tuple[tuple, Array]:
         state, before = carry

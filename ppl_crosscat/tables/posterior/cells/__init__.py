@@ -1,0 +1,1 @@
+"""Cells in the forms that the fused kernels read."""
