@@ -7,10 +7,10 @@ from ppl_crosscat.tables.collapsed.moves import (
     category_splits,
     features,
     jump,
-    objects,
     swaps,
     system_splits,
 )
+from ppl_crosscat.tables.posterior.seating import Seating
 
 
 def _no_hastings_term(patch):
@@ -18,18 +18,12 @@ def _no_hastings_term(patch):
 
 
 def _no_proposal_probability(patch):
-    deal = category_splits._deal
-    patch.setattr(category_splits, "_deal", lambda *arguments: (*deal(*arguments)[:3], 0.0))
+    patch.setattr(category_splits, "_log_term", lambda split, merged: 0.0)
 
 
-def _new_system_too_likely(patch):
-    choose = features.gibbs_choice
-    patch.setattr(features, "gibbs_choice", lambda p, *rest: choose(p.at[-1].add(0.4), *rest))
-
-
-def _new_category_too_likely(patch):
-    pick = objects.pick
-    patch.setattr(objects, "pick", lambda weights, u: pick(weights.at[..., -1].add(0.4), u))
+def _new_groups_too_likely(patch):
+    weights = Seating.weights
+    patch.setattr(Seating, "weights", lambda own: (x := weights(own))._replace(open=1.5 * x.open))
 
 
 def _no_merged_sort_probability(patch):
@@ -51,8 +45,8 @@ MISTAKES = {
     "jump_systems": _no_picking_probability,
     "metropolis_features": _no_hastings_term,
     "split_merge_categories": _no_proposal_probability,
-    "gibbs_features": _new_system_too_likely,
-    "gibbs_objects": _new_category_too_likely,
+    "gibbs_features": _new_groups_too_likely,
+    "gibbs_objects": _new_groups_too_likely,
 }
 
 
