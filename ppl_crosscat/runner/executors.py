@@ -124,12 +124,10 @@ class DaskWorkers(Workers):
             return self.executor.submit(function, *arguments, pure=False)
 
     def _result(self, future: Any) -> bytes:
-        from distributed import wait
-
         said = False
         while not future.done():
             try:
-                wait(future, timeout=_PATIENCE)
+                future.exception(_PATIENCE)  # `distributed.wait` needs a default client
             except TimeoutError:
                 if self.executor.status != "running":  # it is looking for its scheduler
                     continue

@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -16,10 +17,9 @@ import pandas as pd
 import pytest
 from folders import ROOT
 from numpy.testing import assert_equal
-from typer.testing import CliRunner
 
 import ppl_crosscat as cc
-from ppl_crosscat.cli.main import app
+from ppl_crosscat.cli import support
 from ppl_crosscat.language.reading import read_program
 from ppl_crosscat.models.lookup import find_model
 from ppl_crosscat.runner import executors as remote
@@ -99,7 +99,9 @@ def test_a_dask_cluster_runs_a_users_file_that_it_cannot_see(tmp_path):
     ):
         away, frames = results(client)
         words = ["compare", table, str(MODELS / "custom_cell.py"), "--json"]
-        output = CliRunner().invoke(app, [*words, "--scheduler", cluster.scheduler_address]).stdout
+        # In a process of its own, where there is no other client.
+        command = [sys.executable, "-c", "from ppl_crosscat.cli.main import app; app()", *words]
+        output = subprocess.check_output([*command, "--scheduler", cluster.scheduler_address])
         assert all(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
     here, expected = results(None)
     assert_equal(away, here)
@@ -171,3 +173,15 @@ for moves in (cc.DEFAULT_MOVES[:3], cc.BLOCKED_MOVES):
         assert log_joint == pytest.approx(
             cc.fit("bugs_3_2", moves=moves, **SHORT).run.draws.log_joint
         )
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_a_dask_client_need_not_be_the_default_one(monkeypatch):
+    distributed = pytest.importorskip("distributed")
+    monkeypatch.setattr(remote, "_PATIENCE", 0.05)
+    here = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": None}
+    with (
+        distributed.LocalCluster(n_workers=1, processes=False, **here) as local,
+        support.cluster(local.scheduler_address) as client,
+    ):
+        assert remote.run_all([lambda: time.sleep(0.2) or 7], client) == [7]
