@@ -164,7 +164,8 @@ class Average:
     """A weighted mean over draws, with its Monte Carlo error from the spread of the batches."""
 
     def __init__(self, n_batches: int, size: int, leading: tuple[int, ...] = ()) -> None:
-        """Values have the shape (*leading, size), and weights the shape (size,)."""
+        """Values and weights have the shape (size,). Values may have `leading` axes too, but only
+        if there is one batch."""
         self.top = np.full(size, -np.inf)
         self.weights, self.sums = np.zeros((n_batches, size)), np.zeros((n_batches, *leading, size))
         self.counts = np.zeros((n_batches, 1))
