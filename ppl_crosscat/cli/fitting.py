@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import ExitStack
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -124,26 +125,28 @@ def present(run: Callable[[], Any], out: Path | None, as_json: bool) -> Any:
     """Make a fit, save it and print it, also after Ctrl-C."""
     import ppl_crosscat as cc
     from ppl_crosscat.data.storage import spare_name
+    from ppl_crosscat.runner.interrupts import noting_ctrl_c
 
-    with running_models():
-        from ppl_crosscat.report.as_json import fit_json
+    with ExitStack() as keeping:
+        with running_models():
+            from ppl_crosscat.report.as_json import fit_json
 
+            try:
+                result, interrupted = run(), False
+            except cc.Interrupted as interruption:
+                result, interrupted = interruption.fit, True
+            pressed = keeping.enter_context(noting_ctrl_c())
+        # Neither a failed save nor a closed pipe may cost the user the other.
         try:
-            result = run()
-        except cc.Interrupted as interruption:
-            result = interruption.fit
-    interrupted = result.settings.stopped == "interrupted"
-    # Neither a failed save nor a closed pipe may cost the user the other.
-    try:
-        if out is not None and interrupted:
-            result.save(spare := spare_name(out, "interrupted"))
-            kept = "" if spare == out.expanduser() else f", and {out} is as it was"
-            print(f"The draws so far are in {spare}{kept}.", file=sys.stderr)
-        elif out is not None:
-            result.save(out)
-    finally:
-        print(fit_json(result) if as_json else cc.describe(result))
-    if interrupted:
+            if out is not None and interrupted:
+                result.save(spare := spare_name(out, "interrupted"))
+                kept = "" if spare == out.expanduser() else f", and {out} is as it was"
+                print(f"The draws so far are in {spare}{kept}.", file=sys.stderr)
+            elif out is not None:
+                result.save(out)
+        finally:
+            print(fit_json(result) if as_json else cc.describe(result))
+    if interrupted or pressed.is_set():
         raise typer.Exit(130)
     return result
 

@@ -113,14 +113,7 @@ class TrialsFit(StoredTrialsFit):
         return Run(settings, sampler.summarised(self.points), tuple(states))
 
     def _was_made_by(self, sampler: TraitSampler) -> bool:
-        last, population = Point(*(x[:, -1:] for x in self.points)), sampler.population
-        if (len(population.personal), population.size) != tuple(x.shape[-1] for x in last):
-            return False
-        found = sampler.summarised(last)
-        named, saved = sampler.label_free(found), self.posterior.isel(draw=[-1])
-        pairs = [(found.log_joint, self.log_joint[:, -1:])]
-        pairs += [(named[name].values, x.values) for name, x in saved.items() if name in named]
-        return set(named) == set(saved) and all(np.allclose(*x, 1e-9, 1e-5, True) for x in pairs)
+        return sampler.gives(self.points, self.log_joint, self.posterior)
 
     def _judge_maxima(self) -> Diagnostics:
         lone = list(itertools.compress(self.table.participants, self.tally[:, 0] < AGREEING))

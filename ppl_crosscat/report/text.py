@@ -165,11 +165,10 @@ def _conclusion(fit: Fit) -> list[str]:
         return lines
     chains = count(settings.chains, "chain")
     if settings.procedure:
-        more = (
-            " Raise --max-sweeps, the budget of each small run."
-            if settings.stopped == "budget"
-            else ""
-        )
+        more = {
+            "budget": " Raise --max-sweeps, the budget of each small run.",
+            "interrupted": " Interrupted.",
+        }.get(settings.stopped, "")
         return [*lines, f"{chains} of {settings.draws:,} draws, seed {settings.seed}.{more}"]
     reason = {
         "converged": "Stopped on converging.",

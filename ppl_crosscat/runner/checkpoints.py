@@ -4,7 +4,8 @@ import hashlib
 import logging
 import os
 import time
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
@@ -20,6 +21,8 @@ _LOG = logging.getLogger(__name__)
 _MARK = b"ppl_crosscat checkpoint\n"
 _DIGEST = 32  # bytes, between the mark and the contents
 _PAUSE = 20  # times as long as the last save took, before the next
+_PROBED_CHAINS = 4
+_MISFITS = (TypeError, ValueError, LookupError, AttributeError)  # of states in another form
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,17 +38,29 @@ class Progress:
     results: tuple[list, ...] = ()  # of the present step's calls of `Chains.resumable`
     finished: bool = False
 
+    @property
+    def latest(self) -> tuple:
+        """The parts of the draws that a fit would now be given."""
+        return self.parts or (() if self.earlier is None else (self.earlier.draws,))
+
 
 class Saved(NamedTuple):
     job: dict[str, Any]
     progress: Progress
-    fingerprint: np.ndarray  # of the first chain, by which an edited program is noticed
+    # By these an edited program is noticed.
+    probed: tuple  # states from earlier in the run
+    fingerprint: np.ndarray  # of those
+    signature: np.ndarray | None  # of the latest draws
 
 
-def has_fingerprint(sampler: Sampler, state: Any, fingerprint: np.ndarray) -> bool:
+def fingerprint_of(sampler: Sampler, states: Sequence[Any]) -> np.ndarray:
+    return np.concatenate([sampler.fingerprint(state) for state in states[:_PROBED_CHAINS]])
+
+
+def has_fingerprint(sampler: Sampler, states: Sequence[Any], fingerprint: np.ndarray) -> bool:
     try:
-        found = sampler.fingerprint(state)
-    except (TypeError, ValueError):  # the state has other shapes
+        found = fingerprint_of(sampler, states)
+    except _MISFITS:
         return False
     return same_scores(found, fingerprint)
 
@@ -68,23 +83,35 @@ class Checkpoint:
         releases = {f"{name} version": version(name) for name in ("ppl_crosscat", "jax", "numpy")}
         self.job = {"data": sampler.data_digest(), **asdict(asked), **releases}
         self._sampler = sampler
+        # A fingerprint is slow, so it is taken once in warm-up and once among the draws.
+        self._probes: dict[tuple[int, bool], tuple[tuple, np.ndarray]] = {}
 
     def restore(self) -> tuple[Sampler, Progress] | None:
         """Where the run was, if the file exists."""
         if not self.file.exists():
             return None
-        (_, progress, fingerprint), sampler = self._read(), self._sampler
+        (_, progress, probed, fingerprint, signature), sampler = self._read(), self._sampler
         if progress.settings.refinement != self.job["refinement"]:
             sampler = sampler.refined(progress.settings.refinement)
-        if not has_fingerprint(sampler, progress.states[0], fingerprint):
+        if len(progress.parts) > 1:
+            progress = replace(progress, parts=(sampler.join(progress.parts, axis=1),))
+        draws = progress.latest[0] if progress.latest else None
+        same = has_fingerprint(sampler, probed, fingerprint) and sampler.made(draws, signature)
+        # `made` must allow for old fits, which have no signature. Here that means no own sites.
+        if not same or (signature is None and sampler.signature_of(draws) is not None):
             raise self._refusal("the program has been edited since")
         return sampler, progress
 
     def offer(self, sampler: Sampler, progress: Progress) -> None:
         """Save, unless that would take more than a small share of the time."""
-        if (began := time.monotonic()) < self._due and not progress.finished:
+        if time.monotonic() < self._due and not progress.finished:
             return
-        saved = Saved(self.job, progress, sampler.fingerprint(progress.states[0]))
+        if (stage := (progress.settings.refinement, bool(progress.latest))) not in self._probes:
+            states = progress.states[:_PROBED_CHAINS]
+            self._probes[stage] = states, fingerprint_of(sampler, states)
+        signature = sampler.signature_of(progress.latest[-1] if progress.latest else None)
+        saved = Saved(self.job, progress, *self._probes[stage], signature)
+        began = time.monotonic()  # only now, as the above may have had to be compiled
 
         def write(draft: Any) -> None:
             with draft.open("w+b") as file:
@@ -121,6 +148,8 @@ class Checkpoint:
             raise self._refusal("this release and sampler cannot read it") from None
         for name, value in self.job.items():
             if job.get(name) != value:
+                if name == "data" and type(self._sampler).data_digest is Sampler.data_digest:
+                    raise self._refusal("an attribute of the sampler has been edited since")
                 was = "" if name == "data" else f" ({job.get(name)}, and now {value})"
                 raise self._refusal(f"it is from a run with other {name}{was}")
         # These pass to the fit, where they name its code.

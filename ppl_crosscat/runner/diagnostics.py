@@ -8,7 +8,6 @@ import pandas as pd
 from jaxtyping import Float
 
 from ppl_crosscat.display import as_html
-from ppl_crosscat.errors import ProgramError
 from ppl_crosscat.runner.arviz_bridge import mixing_statistics
 from ppl_crosscat.runner.pairs import worst_of
 from ppl_crosscat.runner.traces import Traces, labelled
@@ -81,8 +80,6 @@ class Quantity:
 
 def judge_traces(traces: Mapping[str, np.ndarray]) -> Diagnostics:
     """The verdict on (chain, draw, ...) arrays."""
-    if not traces:
-        raise ProgramError("label_free must give at least one quantity to judge.")
     return judge_sites([labelled(*each) for each in traces.items()])
 
 

@@ -15,6 +15,7 @@ from ppl_crosscat.errors import InputError, Interrupted, whole_number
 from ppl_crosscat.runner.chains import Chains
 from ppl_crosscat.runner.checkpoints import Checkpoint, Progress
 from ppl_crosscat.runner.executors import Executor
+from ppl_crosscat.runner.interrupts import delaying_ctrl_c, noting_ctrl_c
 from ppl_crosscat.runner.progress import begin_stage, progress_bar
 from ppl_crosscat.runner.sampler import Run, Sampler
 from ppl_crosscat.runner.settings import Settings
@@ -66,8 +67,12 @@ def run_chains(
     options: RunOptions,
     build: Callable[[Any, Run, RunOptions], Result],
     start: Progress | None = None,
+    vet: Callable[[tuple], None] | None = None,
 ) -> Result:
-    """Run as `settings` ask, and `build` the result. Ctrl-C raises it in an `Interrupted`."""
+    """Run as `settings` ask, and `build` the result. Ctrl-C raises it in an `Interrupted`.
+
+    `vet` is shown the states that the first warm-up leaves.
+    """
     sampler.require_room(settings)
     checkpoint = None
     if options.checkpoint is not None:
@@ -78,17 +83,22 @@ def run_chains(
         if start is None:
             states = tuple(sampler.start(settings.seed, chain) for chain in range(settings.chains))
             start = Progress(settings, states)
-        rounds = _Rounds(sampler, start, options, checkpoint)
+        rounds, stopped = _Rounds(sampler, start, options, checkpoint), False
         try:
-            finer = rounds.finish()
-            if finer is None:
-                return build(sampler, rounds.so_far(), options)
+            finer = rounds.finish(vet)
         except KeyboardInterrupt:
-            if not rounds.progress.parts and rounds.progress.earlier is None:
+            if not rounds.progress.latest:
                 raise
-            run = rounds.so_far()
-            run = replace(run, settings=replace(run.settings, stopped="interrupted"))
-            raise Interrupted(build(sampler, run, options)) from None
+            finer, stopped = None, True
+        if finer is None:
+            with noting_ctrl_c() as pressed:
+                run = rounds.so_far()
+                if not rounds.progress.finished:
+                    run = replace(run, settings=replace(run.settings, stopped="interrupted"))
+                result = build(sampler, run, options)
+            if stopped or pressed.is_set():
+                raise Interrupted(result)
+            return result
         sampler, settings, start = sampler.refined(finer), replace(settings, refinement=finer), None
 
 
@@ -110,17 +120,20 @@ class _Rounds:
             self.chains.on_results = lambda new: self._save(results=(*self.progress.results, new))
         sampler.call  # noqa: B018  Made now, or each thread might make its own.
 
-    def finish(self) -> int | None:
+    def finish(self, vet: Callable[[tuple], None] | None) -> int | None:
         """Run to the end; or stop, and give the finer quadrature that the draws need."""
         with progress_bar(self.show) as bar:
             self.chains.on_sweeps = bar.update
             while not self.progress.finished:
                 self._warm_up(bar)
+                if vet is not None and not self.progress.latest:
+                    vet(self.chains.states)
                 self._sample(bar)
-                run = self.so_far()
-                if (finer := self.sampler.refinement_for(run)) > run.settings.refinement:
-                    return finer
-                self._plan(run)
+                with delaying_ctrl_c():
+                    run = self.so_far()
+                    if (finer := self.sampler.refinement_for(run)) > run.settings.refinement:
+                        return finer
+                    self._plan(run)
         return None
 
     def so_far(self) -> Run:

@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
-import jax
 import numpy as np
 
 from ppl_crosscat.runner.chains import Chains
 from ppl_crosscat.runner.compiling import Compiler
-from ppl_crosscat.runner.diagnostics import Diagnostics, judge_traces
+from ppl_crosscat.runner.contract import checked_run, checked_traces, judge_strictly
+from ppl_crosscat.runner.diagnostics import Diagnostics
+from ppl_crosscat.runner.nested import digest_of, map_arrays, numbers_in
 from ppl_crosscat.runner.settings import Settings
 
 State = TypeVar("State")
@@ -24,7 +25,7 @@ Step = Callable[[Chains], object]
 
 _SWEEPS_AT_ONCE = 100
 _GROWTH = 3
-_PROBED = 25  # draws
+_PROBED = 200  # draws of a chain, unless they would take more than two steps
 
 
 def on_each(work: Callable, **arguments: Any) -> Step:
@@ -81,7 +82,7 @@ class Sampler(ABC, Generic[State, Kept]):
 
     def warm_up(self, state: State, sweeps: int) -> State:
         """Make sweeps that are not kept, and may adapt. It is called on short stretches."""
-        return self.run(state, 1, sweeps)[0]
+        return checked_run(self, state, 1, sweeps)[0]
 
     @property
     def effort(self) -> Effort:
@@ -98,17 +99,19 @@ class Sampler(ABC, Generic[State, Kept]):
         """Up to `settings.warmup` sweeps in all, of which an `earlier` round has made its own."""
         start, size = 0 if earlier is None else earlier.settings.sweeps, self.draws_at_once(1)
         lengths = np.diff([*range(start, settings.warmup, size), settings.warmup]).tolist()
-        return [
-            partial(Chains.update, work=partial(self.warm_up, sweeps=n), sweeps=n) for n in lengths
-        ]
+        return [partial(Chains.update, work=partial(self._warm, n), sweeps=n) for n in lengths]
+
+    def _warm(self, sweeps: int, state: State) -> State:
+        return self.warm_up(state, sweeps)  # whatever it calls its parameters
 
     def sample(self, chains: Chains[State], draws: int, thin: int) -> Kept:
         """One step of sampling, with the axes (chain, draw)."""
-        each = chains.each(partial(self.run, draws=draws, thin=thin), draws * thin)
+        each = chains.each(partial(checked_run, self, draws=draws, thin=thin), draws * thin)
         return self.join([self.take(own, None) for own in each], axis=0)
 
     def diagnose(self, run: Run[State, Kept]) -> Diagnostics:
-        return judge_traces(self.label_free(run.draws))
+        shape = run.settings.chains, run.settings.draws
+        return judge_strictly(checked_traces(self, run.draws, shape))
 
     def next_round(self, settings: Settings, found: Diagnostics) -> NextRound | None:
         """What follows a round that did not converge; None once the budget is spent."""
@@ -137,10 +140,10 @@ class Sampler(ABC, Generic[State, Kept]):
     # Draws
 
     def join(self, parts: Sequence[Kept], axis: int) -> Kept:
-        return jax.tree.map(lambda *arrays: np.concatenate(arrays, axis), *parts)
+        return map_arrays(lambda *arrays: np.concatenate(arrays, axis), *parts)
 
     def take(self, draws: Kept, index: Any) -> Kept:
-        return jax.tree.map(lambda array: np.asarray(array)[index], draws)
+        return map_arrays(lambda array: np.asarray(array)[index], draws)
 
     # Noticing that a run is not the one that was saved
 
@@ -150,12 +153,28 @@ class Sampler(ABC, Generic[State, Kept]):
         return True
 
     def data_digest(self) -> str:
-        return ""
+        """Text that other data or settings would change. By default, a hash of the attributes."""
+        own = (kind for kind in reversed(type(self).__mro__) if kind not in Sampler.__mro__)
+        stated = {name: value for kind in own for name, value in vars(kind).items()}
+        stated |= Sampler.__getstate__(self)
+        return digest_of(
+            {x: stated[x] for x in stated if not (x.startswith("__") or hasattr(Sampler, x))}
+        )
 
     def fingerprint(self, state: State) -> np.ndarray:
-        """Numbers that an edit to the model would change. By default, the next few draws."""
-        traces = self.label_free(self.take(self.run(copy.deepcopy(state), _PROBED, 1)[1], None))
-        return np.concatenate([np.ravel(trace) for trace in traces.values()])
+        """Numbers that an edit to the model would change. By default, sums of the next draws."""
+        n = min(_PROBED, 2 * self.draws_at_once(1))
+        draws = self.take(checked_run(self, copy.deepcopy(state), n, 1)[1], None)
+        arrays = numbers_in((draws, checked_traces(self, draws, (1, n))))
+        return np.concatenate([np.where(np.isfinite(x), x, 0).sum(1).ravel() for x in arrays])
+
+    def signature_of(self, draws: Kept | None) -> np.ndarray | None:
+        """What `made` needs besides the draws. There are none in the first warm-up."""
+        return None
+
+    def made(self, draws: Kept | None, signature: np.ndarray | None) -> bool:
+        """Whether it scores the draws as they were scored, if it keeps any scores."""
+        return True
 
     def retraced(self) -> Self:
         """A copy that remembers nothing of running the user's code."""

@@ -13,8 +13,9 @@ import xarray as xr
 from ppl_crosscat.errors import InputError
 from ppl_crosscat.runner import plain_data
 from ppl_crosscat.runner.arviz_bridge import from_tree
-from ppl_crosscat.runner.checkpoints import has_fingerprint
-from ppl_crosscat.runner.diagnostics import Diagnostics, judge_traces
+from ppl_crosscat.runner.checkpoints import fingerprint_of, has_fingerprint
+from ppl_crosscat.runner.contract import checked_traces, judge_strictly
+from ppl_crosscat.runner.diagnostics import Diagnostics
 from ppl_crosscat.runner.result import Fit
 from ppl_crosscat.runner.sampler import Run, Sampler
 from ppl_crosscat.runner.traces import DRAW_AXES, labelled, summarise_traces, variable_names
@@ -28,15 +29,16 @@ class SamplerFit(Fit):
     # The draws and the last states. Their classes are the sampler's, so only it can unpack them.
     packed: bytes
     fingerprint: np.ndarray
+    data_digest: str
 
     @cached_property
     def diagnostics(self) -> Diagnostics:
-        return judge_traces(self._traces)
+        return judge_strictly(self._traces)
 
     @property
     def draws(self) -> Any:
         """As the sampler made them, with the axes (chain, draw)."""
-        return self.last_run()[1].draws
+        return self._resumed(self.code or self.with_code().code).draws
 
     def learned(self) -> pd.DataFrame:
         return summarise_traces(labelled(*each) for each in self._traces.items())
@@ -52,7 +54,7 @@ class SamplerFit(Fit):
 
     @classmethod
     def _fields_of(cls, sampler: Sampler, run: Run) -> dict[str, Any]:
-        traces = sampler.label_free(run.draws)
+        traces = checked_traces(sampler, run.draws, (run.settings.chains, run.settings.draws))
         steps = {"chain": np.arange(run.settings.chains), "draw": np.arange(run.settings.draws)}
         posterior = xr.Dataset(coords=steps)
         for site, name in variable_names(traces, DRAW_AXES).items():
@@ -63,7 +65,8 @@ class SamplerFit(Fit):
             "table": None,
             "posterior": posterior,
             "packed": stream.getvalue(),
-            "fingerprint": sampler.fingerprint(run.states[0]),
+            "fingerprint": fingerprint_of(sampler, run.states),
+            "data_digest": sampler.data_digest(),
         }
 
     def _resumed(self, sampler: Sampler) -> Run:
@@ -71,14 +74,16 @@ class SamplerFit(Fit):
 
     def _was_made_by(self, sampler: Sampler) -> bool:
         try:
-            state = self._resumed(sampler).states[0]
+            states = self._resumed(sampler).states
         except (pickle.UnpicklingError, KeyError):
             return False
-        return has_fingerprint(sampler, state, self.fingerprint)
+        same_data = sampler.data_digest() == self.data_digest
+        return same_data and has_fingerprint(sampler, states, self.fingerprint)
 
     def _to_saved(self) -> tuple[xr.DataTree, dict[str, Any]]:
         packed = np.frombuffer(self.packed, np.uint8)
         own = xr.Dataset({"packed": ("byte", packed), "fingerprint": ("number", self.fingerprint)})
+        own.attrs["data_digest"] = self.data_digest
         return xr.DataTree.from_dict({"posterior": self.posterior, "chains": own}), {}
 
     @classmethod
@@ -88,4 +93,5 @@ class SamplerFit(Fit):
             "posterior": tree["posterior"].to_dataset(),
             "packed": tree["chains/packed"].values.tobytes(),
             "fingerprint": tree["chains/fingerprint"].values,
+            "data_digest": tree["chains"].attrs["data_digest"],
         }

@@ -16,7 +16,6 @@ from ppl_crosscat.language.execution import program_name
 from ppl_crosscat.language.model import Model
 from ppl_crosscat.runner.arviz_bridge import from_tree
 from ppl_crosscat.runner.chains import Chains
-from ppl_crosscat.runner.checkpoints import same_scores
 from ppl_crosscat.runner.diagnostics import Diagnostics
 from ppl_crosscat.runner.memory import check_pointwise, require_memory
 from ppl_crosscat.runner.rounds import RunOptions
@@ -30,7 +29,6 @@ from ppl_crosscat.tables.posterior.draws import Draws, together
 from ppl_crosscat.tables.posterior.pointwise import cell_log_probabilities, site_log_probabilities
 from ppl_crosscat.tables.posterior.posterior import Posterior
 from ppl_crosscat.tables.sampler import TableSampler
-from ppl_crosscat.tables.signature import same_signature, signature_of
 from ppl_crosscat.tables.sites import Sites
 from ppl_crosscat.tables.solution import (
     Solution,
@@ -152,7 +150,7 @@ class TableFit(StoredTableFit):
             "libraries": tuple(filter(None, map(sampler.library_of, states))),
             "tuning": states[0].tuning if model.learns else None,
             "sites": Sites.of(model),
-            "signature": signature_of(sampler, run.draws),
+            "signature": sampler.signature_of(run.draws),
         }
 
     def _resumed(self, sampler: TableSampler) -> Run:
@@ -167,18 +165,7 @@ class TableFit(StoredTableFit):
         return Run(settings, run.draws, tuple(states))
 
     def _was_made_by(self, sampler: TableSampler) -> bool:
-        """An edit may bear on some solutions only, so draws all along the chains are scored."""
-        own, draws, count = sampler.model.own, self.run.draws, sampler.n_rescored
-        (n_chains, n_draws), places = draws.log_joint.shape, np.arange(count)
-        some = draws[places % n_chains, -1 - places // n_chains * n_draws * n_chains // count]
-        n_free = 0 if some.free is None else some.free.shape[-1]
-        if type(draws) is not sampler.posterior.draws_type or n_free != (own.size if own else 0):
-            return False
-        if self.signature is not None and not same_signature(
-            signature_of(sampler, draws), self.signature
-        ):
-            return False
-        return same_scores(sampler.log_joints(some), some.log_joint)
+        return sampler.made(self.run.draws, self.signature)
 
     def _extended(self, sampler: Any, run: Run, options: RunOptions) -> Self:
         longer, before = super()._extended(sampler, run, options), self.truncation

@@ -12,6 +12,7 @@ from jaxtyping import Float, Int
 
 from ppl_crosscat.language.model import Model
 from ppl_crosscat.runner.chains import Chains
+from ppl_crosscat.runner.checkpoints import same_scores
 from ppl_crosscat.runner.diagnostics import MAX_DIVERGENT, Diagnostics
 from ppl_crosscat.runner.memory import bytes_in_words, require_memory
 from ppl_crosscat.runner.sampler import Run, Sampler, Step, on_each
@@ -23,6 +24,7 @@ from ppl_crosscat.tables.posterior.posterior import Posterior
 from ppl_crosscat.tables.posterior.scoring.plan import plans_of
 from ppl_crosscat.tables.posterior.state import Slots
 from ppl_crosscat.tables.posterior.values import Tuning
+from ppl_crosscat.tables.signature import same_signature, signature_of
 from ppl_crosscat.tables.sites import Sites
 from ppl_crosscat.tables.summaries import scalar_traces
 from ppl_crosscat.tables.tuning import TUNING_SWEEPS, first_tuning, tune, tuning_sweeps
@@ -231,6 +233,23 @@ class TableSampler(Sampler[Own, Draws]):
 
     def data_digest(self) -> str:
         return self.model.table.digest()
+
+    def signature_of(self, draws: Draws | None) -> np.ndarray | None:
+        return signature_of(self.model, self.call, draws)
+
+    def made(self, draws: Draws | None, signature: np.ndarray | None) -> bool:
+        """An edit may bear on some solutions only, so draws all along the chains are scored."""
+        if draws is None:
+            return signature is None or same_signature(self.signature_of(None), signature)
+        own, count = self.model.own, self.n_rescored
+        (n_chains, n_draws), places = draws.log_joint.shape, np.arange(count)
+        some = draws[places % n_chains, -1 - places // n_chains * n_draws * n_chains // count]
+        n_free = 0 if some.free is None else some.free.shape[-1]
+        if type(draws) is not self.posterior.draws_type or n_free != (own.size if own else 0):
+            return False
+        if signature is not None and not same_signature(self.signature_of(draws), signature):
+            return False
+        return same_scores(self.log_joints(some), some.log_joint)
 
 
 def _shorten_steps(state: Own) -> Own:

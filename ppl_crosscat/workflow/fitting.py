@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal, overload
 
 import numpy as np
@@ -17,6 +18,7 @@ from ppl_crosscat.language.execution import program_name
 from ppl_crosscat.language.model import Model
 from ppl_crosscat.models.lookup import ModelLike
 from ppl_crosscat.runner.checkpoints import Progress
+from ppl_crosscat.runner.contract import vet_chains, vet_starts
 from ppl_crosscat.runner.executors import Executor
 from ppl_crosscat.runner.rounds import RunOptions, run_chains, with_effort
 from ppl_crosscat.runner.sampler import Sampler
@@ -142,7 +144,10 @@ def run_sampler(
     settings = Settings(type(sampler).__name__, False, {}, "mcmc", *counts, 1, "requested")
     settings = with_effort(sampler, settings, warmup, draws, thin, max_sweeps)
     options = RunOptions(progress, checkpoint, executor)
-    return run_chains(sampler.retraced(), settings, options, result_of)
+    sampler = sampler.retraced()
+    vet = partial(vet_chains, sampler, seed=settings.seed, digest=sampler.data_digest())
+    vet_starts(sampler, settings.seed)
+    return run_chains(sampler, settings, options, result_of, vet=vet)
 
 
 def fit_by_sampling(

@@ -8,20 +8,29 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import partial
 from types import SimpleNamespace
+from unittest.mock import Mock
 
+import jax.numpy as jnp
 import numpy as np
+import numpyro
 import pytest
 import variants
 from numpy.testing import assert_allclose, assert_equal
+from typer.testing import CliRunner
 
 import ppl_crosscat as cc
+from ppl_crosscat.cli.main import app
 from ppl_crosscat.generalization.sampling.sampler import TraitSampler
 from ppl_crosscat.runner import checkpoints
 from ppl_crosscat.runner.chains import Chains
 from ppl_crosscat.tables.blocked.sampler import BlockedSampler
+from ppl_crosscat.tables.collapsed.sampler import CollapsedSampler
+from ppl_crosscat.tables.procedures.result import ProcedureFit
+from ppl_crosscat.tables.procedures.sampler import ProcedureSampler
 from ppl_crosscat.tables.sampler import TableSampler
 
 
@@ -177,6 +186,92 @@ def test_ctrl_c_keeps_the_draws_so_far(short_steps, monkeypatch):
         stop_in_every(patch, 2, KeyboardInterrupt, once=True)
         kept.extend(30)
     assert_equal(asdict(stopped.value.fit.extend(20).run), asdict(whole.run))
+
+
+@pytest.mark.parametrize(
+    ("owner", "method"),
+    [(ProcedureSampler, "diagnose"), (ProcedureFit, "_fields_of"), (ProcedureFit, "to_tree")],
+)
+def test_ctrl_c_after_the_last_draw_loses_nothing(monkeypatch, tmp_path, owner, method):
+    monkeypatch.setattr("ppl_crosscat.tables.procedures.sampler.BATCH_DRAWS", 20)
+    monkeypatch.setattr(ProcedureSampler, "next_round", lambda *_: None)
+    work = getattr(owner, method)
+
+    def importing(*given):
+        try:
+            signal.raise_signal(signal.SIGINT)
+        except KeyboardInterrupt:
+            raise ImportError("A module is left half imported.") from None
+        return work(*given)
+
+    monkeypatch.setattr(owner, method, importing)
+    words = ["fit", "bugs_3_2", "--model", "recategorization", "--chains", "2"]
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        result = CliRunner().invoke(app, [*words, "--out", str(tmp_path / "fit.nc")])
+        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert result.exit_code == 130 and "2 chains of 20 draws" in result.stdout
+    fit = cc.load(tmp_path / "fit.nc")
+    cut_short = replace(fit, settings=replace(fit.settings, stopped="interrupted"))
+    assert "Interrupted." in cc.describe(cut_short)
+
+
+@pytest.mark.parametrize(
+    ("was", "killed_in_warm_up"), [(-30.0, False), (-30.0, True), (None, True)]
+)
+def test_a_checkpoint_notices_an_edit_that_no_chain_is_now_at(
+    monkeypatch, tmp_path, was, killed_in_warm_up
+):
+    weight = [was]
+
+    def program(table):
+        systems = cc.partition("system", table.features, cc.DirichletProcess(0.01))
+        categories = cc.partition("category", table.objects, cc.DirichletProcess(0.5), systems)
+        first, second = systems.assignments[:2]
+        if weight[0] is not None:
+            numpyro.factor("apart", jnp.where(first != second, weight[0], 0.0))
+        cc.observe("cells", table, cc.BetaBernoulli(0.5), systems, categories)
+
+    options = {"chains": 2, "warmup": 50, "draws": 20, "checkpoint": tmp_path / "run"}
+    moves = [cc.gibbs_objects, cc.gibbs_features]
+    run = partial(cc.fit, np.eye(3), program, moves=moves, **options)
+    with monkeypatch.context() as patch, suppress(Killed):
+        if killed_in_warm_up:
+            patch.setattr(TableSampler, "sample", Mock(side_effect=Killed))
+        run()
+    weight[0] = 5.0
+    with pytest.raises(cc.InputError, match="has been edited"):
+        run()
+    weight[0] = was
+    assert run().settings.draws == 20
+
+
+def test_a_checkpoint_of_trials_rescores_its_draws(tmp_path, trials):
+    run = partial(cc.fit, trials, chains=2, warmup=60, draws=20, checkpoint=tmp_path / "run")
+    sampler, saved = run().code, contents(tmp_path / "run")
+    saved.progress.parts[0].log_joint[:, :10] += 1  # as by an edit to where the chains once were
+    checkpoints.plain_data.dump(saved, stream := io.BytesIO(), type(sampler))
+    payload = stream.getvalue()
+    (tmp_path / "run").write_bytes(checkpoints._MARK + hashlib.sha256(payload).digest() + payload)
+    with pytest.raises(cc.InputError, match="has been edited"):
+        run()
+
+
+def test_a_slow_fingerprint_does_not_put_off_the_next_save(monkeypatch, tmp_path):
+    now, saves = [0.0], []
+    monkeypatch.setattr(checkpoints, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr(checkpoints, "write_whole", lambda *_: saves.append(now[0]))
+
+    def fingerprint(self, state):
+        now[0] += 100
+        return np.zeros(1)
+
+    monkeypatch.setattr(CollapsedSampler, "fingerprint", fingerprint)
+    monkeypatch.setattr(TableSampler, "draws_at_once", lambda *_: 10)
+    cc.fit("bugs_3_2", chains=1, warmup=0, draws=100, checkpoint=tmp_path / "run")
+    assert len(saves) > 10 and now[0] <= 200
 
 
 def test_a_checkpoint_serves_only_its_own_run(tmp_path):

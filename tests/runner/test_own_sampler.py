@@ -23,10 +23,12 @@ class Position(NamedTuple):
     rng: np.random.Generator
 
 
+class Life:
+    sweeps_made, dies_after, dies_of = 0, np.inf, None
+
+
 class RandomWalk(cc.Sampler):
     """Metropolis on a Gamma distribution. Warm-up adapts its step."""
-
-    sweeps_made, dies_after, dies_of = 0, np.inf, None
 
     def __init__(self, shape=3.0):
         self.shape = shape
@@ -52,9 +54,9 @@ class RandomWalk(cc.Sampler):
         return draws
 
     def _sweep(self, state):
-        RandomWalk.sweeps_made += 1
-        if RandomWalk.sweeps_made > self.dies_after:
-            raise self.dies_of
+        Life.sweeps_made += 1
+        if Life.sweeps_made > Life.dies_after:
+            raise Life.dies_of
         new, threshold = state.x + state.step * state.rng.normal(), -state.rng.exponential()
         gain = (self.shape - 1) * np.log(new / state.x) - new + state.x if new > 0 else -np.inf
         return state._replace(x=new) if threshold < gain else state
@@ -63,9 +65,9 @@ class RandomWalk(cc.Sampler):
 @pytest.fixture
 def dies(monkeypatch):
     def after(sweeps, error=None):
-        monkeypatch.setattr(RandomWalk, "sweeps_made", 0)
-        monkeypatch.setattr(RandomWalk, "dies_after", sweeps)
-        monkeypatch.setattr(RandomWalk, "dies_of", error)
+        monkeypatch.setattr(Life, "sweeps_made", 0)
+        monkeypatch.setattr(Life, "dies_after", sweeps)
+        monkeypatch.setattr(Life, "dies_of", error)
 
     return after
 
@@ -89,13 +91,13 @@ def test_it_runs_in_rounds_until_it_converges():
 def test_it_is_killed_and_resumed(dies, tmp_path):
     run = partial(cc.run_sampler, RandomWalk(), warmup=50, chains=2)
     dies(np.inf)
-    unbroken, in_all = run(), RandomWalk.sweeps_made
-    dies(in_all - 500, SystemExit)
+    unbroken, in_all = run(), Life.sweeps_made
+    dies(in_all - 900, SystemExit)
     with pytest.raises(SystemExit):
         run(checkpoint=tmp_path / "run")
     dies(np.inf)
     assert_same(run(checkpoint=tmp_path / "run"), unbroken)
-    assert RandomWalk.sweeps_made < in_all
+    assert Life.sweeps_made < in_all
     with pytest.raises(cc.InputError, match="has been edited"):
         cc.run_sampler(RandomWalk(30.0), warmup=50, chains=2, checkpoint=tmp_path / "run")
 
@@ -106,9 +108,9 @@ def test_it_is_interrupted_saved_and_extended(dies, tmp_path):
 
     class Once(KeyboardInterrupt):
         def __init__(self):
-            RandomWalk.dies_after = np.inf
+            Life.dies_after = np.inf
 
-    dies(2 * 450, Once)
+    dies(2 * 450 + 125, Once)  # with the sweeps that vet the sampler
     with pytest.raises(cc.Interrupted) as stopped:
         run()
     stopped.value.fit.save(file := tmp_path / "fit.nc")

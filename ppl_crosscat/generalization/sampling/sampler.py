@@ -37,6 +37,7 @@ _LEAST_WINDOW = 12  # draws
 _AIM_OF_PEOPLE, _AIM_OF_POPULATION = 0.97, 0.9
 _MAX_STORED = 100_000_000
 _AVERAGED = 200  # draws, for the predictions
+_RESCORED = 12  # draws of each chain, to find out whether the learner has been edited
 _QUADRATURE_ERROR = 1e-4  # in a predicted probability
 
 
@@ -197,6 +198,21 @@ class TraitSampler(Sampler[TraitState, TraitDraws]):
 
     def fingerprint(self, state: TraitState) -> np.ndarray:
         return self.summarised(Point(*(x[None] for x in state.point))).log_joint
+
+    def made(self, draws: TraitDraws | None, signature: np.ndarray | None) -> bool:
+        return draws is None or self.gives(draws.points, draws.log_joint, self.label_free(draws))
+
+    def gives(self, points: Point, log_joint: np.ndarray, posterior: xr.Dataset) -> bool:
+        """Whether points all along the chains have these scores and these named values."""
+        places = np.unique(np.linspace(0, log_joint.shape[1] - 1, _RESCORED).astype(int))
+        some, population = Point(*(x[:, places] for x in points)), self.population
+        if (len(population.personal), population.size) != tuple(x.shape[-1] for x in some):
+            return False
+        found = self.summarised(some)
+        named, saved = self.label_free(found), posterior.isel(draw=places)
+        pairs = [(found.log_joint, log_joint[:, places])]
+        pairs += [(named[name].values, x.values) for name, x in saved.items() if name in named]
+        return set(named) == set(saved) and all(np.allclose(*x, 1e-9, 1e-5, True) for x in pairs)
 
 
 def _adopt(chains: Chains, tunings: Sequence[TraitTuning]) -> None:
