@@ -179,7 +179,7 @@ for moves in (cc.DEFAULT_MOVES[:3], cc.BLOCKED_MOVES):
 def test_a_dask_client_need_not_be_the_default_one(monkeypatch):
     distributed = pytest.importorskip("distributed")
     monkeypatch.setattr(remote, "_PATIENCE", 0.05)
-    here = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": None}
+    here = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
     with (
         distributed.LocalCluster(n_workers=1, processes=False, **here) as local,
         support.cluster(local.scheduler_address) as client,
