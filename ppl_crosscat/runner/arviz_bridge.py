@@ -34,16 +34,25 @@ def from_tree(tree: xr.DataTree) -> Any:
 
 def mixing_statistics(traces: np.ndarray) -> dict[str, np.ndarray]:
     """Rank R-hat, bulk ESS and the mean's MCSE of (chain, draw, quantity)."""
-    az = _arviz()
-    data = xr.Dataset({"x": (("chain", "draw", "quantity"), traces.astype(float))})
+    # ArviZ's own statistics, without the plotting that `arviz` imports.
+    from arviz_stats.base import array_stats
+
+    # Pairs often have the same trace.
+    each = np.ascontiguousarray(np.moveaxis(traces, -1, 0), float)
+    seen: dict[bytes, int] = {}
+    same_as = [seen.setdefault(trace.tobytes(), place) for place, trace in enumerate(each)]
+    distinct, which = np.unique(same_as, return_inverse=True)
+    each = each[distinct]
     with np.errstate(all="ignore"):
+        r_hat = array_stats.rhat(each, method="rank")
         # The folded half of rank R-hat is undefined when two values are equally common, as
         # when half of the chains sit at each. The unfolded half still holds.
-        r_hat = np.fmax(az.rhat(data)["x"].values, az.rhat(data, method="z_scale")["x"].values)
+        if (undefined := np.isnan(r_hat)).any():
+            r_hat[undefined] = array_stats.rhat(each[undefined], method="z_scale")
         return {
-            "r_hat": np.where(np.isnan(r_hat) | (r_hat > 1e6), np.inf, r_hat),
-            "ess": az.ess(data, method="bulk")["x"].values,
-            "mcse": az.mcse(data, method="mean")["x"].values,
+            "r_hat": np.where(np.isnan(r_hat) | (r_hat > 1e6), np.inf, r_hat)[which],
+            "ess": array_stats.ess(each, method="bulk")[which],
+            "mcse": array_stats.mcse(each, method="mean")[which],
         }
 
 

@@ -4,16 +4,17 @@ ArviZ takes milliseconds a quantity, so plain split R-hat and batch means choose
 it sees. On an indicator, plain and rank-normalised R-hat are the same.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 _MAX_PAIRS = 20_000
 _WORST = 10
 _BATCHES = 10  # in each half of a chain
-_CHUNK = 4_000_000
+_CHUNK = 125_000  # values, so that the work stays in the processor's cache
 
 
 class Screen(NamedTuple):
@@ -23,21 +24,37 @@ class Screen(NamedTuple):
     still: Int[np.ndarray, "pairs 2"]  # checked, and the same in every draw
 
 
-def screen_pairs(n_items: int, traces: Callable[[np.ndarray], np.ndarray], n_draws: int) -> Screen:
-    """`traces(pairs)` gives (chain, draw, pairs); `n_draws` counts those of all chains."""
+class _Summary(NamedTuple):
+    """Of the traces in one chain, with the quantities on the last axis."""
+
+    first: Float[np.ndarray, " quantities"]
+    mean: Float[np.ndarray, " quantities"]
+    variance: Float[np.ndarray, " quantities"]
+    halves: Float[np.ndarray, "2 quantities"]  # their means
+    batches: Float[np.ndarray, "batches quantities"]
+
+
+def screen_pairs(
+    n_items: int, chains: Iterable[Callable[[np.ndarray], np.ndarray]], n_draws: int
+) -> Screen:
+    """Each chain is a function from pairs to (draw, pairs), best with a pair's draws adjacent."""
     pairs = _pairs_to_check(n_items)
     if not len(pairs):
         return Screen(pairs, 0, 0, pairs)
     size = max(1, _CHUNK // n_draws)
-    parts = [_spreads(traces(pairs[start : start + size])) for start in range(0, len(pairs), size)]
-    spreads = np.concatenate(parts, axis=1)
+
+    def summary(traces: Callable[[np.ndarray], np.ndarray]) -> _Summary:
+        sums = [_sums(traces(pairs[at : at + size])) for at in range(0, len(pairs), size)]
+        return _summary(np.concatenate(sums), n_draws)
+
+    spreads = _spreads(list(map(summary, chains)))
     n_pairs = n_items * (n_items - 1) // 2
     return Screen(pairs[_worst(spreads)], len(pairs), n_pairs, pairs[spreads[0] == 0])
 
 
 def worst_of(traces: np.ndarray) -> np.ndarray:
     """The places of those (chain, draw, quantities) that move and mix worst."""
-    return _worst(_spreads(traces - traces.mean((0, 1))))
+    return _worst(_spreads([_summary(_sums(chain), len(chain)) for chain in traces]))
 
 
 def _worst(spreads: np.ndarray) -> np.ndarray:
@@ -57,14 +74,40 @@ def _pairs_to_check(n_items: int) -> np.ndarray:
     return np.sort(pairs[:_MAX_PAIRS], axis=1)
 
 
-def _spreads(traces: np.ndarray) -> np.ndarray:
+@cache
+def _edges(n_draws: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Those of a chain's halves, of its batches, and of both."""
+
+    def of(n_parts: int) -> np.ndarray:
+        parts = np.array_split(np.arange(n_draws), min(n_parts, n_draws))
+        return np.cumsum([0, *map(len, parts)])
+
+    return of(2), of(2 * _BATCHES), np.union1d(of(2), of(2 * _BATCHES))
+
+
+def _sums(traces: Float[np.ndarray, "draw quantities"]) -> Float[np.ndarray, "quantities sums"]:
+    """The first draw; and of the changes from it, the sum of squares and the sums between edges."""
+    rows = traces.T.astype(np.result_type(traces, np.float32), copy=False)
+    changes = rows - rows[:, :1]  # which keeps the variance accurate in single precision
+    between = np.add.reduceat(changes, _edges(len(traces))[2][:-1], axis=1)
+    return np.column_stack([rows[:, 0], np.vecdot(changes, changes), between])
+
+
+def _summary(sums: Float[np.ndarray, "quantities sums"], n_draws: int) -> _Summary:
+    rows, (halves, batches, both) = np.ascontiguousarray(sums.T, float), _edges(n_draws)
+
+    def means(edges: np.ndarray) -> np.ndarray:
+        within = (both[:-1] >= edges[:-1, None]) & (both[:-1] < edges[1:, None])
+        return within @ rows[2:] / np.diff(edges)[:, None] + rows[0]
+
+    change = rows[2:].sum(0) / n_draws
+    variance = rows[1] / n_draws - change**2
+    return _Summary(rows[0], rows[0] + change, variance, means(halves), means(batches))
+
+
+def _spreads(chains: Sequence[_Summary]) -> np.ndarray:
     """Whether each pair moved, and the shares of its variance between half-chains and batches."""
-    moved = (traces != traces[0, 0]).any((0, 1))
-    traces = traces.astype(np.float32)
-    variance = np.maximum(traces.var((0, 1)), 1e-30)
-
-    def between(n_parts: int) -> np.ndarray:
-        parts = np.array_split(traces, min(n_parts, traces.shape[1]), axis=1)
-        return np.stack([part.mean(1) for part in parts]).var((0, 1)) / variance
-
-    return np.stack([moved, between(2), between(2 * _BATCHES)])
+    first, means, within, halves, batches = map(np.stack, zip(*chains, strict=True))
+    moved = (within > 0).any(0) | (first != first[0]).any(0)
+    variance = np.maximum(within.mean(0) + means.var(0), 1e-300)
+    return np.stack([moved, halves.var((0, 1)) / variance, batches.var((0, 1)) / variance])

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -21,11 +22,27 @@ from ppl_crosscat.runner.pairs import screen_pairs
 from ppl_crosscat.runner.traces import labelled
 from ppl_crosscat.tables.posterior.draws import Draws
 from ppl_crosscat.tables.sites import Sites
-from ppl_crosscat.tables.summaries import same_category_traces, same_system_traces, scalar_traces
+from ppl_crosscat.tables.summaries import (
+    laid_out_by_item,
+    same_category_traces,
+    same_system_traces,
+    scalar_traces,
+)
+
+_roughly_same_category = partial(same_category_traces, dtype=np.float32)
+# A fit asks again for the verdict that ended its run.
+_JUDGED: WeakKeyDictionary[Draws, tuple[tuple, Diagnostics]] = WeakKeyDictionary()
 
 
 def diagnose(draws: Draws, table: Table, sites: Sites) -> Diagnostics:
     """Judges a few numbers about each solution, the learned values, and the worst mixed pairs."""
+    names = table.objects, table.features, sites.axes
+    if draws not in _JUDGED or _JUDGED[draws][0] != names:
+        _JUDGED[draws] = names, _diagnose(draws, table, sites)
+    return _JUDGED[draws][1]
+
+
+def _diagnose(draws: Draws, table: Table, sites: Sites) -> Diagnostics:
     if (short := too_short(*draws.log_joint.shape)) is not None:
         return short
     # Equally probable solutions differ by rounding, which ranks would magnify.
@@ -34,14 +51,17 @@ def diagnose(draws: Draws, table: Table, sites: Sites) -> Diagnostics:
     scalars = [labelled(*each) for each in (scalar_traces(draws) | {"log_joint": scores}).items()]
     values = [sites.traces(*each, table) for each in draws.values.items()]
     pairs, still, checked, total = [], [], 0, 0
-    for group, names, traces in (
-        ("system", table.features, partial(same_system_traces, draws)),
-        ("category", table.objects, partial(same_category_traces, draws)),
+    n_chains, n_draws = draws.log_joint.shape
+    for group, names, traces, screened in (
+        ("system", table.features, same_system_traces, same_system_traces),
+        ("category", table.objects, same_category_traces, _roughly_same_category),
     ):
-        screen = screen_pairs(len(names), traces, draws.log_joint.size)
+        # One chain at a time, as a large table's draws may not fit in memory twice.
+        chains = (partial(screened, laid_out_by_item(draws[i])) for i in range(n_chains))
+        screen = screen_pairs(len(names), chains, n_draws)
         checked, total = checked + screen.n_checked, total + screen.n_pairs
-        still += [f"same_{group}[{names[a]}, {names[b]}]" for a, b in screen.still]
-        worst = np.moveaxis(traces(screen.worst), -1, 0)
+        still += [f"same_{group}[{names[a]}, {names[b]}]" for a, b in screen.still.tolist()]
+        worst = np.moveaxis(traces(draws, screen.worst), -1, 0)
         for (a, b), trace in zip(screen.worst, worst, strict=True):
             phrase = f"how often {names[a]!r} and {names[b]!r} share a {group}"
             name = f"same_{group}[{names[a]}, {names[b]}]"

@@ -1,5 +1,6 @@
 """Posterior probabilities from draws, and those that follow from weighted sorts."""
 
+from dataclasses import replace
 from hashlib import blake2b
 
 import numpy as np
@@ -37,7 +38,10 @@ def sorts(source: Draws | Exact, feature: int | None) -> tuple[np.ndarray, np.nd
     draw, system = np.nonzero(among)
     weights = 1 / among.sum(1)[draw]
     # By digest, as sorting the rows of a large table would take minutes and copy them twice.
-    each = (draws.categories[place].tobytes() for place in zip(draw, system, strict=True))
+    each = (
+        draws.categories[place].tobytes()
+        for place in zip(draw.tolist(), system.tolist(), strict=True)
+    )
     digests = [blake2b(sort, digest_size=16).hexdigest() for sort in each]
     _, first, which = np.unique(digests, return_index=True, return_inverse=True)
     order = np.lexsort(draws.categories[draw[first], system[first], :_ORDERED_BY].T[::-1])
@@ -60,7 +64,20 @@ def same_system_traces(draws: Draws, pairs: np.ndarray) -> np.ndarray:
     return draws.share_a_system(pairs).astype(np.int8)
 
 
-def same_category_traces(draws: Draws, pairs: np.ndarray) -> np.ndarray:
+def same_category_traces(draws: Draws, pairs: np.ndarray, dtype: type = float) -> np.ndarray:
     """(..., pairs): the share of the systems in which the two objects share a category."""
     first, second = draws.categories[..., pairs[:, 0]], draws.categories[..., pairs[:, 1]]
-    return ((first == second) & (first != ABSENT)).sum(-2) / draws.n_systems[..., None]
+    n_systems, n_rows = draws.n_systems[..., None], first.shape[-2]
+    count = np.min_scalar_type(n_rows)
+    # The rows past a solution's last system are alike for all objects.
+    alike = (first == second).view(np.uint8).sum(-2, count) - (n_rows - n_systems).astype(count)
+    return alike.astype(dtype) / n_systems.astype(dtype)
+
+
+def laid_out_by_item(draws: Draws) -> Draws:
+    """One chain's draws, with each item's labels adjacent in memory, so that pairs are quick."""
+    return replace(
+        draws,
+        systems=np.asfortranarray(draws.systems),
+        categories=np.asfortranarray(draws.categories),
+    )

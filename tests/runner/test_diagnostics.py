@@ -4,8 +4,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import xarray as xr
 
 import ppl_crosscat as cc
+from ppl_crosscat.runner.arviz_bridge import mixing_statistics
+from ppl_crosscat.runner.pairs import worst_of
 from ppl_crosscat.tables.diagnostics import diagnose
 from ppl_crosscat.tables.posterior.draws import Draws
 from ppl_crosscat.tables.sites import Sites
@@ -49,6 +52,42 @@ def test_figures_are_arvizs(sampled):
     assert row["r_hat"] == pytest.approx(float(az.rhat(trace)["log_joint"]))
     assert row["ess"] == pytest.approx(float(az.ess(trace)["log_joint"]))
     assert row["mcse"] == pytest.approx(float(az.mcse(trace)["log_joint"]))
+
+
+def test_figures_are_arvizs_for_repeated_and_two_valued_traces():
+    import arviz as az
+
+    walk = np.random.default_rng(0).normal(size=(CHAINS, 51)).cumsum(1)
+    traces = [walk, walk > np.median(walk), walk, np.indices(walk.shape).sum(0) % 2, walk.round()]
+    found = mixing_statistics(np.stack(traces, axis=-1))
+    data = xr.Dataset({"x": (("quantity", "chain", "draw"), np.array(traces, float))})
+    with np.errstate(all="ignore"):
+        r_hat = np.fmax(az.rhat(data)["x"], az.rhat(data, method="z_scale")["x"])
+    expected = {"r_hat": r_hat, "ess": az.ess(data)["x"], "mcse": az.mcse(data)["x"]}
+    for name, values in expected.items():
+        assert found[name] == pytest.approx(values.values, rel=1e-12)
+
+
+@pytest.mark.parametrize("n_draws", [20, 33, 1000])
+def test_the_screen_picks_the_traces_that_vary_most_between_halves_and_batches(n_draws):
+    rng = np.random.default_rng(0)
+    traces = 1e6 + rng.normal(size=(CHAINS, n_draws, 60)) + rng.normal(size=(CHAINS, 1, 60))
+    expected = set()
+    for n_parts in (2, 20):
+        means = np.stack([part.mean(1) for part in np.array_split(traces, n_parts, axis=1)])
+        shares = means.var((0, 1)) / traces.var((0, 1))
+        expected |= set(np.argsort(-shares)[:10]) if n_parts < n_draws else set()
+    assert expected <= set(worst_of(traces)) and len(worst_of(traces)) <= 20
+
+
+def test_the_last_round_is_judged_once(monkeypatch):
+    rounds = []
+    monkeypatch.setattr(
+        "ppl_crosscat.runner.diagnostics.mixing_statistics",
+        lambda traces: rounds.append(traces) or mixing_statistics(traces),
+    )
+    assert cc.fit("bugs_3_2", warmup=200, max_sweeps=2200).diagnostics.acceptance
+    assert len(rounds) == 1
 
 
 def test_a_stray_chain_is_named():
