@@ -1,13 +1,16 @@
 """Compiled code on disk, so that a later process need not compile it again.
 
-JAX decides what is kept and under which key. Its own store is not used, as that never replaces
-a damaged entry, and warns of it on every run.
+JAX keeps what it compiles under a key made from what was traced. Its own store is not used, as
+that never replaces a damaged entry, and warns of it on every run. `kept` adds entries whose key
+needs no tracing.
 """
 
 import hashlib
 import os
+import pickle
 import threading
-from collections.abc import Iterator
+import zlib
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -15,9 +18,12 @@ from typing import Any
 import jax
 import platformdirs
 from jax._src import compilation_cache  # the public module cannot be given a store
+from jax.experimental.serialize_executable import deserialize_and_load, serialize
+from jax.stages import Compiled, Lowered
+from jax.tree_util import PyTreeDef
 
 _FOLDER, _LEAST_SECONDS = "jax_compilation_cache_dir", "jax_persistent_cache_min_compile_time_secs"
-_MOST = "jax_compilation_cache_max_size"
+_MOST, _ENABLED = "jax_compilation_cache_max_size", "jax_enable_compilation_cache"
 _DEFAULT_MOST = 2**30  # bytes
 _ENDING = ".ppl_crosscat"
 _DIGEST = 32  # bytes, at the start of an entry
@@ -43,13 +49,69 @@ def keeping_compiled_code() -> Iterator[None]:
                 _undo.close()
 
 
+def kept(
+    source: object,
+    trace: Callable[[], Lowered],
+    in_tree: PyTreeDef,
+    device: Any,
+    options: dict[str, Any],
+    around: object,
+) -> Compiled:
+    """What `trace` gives, compiled. Neither is done again for the same `source` and `around`.
+
+    An entry for the source names the entry for what was traced, so an edit that leaves a trace
+    as it was needs no compiling. Whatever fails in loading or storing only costs time.
+    """
+
+    def key(kind: str, *parts: object) -> str:
+        return f"{kind}-{hashlib.sha256(repr((parts, options, around)).encode()).hexdigest()}"
+
+    def load(code_key: str, out_tree: PyTreeDef) -> Compiled | None:
+        with suppress(Exception):
+            code = zlib.decompress(store.get(code_key) or b"")
+            return deserialize_and_load(code, in_tree, out_tree, device.client, [device])
+        return None
+
+    with keeping_compiled_code():
+        store: Any = compilation_cache._cache
+        if not (isinstance(store, _Store) and jax.config.values[_ENABLED]):
+            return trace().compile(options)
+        with suppress(Exception):
+            if found := load(*pickle.loads(store.get(key("source", source)) or b"")):
+                return found
+        lowered = trace()
+        results, out_tree = jax.tree.flatten(lowered.out_info)
+        code_key = key("code", lowered.as_text(), jax.tree.leaves(lowered.args_info), results)
+        if (compiled := load(code_key, out_tree)) is None:
+            # Code that JAX has loaded from its cache is saved without its kernels.
+            with store.closed():
+                compiled = lowered.compile(options)
+            with suppress(Exception):
+                store.put(code_key, zlib.compress(serialize(compiled)[0], 1))
+        with suppress(Exception):
+            store.put(key("source", source), pickle.dumps((code_key, out_tree)))
+        return compiled
+
+
 class _Store:
     """An entry that cannot be read or written only costs time, so nothing is said of it."""
 
     def __init__(self, folder: Path) -> None:
         self._path, self.grown = folder, False
+        self._closed_to: set[int] = set()
+
+    @contextmanager
+    def closed(self) -> Iterator[None]:
+        """To this thread."""
+        self._closed_to.add(threading.get_ident())
+        try:
+            yield
+        finally:
+            self._closed_to.remove(threading.get_ident())
 
     def get(self, key: str) -> bytes | None:
+        if threading.get_ident() in self._closed_to:
+            return None
         file = self._path / f"{key}{_ENDING}"
         try:
             entry = file.read_bytes()
@@ -62,6 +124,8 @@ class _Store:
 
     def put(self, key: str, value: bytes) -> None:
         """It needs no lock, as an entry that is half written fails its digest."""
+        if threading.get_ident() in self._closed_to:
+            return
         file, self.grown = self._path / f"{key}{_ENDING}", True
         try:
             self._path.mkdir(parents=True, exist_ok=True)

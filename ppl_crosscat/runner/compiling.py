@@ -2,7 +2,8 @@
 
 Whatever a user's code reads must take effect on their next call. So it is traced again for each
 `Compiler`, which lasts no longer than a call, and JAX's cache on disk finds the compiled code by
-what was traced. Only code that is all built in skips the tracing too.
+what was traced. Only code that is all built in skips the tracing too, in this process and in later
+ones, for as long as nothing that it can reach has changed.
 """
 
 import threading
@@ -10,13 +11,17 @@ import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+import numpy as np
+from jax.stages import Compiled, Lowered
+from jax.tree_util import PyTreeDef
 
 from ppl_crosscat.devices import computing, devices
 from ppl_crosscat.language.built_in import is_built_in
-from ppl_crosscat.runner.code_cache import keeping_compiled_code
+from ppl_crosscat.runner.code_cache import keeping_compiled_code, kept
+from ppl_crosscat.runner.fingerprints import code_digest, files_digest, surroundings
 
 _LOCK = threading.Lock()
 # On a CPU, sweeps then compile much sooner and run as fast. Later releases lack the second option.
@@ -26,6 +31,18 @@ _QUICKLY = (
 )
 # Compiled code holds up to thousands of memory mappings, and Linux kills a process at 65,530.
 _KEPT = 40
+# JAX reuses its traces of inner functions, which may date from before or during a patch. It keeps
+# apart those that were made under different values of this.
+_tracing = jax.make_user_context()
+
+
+class _Request(NamedTuple):
+    function: Callable[..., Any]
+    tree: PyTreeDef
+    static: tuple[tuple[str, Any], ...]
+    layouts: tuple[tuple[tuple[int, ...], Any], ...]  # each leaf's shape and dtype
+    options: tuple[tuple[str, Any], ...]
+    device: Any
 
 
 class Compiler:
@@ -33,7 +50,8 @@ class Compiler:
 
     def __init__(self) -> None:
         self.device, self._spent = devices()[0], [0.0]
-        self._compile = lru_cache(maxsize=_KEPT)(_compile_or_reuse)
+        once = partial(_in_turn, lru_cache(maxsize=_KEPT)(_compile_or_reuse), self._spent)
+        self._compile = lru_cache(maxsize=_KEPT)(once)  # so that a repeated call needs no lock
 
     def __reduce__(self) -> tuple:
         """Compiled code does not travel."""
@@ -52,25 +70,20 @@ class Compiler:
     def __call__(self, function: Callable[..., Any], *arguments: Any, **static: Any) -> Any:
         options = _QUICKLY if self.device.platform == "cpu" else ()
         compiled = self._code(function, arguments, static, options)
-        with self.running():
-            return jax.block_until_ready(compiled(*arguments))
+        with jax.enable_x64(True), jax.default_device(self.device):  # `running`, but quicker
+            results = compiled(*arguments)
+        return jax.block_until_ready(results)
 
     def prepare(self, function: Callable[..., Any], *arguments: Any, **static: Any) -> Any:
         """The code for arguments like these, to be called while `running`."""
         return self._code(function, arguments, static, ())
 
     def _code(self, function: Callable, arguments: tuple, static: dict, options: tuple) -> Any:
-        with self.running():
-            leaves, tree = jax.tree.flatten(arguments)
-            shapes = tuple(jax.ShapeDtypeStruct(a.shape, a.dtype) for a in map(jax.typeof, leaves))
-            # Threads that need the same code wait for one compilation.
-            with _LOCK:
-                start = time.perf_counter()
-                compiled = self._compile(
-                    function, tree, tuple(static.items()), shapes, self.device, options
-                )
-                self._spent[0] += time.perf_counter() - start
-            return compiled
+        leaves, tree = jax.tree.flatten(arguments)
+        layouts = tuple(map(_layout, leaves))
+        return self._compile(
+            _Request(function, tree, tuple(static.items()), layouts, options, self.device)
+        )
 
     def put(self, arrays: Any) -> Any:
         with self.running():
@@ -84,23 +97,48 @@ class Compiler:
         return {"compile": self.seconds, "sampling": elapsed - self.seconds}
 
 
-def _compile(
-    function: Callable[..., Any],
-    tree: Any,
-    static: tuple,
-    shapes: tuple,
-    device: Any,
-    options: tuple,
-) -> Any:
-    # A new partial each time, or JAX would reuse its own trace of the function.
-    lowered = jax.jit(partial(function, **dict(static))).lower(*tree.unflatten(shapes))
+def _layout(leaf: Any) -> tuple[tuple[int, ...], Any]:
+    try:
+        return leaf.shape, leaf.dtype
+    except AttributeError:  # a Python number
+        return (), np.result_type(leaf)
+
+
+def _in_turn(make: Callable[[_Request], Compiled], spent: list[float], asked: _Request) -> Compiled:
+    """Threads that need the same code wait for one compilation."""
+    with computing(asked.device), _LOCK:
+        start = time.perf_counter()
+        compiled = make(asked)
+        spent[0] += time.perf_counter() - start
+    return compiled
+
+
+def _compile_or_reuse(asked: _Request) -> Compiled:
+    code = asked.function, asked.tree, asked.static
+    if is_built_in(code) and (digest := code_digest(code)) is not None:
+        return _compile_built_in(asked, digest, surroundings(asked.device))
+    lowered = _trace(asked)
     with keeping_compiled_code():
-        return lowered.compile(dict(options))
+        return lowered.compile(dict(asked.options))
 
 
-_compile_built_in = lru_cache(maxsize=_KEPT)(_compile)
+@lru_cache(maxsize=_KEPT)
+def _compile_built_in(asked: _Request, digest: str, around: str) -> Compiled:
+    source, in_tree = (
+        (digest, files_digest(), asked.layouts),
+        jax.tree.structure((_abstract(asked), {})),
+    )
+    # With every argument kept, the traced text says which of them the code takes.
+    trace = partial(_trace, asked, keep_unused=True)
+    with _tracing(digest):
+        return kept(source, trace, in_tree, asked.device, dict(asked.options), around)
 
 
-def _compile_or_reuse(function: Callable[..., Any], tree: Any, static: tuple, *rest: Any) -> Any:
-    lasting = is_built_in((function, tree, static))
-    return (_compile_built_in if lasting else _compile)(function, tree, static, *rest)
+def _trace(asked: _Request, keep_unused: bool = False) -> Lowered:
+    # A new partial each time, or JAX would reuse its own trace of the function.
+    function = partial(asked.function, **dict(asked.static))
+    return jax.jit(function, keep_unused=keep_unused).lower(*_abstract(asked))
+
+
+def _abstract(asked: _Request) -> tuple:
+    return asked.tree.unflatten(jax.ShapeDtypeStruct(*layout) for layout in asked.layouts)

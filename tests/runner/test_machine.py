@@ -1,28 +1,18 @@
 """What is taken of the machine's disk and memory."""
 
 import os
-from contextlib import contextmanager
 from types import SimpleNamespace
 
 import jax
 import numpy as np
 import psutil
 import pytest
+from jax_settings import jax_setting
 
 from ppl_crosscat.runner.code_cache import keeping_compiled_code
 from ppl_crosscat.runner.memory import available_memory
 
 GB = 10**9
-
-
-@contextmanager
-def jax_setting(name, value):
-    before = jax.config.values[name]
-    jax.config.update(name, value)
-    try:
-        yield
-    finally:
-        jax.config.update(name, before)
 
 
 @pytest.fixture(params=["default", "named"])
