@@ -30,6 +30,8 @@ def main() -> None:
     """Bayesian models of categorization."""
     # Collecting JAX's objects one by one would delay the exit by most of a second.
     atexit.register(gc.freeze)
+    # Imports and tracing make many objects and little garbage, so look for it less often.
+    gc.set_threshold(200_000)
     # A name that the output's encoding lacks must not cost the user their result.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

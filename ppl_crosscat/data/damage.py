@@ -11,10 +11,13 @@ import mmap
 import os
 import struct
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import h5py
 import numpy as np
 import xarray as xr
+
+if TYPE_CHECKING:
+    import h5py
 
 _MARK = b"\nppl_crosscat sha256\n"
 _SEAL = len(_MARK) + 32  # bytes
@@ -79,6 +82,7 @@ def _heap_is_whole(heap: bytes) -> bool:
 
 def check_chunks(file: Path) -> None:
     """A compressed chunk has a checksum, but the index that leads to it has none."""
+    import h5py  # slow to import, and needed only for a saved fit
 
     def check(name: str, item: h5py.HLObject) -> None:
         if isinstance(item, h5py.Dataset) and item.compression and not _is_whole(item):
@@ -88,7 +92,7 @@ def check_chunks(file: Path) -> None:
         root.visititems(check)
 
 
-def _is_whole(array: h5py.Dataset) -> bool:
+def _is_whole(array: "h5py.Dataset") -> bool:
     chunks: list[h5py.h5d.StoreInfo] = []
     array.id.chunk_iter(chunks.append)
     steps = (range(0, n, step) for n, step in zip(array.shape, array.chunks, strict=True))

@@ -10,7 +10,6 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
-import h5py
 import pandas as pd
 import xarray as xr
 
@@ -163,6 +162,8 @@ def read_tree(path: str | os.PathLike[str]) -> xr.DataTree:
 
 
 def _version(file: Path) -> int | None:
+    import h5py  # slow to import, and needed only for a saved fit
+
     with h5py.File(file) as root:
         return int(root.attrs[_FORMAT].item()) if _FORMAT in root.attrs else None
 

@@ -1,9 +1,11 @@
 """Results as strict JSON: no NaN and no infinity."""
 
+from __future__ import annotations
+
 import json
 import math
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -13,14 +15,16 @@ from ppl_crosscat.generalization.result import TrialsFit
 from ppl_crosscat.runner.result import Fit
 from ppl_crosscat.runner.settings import plain
 from ppl_crosscat.tables.result import TableFit
-from ppl_crosscat.workflow.checking import Check
-from ppl_crosscat.workflow.comparison import Comparison
-from ppl_crosscat.workflow.cross_validation import CrossValidation
-from ppl_crosscat.workflow.experiments import Experiment
-from ppl_crosscat.workflow.generalizing import Generalization
-from ppl_crosscat.workflow.people.agreement import Agreement
-from ppl_crosscat.workflow.simulation import Simulation
-from ppl_crosscat.workflow.sweeps import Sweep
+
+if TYPE_CHECKING:  # a command imports only its own workflow
+    from ppl_crosscat.workflow.checking import Check
+    from ppl_crosscat.workflow.comparison import Comparison
+    from ppl_crosscat.workflow.cross_validation import CrossValidation
+    from ppl_crosscat.workflow.experiments import Experiment
+    from ppl_crosscat.workflow.generalizing import Generalization
+    from ppl_crosscat.workflow.people.agreement import Agreement
+    from ppl_crosscat.workflow.simulation import Simulation
+    from ppl_crosscat.workflow.sweeps import Sweep
 
 _MAX_SAME_CATEGORY, _MAX_TOP_SORTS = 500, 10_000  # objects
 

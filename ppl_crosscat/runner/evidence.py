@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
+import scipy
 from jaxtyping import Float
-from scipy import stats
 from scipy.special import logsumexp
 
 from ppl_crosscat.runner.result import Fit
@@ -68,10 +68,10 @@ class Replicates(NamedTuple):
         """
         n_runs, n_batches, n_factors = self.log_estimates.shape
         gaps = (self.log_estimates - self.averaged((0, 1))).reshape(-1, n_factors)
-        widening = stats.t.ppf(0.975, n_factors * (n_runs * n_batches - 1)) / 1.96
-        by_batch = widening * stats.sem(np.exp(-gaps if self.inverse else gaps))
+        widening = scipy.stats.t.ppf(0.975, n_factors * (n_runs * n_batches - 1)) / 1.96
+        by_batch = widening * scipy.stats.sem(np.exp(-gaps if self.inverse else gaps))
         # On the log scale, so that runs which disagree by far give an error as large.
-        by_run = stats.sem(self.averaged(1))
+        by_run = scipy.stats.sem(self.averaged(1))
         by_batch = by_batch**2 + self.shared_error**2 / n_factors
         return np.stack(np.broadcast_arrays(by_batch, by_run**2, self.variances))
 
@@ -149,5 +149,5 @@ def _less_margin(log_estimates: np.ndarray) -> float:
     if not np.isfinite(log_estimates).all():
         return -np.inf
     inverses = np.exp(log_estimates.min() - log_estimates)
-    margin = stats.t.ppf(1 - 1 / _DOUBT, len(inverses) - 1) * stats.sem(inverses)
+    margin = scipy.stats.t.ppf(1 - 1 / _DOUBT, len(inverses) - 1) * scipy.stats.sem(inverses)
     return float(log_estimates.min() - np.log(inverses.mean() + margin))

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax import Array, lax
-from scipy import stats
 from scipy.special import logsumexp
 
 from ppl_crosscat.devices import computing
@@ -50,7 +50,7 @@ class Importance:
         self.batch_size = _OUTER if population.pooled else _ALONE
         if population.pooled:
             values = np.concatenate(points.values)
-            self.outer = stats.multivariate_t(values.mean(0), np.cov(values.T), _DEGREES)
+            self.outer = scipy.stats.multivariate_t(values.mean(0), np.cov(values.T), _DEGREES)
             pilot = self._people(values.mean(0), _PILOT, self.rng.integers(2**63))
             # The work is least when the inner estimates add a variance of about 1 to a log weight.
             self.inner = int(np.clip(np.expm1(pilot.square - 2 * pilot.mean).sum(), 16, 2000))

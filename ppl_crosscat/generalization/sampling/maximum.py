@@ -6,9 +6,8 @@ from typing import Any
 
 import jax
 import numpy as np
+import scipy
 from jax import Array
-from scipy.optimize import minimize
-from scipy.stats import norm
 
 from ppl_crosscat.errors import InputError
 from ppl_crosscat.generalization.learners.learner import Learner
@@ -72,13 +71,15 @@ def _climb(
         start = population.centre + 1.5 * population.width * rng.normal(size=len(box))
         if len(ends) < len(leads):
             start = leads[len(ends)]
-        ends.append(minimize(cost, start, jac=True, method="L-BFGS-B", bounds=box, tol=1e-11))
+        ends.append(
+            scipy.optimize.minimize(cost, start, jac=True, method="L-BFGS-B", bounds=box, tol=1e-11)
+        )
         best = min(ends, key=itemgetter("fun"))
         agreeing = sum(end.fun < min(best.fun + _SAME, 1e15) for end in ends)
         if len(ends) >= (_LEAST if agreeing >= AGREEING else _MOST):
             level = np.array([end.x for end in ends if end.fun < best.fun + _SAME / 10])
             # On a plateau, starts reach one density with other traits, and none is the estimate.
-            ranks = norm.cdf(level, population.centre, population.width)
+            ranks = scipy.stats.norm.cdf(level, population.centre, population.width)
             return best.x, agreeing * (np.ptp(ranks, axis=0).max() < _SAME_RANK)
 
 

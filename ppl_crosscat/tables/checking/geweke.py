@@ -9,8 +9,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax import Array, lax
-from scipy import stats
 from scipy.special import softmax
 
 from ppl_crosscat.finding import LIMIT, Finding
@@ -63,7 +63,9 @@ def check_invariance(
     ends, weights = ends[weights > 0], weights[weights > 0]
     if not np.isfinite(ends[..., 0]).all():
         return Finding(subject, False, "the log joint was not finite on the program's own tables.")
-    ranks = stats.rankdata(ends.round(9).reshape(2 * len(ends), -1), axis=0).reshape(ends.shape)
+    ranks = scipy.stats.rankdata(ends.round(9).reshape(2 * len(ends), -1), axis=0).reshape(
+        ends.shape
+    )
     change = ranks[:, 1] - ranks[:, 0]
     mean = weights @ change
     z = mean / np.maximum(np.sqrt(weights**2 @ (change - mean) ** 2), 1e-9)

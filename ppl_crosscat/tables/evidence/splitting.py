@@ -16,9 +16,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax import Array, lax
 from jaxtyping import Bool, Int
-from scipy import stats
 from scipy.special import logsumexp
 
 from ppl_crosscat.tables.collapsed.chain import Chain
@@ -137,7 +137,7 @@ def mean_and_error(log_weights: np.ndarray) -> tuple[float, float]:
     if not np.isfinite(log_weights).any():
         return -np.inf, np.inf
     mean = logsumexp(log_weights) - np.log(len(log_weights))
-    return float(mean), float(stats.sem(np.exp(log_weights - mean)))
+    return float(mean), float(scipy.stats.sem(np.exp(log_weights - mean)))
 
 
 def _first_alike(labels: np.ndarray) -> np.ndarray:

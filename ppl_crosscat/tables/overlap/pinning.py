@@ -3,8 +3,8 @@
 from typing import Any
 
 import numpy as np
+import scipy
 from jax import Array
-from scipy import stats
 from scipy.special import logsumexp
 
 from ppl_crosscat.tables.collapsed.chain import Chain
@@ -67,7 +67,7 @@ class OverlapPinning(Splitting):
         fits = logsumexp([each.fits for each in replicates], axis=0) - np.log(_REPLICATES)
         replicates.append(scored._replace(fits=fits))
         *masses, self.log_mass = (log_mass(each, self.anchors, self.rng) for each in replicates)
-        self.mass_error = float(stats.sem(masses))
+        self.mass_error = float(scipy.stats.sem(masses))
 
     def anchored(self, draws: Any) -> np.ndarray:
         return np.bitwise_count(draws.memberships[:, self.anchors]) == 1

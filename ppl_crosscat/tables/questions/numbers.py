@@ -4,7 +4,7 @@ import itertools
 from typing import NamedTuple
 
 import numpy as np
-from scipy.signal import find_peaks
+import scipy
 
 from ppl_crosscat.tables.posterior.forecasting import SAMPLES, Forecast
 
@@ -76,7 +76,7 @@ def estimate(nodes: np.ndarray, density: np.ndarray, whole: bool) -> Imputed:
 def _cuts(density: np.ndarray, below: np.ndarray) -> list[int]:
     """The places among the edges at which humps begin and end."""
     heights = np.log(np.maximum(np.pad(density, 1), np.finfo(float).tiny))
-    peaks = find_peaks(heights, prominence=-np.log(_TROUGH))[0] - 1
+    peaks = scipy.signal.find_peaks(heights, prominence=-np.log(_TROUGH))[0] - 1
     cuts = [0]
     for left, right in itertools.pairwise(peaks):
         trough = int(left + density[left:right].argmin())
