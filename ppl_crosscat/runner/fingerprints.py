@@ -11,6 +11,7 @@ import os
 import pickle
 import platform
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, cached_property, partial
@@ -45,6 +46,9 @@ _BOOKKEEPING = {
     "__weakref__",
     "_abc_impl",
 }
+# A class may compile things in one method and be traced in another. The compiler never is.
+_COMPILER = f"{_PACKAGE}.runner.compiling"
+_LOCKS = type(threading.Lock()), type(threading.RLock())
 _CODE = ("code", "consts", "names", "varnames", "argcount", "kwonlyargcount", "flags")
 _CACHE_OPTIONS = ("jax_compilation_cache_", "jax_persistent_cache_")
 
@@ -97,6 +101,8 @@ class _Writer(pickle.Pickler):
             return self._named(thing)
         if isinstance(thing, ModuleType):
             return thing.__name__
+        if isinstance(thing, _LOCKS):
+            return "lock"
         if isinstance(thing, CodeType):
             return [getattr(thing, f"co_{part}") for part in _CODE]
         if isinstance(thing, PyTreeDef):
@@ -117,7 +123,7 @@ class _Writer(pickle.Pickler):
         # Not a function's __module__, which functools.wraps copies to a user's wrapper.
         is_class = isinstance(thing, type)
         module = thing.__module__ if is_class else thing.__globals__.get("__name__", "")
-        if (home := module.partition(".")[0]) in _TRUSTED:
+        if (home := module.partition(".")[0]) in _TRUSTED or module == _COMPILER:
             wrapped = None if is_class else getattr(thing, "__wrapped__", None)
             return module, thing.__qualname__, wrapped
         if home != _PACKAGE and not home.startswith("namedtuple_"):

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import threading
 from types import ModuleType
 
 import jax
@@ -157,6 +158,12 @@ def test_a_users_patch_is_traced_every_time(ours, monkeypatch):
 def test_code_that_reads_a_memory_of_ours_is_traced_every_time(ours, traced):
     assert afresh(ours.remembering, 3.0) == afresh(ours.remembering, 3.0) == 3
     assert len(traced) == 2
+
+
+def test_code_may_hold_a_lock_and_name_the_compiler(ours, traced):
+    ours.Part.lock, ours.Part.compiler = threading.RLock(), Compiler
+    assert afresh(ours.work, 3.0).total == afresh(ours.work, 3.0).total == 3
+    assert len(traced) == 1
 
 
 def test_functions_that_differ_only_in_the_argument_that_they_use(ours):
