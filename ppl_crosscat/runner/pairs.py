@@ -59,7 +59,8 @@ def worst_of(traces: np.ndarray) -> np.ndarray:
 
 def _worst(spreads: np.ndarray) -> np.ndarray:
     moving = np.flatnonzero(spreads[0])
-    chosen = [moving[np.argsort(-spread[moving], kind="stable")[:_WORST]] for spread in spreads[1:]]
+    shares = spreads[1:, moving].round(5)  # so that order breaks ties, and not rounding error
+    chosen = [moving[np.argsort(-share, kind="stable")[:_WORST]] for share in shares]
     return np.unique(np.concatenate(chosen))
 
 

@@ -11,7 +11,7 @@ from libraries import eager, library_of
 
 import ppl_crosscat as cc
 from ppl_crosscat.language.reading import read_program
-from ppl_crosscat.tables.collapsed.moves import objects
+from ppl_crosscat.runner import compiling
 from ppl_crosscat.tables.collapsed.moves.catalogue import BUILT_IN_MOVES
 from ppl_crosscat.tables.posterior.builder import target_of
 from ppl_crosscat.tables.posterior.posterior import Posterior
@@ -135,10 +135,10 @@ def test_a_delta_for_each_feature_is_sampled_correctly():
     assert chain_p_value(values, "crosscat", arguments, probabilities, None) > PASS
 
 
-def test_new_parameters_and_seeds_do_not_retrace(monkeypatch):
-    traces, scan = [], objects.scan_objects
-    monkeypatch.setattr(objects, "scan_objects", lambda *given: traces.append(1) or scan(*given))
+def test_new_parameters_and_seeds_do_not_retrace():
+    misses = []
     table = cc.read_table("animals").values[:19, :23]  # a shape that no other test compiles
     for seed, alpha in enumerate([0.5, 0.05, 1.0]):
         cc.fit(table, None, {"alpha": alpha}, moves=["gibbs_objects"], warmup=0, draws=5, seed=seed)
-    assert len(traces) == 1
+        misses.append(compiling._compile_built_in.cache_info().misses)
+    assert len(set(misses)) == 1
