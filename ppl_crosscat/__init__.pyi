@@ -109,6 +109,10 @@ from .tables.questions.objects import log_probability as log_probability
 from .tables.questions.objects import sample_objects as sample_objects
 from .tables.questions.relations import dependence as dependence
 from .tables.questions.relations import similar_to as similar_to
+from .tables.questions.spread import error_between_chains as error_between_chains
+from .tables.questions.stability import StableFindings as StableFindings
+from .tables.questions.stability import stable_findings as stable_findings
+from .tables.questions.stacking import chain_weights as chain_weights
 from .tables.questions.summary import Summary as Summary
 from .tables.questions.summary import summarise as summarise
 from .tables.questions.surprise import surprises as surprises

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -169,7 +170,8 @@ def similar(
     """Rank the objects by their chance of sharing a category with one."""
     with _asking(saved, None, out, as_json) as (fit, found):
         check_plot(plot)
-        found["objects"] = cc.similar_to(fit, name, feature).to_frame()
+        ask = partial(cc.similar_to, name=name, feature=feature)
+        found["objects"] = ask(fit).to_frame().assign(error=cc.error_between_chains(fit, ask))
         save_plot(plot, lambda: cc.plot_same_category(fit, feature))
 
 

@@ -3,6 +3,7 @@
 import json
 import math
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -10,8 +11,11 @@ import pandas as pd
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.data.trials import Trials
 from ppl_crosscat.generalization.result import TrialsFit
+from ppl_crosscat.report.stability import findings_to_report, lacks_convergence
 from ppl_crosscat.runner.result import Fit
 from ppl_crosscat.runner.settings import plain
+from ppl_crosscat.tables.questions.spread import error_between_chains
+from ppl_crosscat.tables.questions.stability import StableFindings
 from ppl_crosscat.tables.result import TableFit
 from ppl_crosscat.workflow.checking import Check
 from ppl_crosscat.workflow.comparison import Comparison
@@ -43,13 +47,38 @@ def fit_json(fit: TableFit | TrialsFit) -> str:
         "same_system": fit.same_system().to_numpy().tolist(),
         "log_evidence": fit.log_evidence,
         "path": fit.settings.path,
+        "stable": [_findings(found) for found in findings_to_report(fit)],
         **common,
     }
     if len(fit.table.objects) <= _MAX_TOP_SORTS:
         content["top_sorts"] = [sort._asdict() for sort in fit.top_sorts()]
     if len(fit.table.objects) <= _MAX_SAME_CATEGORY:
         content["same_category"] = fit.same_category().to_numpy().tolist()
+    content["errors"] = _errors(fit, content) if lacks_convergence(fit) else None
     return json.dumps(content, allow_nan=False)
+
+
+def _errors(fit: TableFit, shown: dict[str, Any]) -> dict[str, Any]:
+    """Of the probabilities that are shown, and in their shapes."""
+    error = partial(error_between_chains, fit)
+    found: dict[str, Any] = {"n_systems": {str(n): x for n, x in error(TableFit.n_systems).items()}}
+    for question in (TableFit.same_system, TableFit.same_category):
+        if question.__name__ in shown:
+            found[question.__name__] = error(question).to_numpy().tolist()
+    if "top_sorts" in shown:
+        found["top_sorts"] = error(_ranked_sorts).tolist()[: len(shown["top_sorts"])]
+    return found
+
+
+def _ranked_sorts(fit: TableFit) -> pd.Series:
+    sorts, probability = fit.sorts()
+    found = pd.Series(probability, [sort.tobytes() for sort in sorts])
+    return found.sort_values(ascending=False, kind="stable")
+
+
+def _findings(found: StableFindings) -> dict[str, Any]:
+    risks = {"risk": found.risk, "risk_bound": found.risk_bound}
+    return {**vars(found), "pairs": _records(found.pairs.reset_index()), **risks}
 
 
 def diagnostics_json(fit: Fit) -> str:
@@ -64,6 +93,9 @@ def comparison_json(comparison: Comparison, held_out: CrossValidation | None) ->
         model["replicates"] = [_finite(value) for value in result.replicates]
         model["seconds"], model["settings"] = result.seconds, asdict(result.fit.settings)
     content = {"models": models, "verdict": comparison.verdict, "table": _about(comparison.table)}
+    content["uncertified"] = None
+    if (lead := comparison.uncertified) is not None:
+        content["uncertified"] = {**lead._asdict(), "models": [x._asdict() for x in lead.models]}
     if held_out is not None:
         content["cross_validation"] = _records(held_out.ranking().reset_index())
     return json.dumps(content, allow_nan=False)
@@ -167,7 +199,8 @@ def _diagnostics(fit: Fit) -> dict[str, Any]:
     diagnostics = fit.diagnostics
     quantities = _records(diagnostics.quantities.reset_index(names="name"))
     figures = {name: value for name, value in vars(diagnostics).items() if name != "traces"}
-    return {**figures, "quantities": quantities, "stopped": fit.settings.stopped}
+    ending = {"stopped": fit.settings.stopped, "in_separate_modes": fit.in_separate_modes}
+    return {**figures, "quantities": quantities, **ending}
 
 
 def _finite(value: object) -> object:

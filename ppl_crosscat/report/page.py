@@ -21,6 +21,7 @@ from ppl_crosscat.display import figure, listing
 from ppl_crosscat.errors import ConvergenceWarning, InputError
 from ppl_crosscat.generalization.result import TrialsFit
 from ppl_crosscat.report.pictures import plot_same_category, plot_same_system, plot_solution
+from ppl_crosscat.report.stability import about_findings, n_systems_shares
 from ppl_crosscat.report.traces import plot_traces
 from ppl_crosscat.report.wording import about_table, count
 from ppl_crosscat.tables.questions.cells import impute
@@ -75,8 +76,9 @@ def check_report(file: Path) -> None:
 def _table_parts(fit: TableFit) -> Iterator[Section]:
     table, systems = fit.table, fit.best.systems
     yield from (Section("text", line) for line in about_table("A fit", table))
+    yield from _stable_parts(fit)
     yield Section("section", "Systems and categories")
-    shares = ", ".join(f"{n} ({p:.0%})" for n, p in fit.n_systems().items() if p >= 0.005)
+    shares = ", ".join(f"{n} ({share})" for n, share in n_systems_shares(fit).items())
     yield Section(
         "text",
         f"The best solution found has {count(len(systems), 'system')}. It is one of many, and "
@@ -100,6 +102,14 @@ def _table_parts(fit: TableFit) -> Iterator[Section]:
     yield from _answers(fit)
     yield Section("section", "Columns")
     yield _table(table.types(), _NAMES)
+
+
+def _stable_parts(fit: TableFit) -> Iterator[Section]:
+    if paragraphs := about_findings(fit):
+        yield Section("section", "What holds in every chain")
+    for first, *details in paragraphs:
+        yield Section("heading" if details else "text", first)
+        yield from (Section("text", line.strip()) for line in details)
 
 
 def _answers(fit: TableFit) -> list[Section]:

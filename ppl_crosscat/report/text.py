@@ -6,6 +6,7 @@ from ppl_crosscat.data.table import Table
 from ppl_crosscat.display import listing
 from ppl_crosscat.generalization.result import TrialsFit
 from ppl_crosscat.report.generalization import describe_traits
+from ppl_crosscat.report.stability import about_findings, n_systems_shares
 from ppl_crosscat.report.wording import (
     about_path,
     about_table,
@@ -38,7 +39,7 @@ def describe(fit: Fit) -> str:
     found = "Most probable solution" if fit.exact else "Best solution found"
     found = "Likeliest outcome" if fit.settings.procedure else found
     heading = f"{found}: {count(len(best.systems), 'system')}, log joint {best.log_joint:.2f}"
-    shares = [f"{n}: {p:.0%}" for n, p in fit.n_systems().items() if p >= 0.005]
+    shares = [f"{n}: {share}" for n, share in n_systems_shares(fit).items()]
     totals = [f"Number of systems: {', '.join(shares)}"]
     if fit.log_evidence is not None:
         totals.append(f"Log evidence: {fit.log_evidence:.4f}")
@@ -51,6 +52,7 @@ def describe(fit: Fit) -> str:
             _shared(best),
             _top_sorts(fit),
             totals,
+            *about_findings(fit),
             _learned(fit),
             _conclusion(fit),
         ]
@@ -171,11 +173,12 @@ def _conclusion(fit: Fit) -> list[str]:
             else ""
         )
         return [*lines, f"{chains} of {settings.draws:,} draws, seed {settings.seed}.{more}"]
+    advice = "" if fit.in_separate_modes else "; raise it with --max-sweeps"
     reason = {
         "converged": "Stopped on converging.",
         "interrupted": "Interrupted.",
-        "budget": f"Stopped at the budget of {settings.max_sweeps or 0:,} sweeps a chain; "
-        "raise it with --max-sweeps.",
+        "budget": f"Stopped at the budget of {settings.max_sweeps or 0:,} sweeps a chain{advice}.",
+        "modes": "Stopped early, as the chains stayed in separate modes.",
     }.get(settings.stopped, "")
     lines.append(
         f"{chains} of {settings.sweeps:,} sweeps ({settings.warmup:,} warm-up, "

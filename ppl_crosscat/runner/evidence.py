@@ -139,7 +139,8 @@ def judge(estimator: EvidenceEstimator, found: Replicates, fit: Fit, target: flo
         result = Evidence(value, error, estimator.method, True, min(bound, value), note, fit, runs)
         return replace(result, by_participant=parts and pd.DataFrame(parts, found.factors))
     larger = 3 * max(fit.settings.max_sweeps or 0, estimator.least_sweeps)
-    note = f"Unreliable, so only a lower bound: {problem}. Try max_sweeps of {larger:,}."
+    advice = fit.advice_on_modes if fit.in_separate_modes else f"Try max_sweeps of {larger:,}."
+    note = f"Unreliable, so only a lower bound: {problem}. {advice}"
     error = error if np.isfinite(error) else np.nan
     return Evidence(bound, error, estimator.method, False, bound, note, fit, runs)
 

@@ -17,6 +17,7 @@ from ppl_crosscat.display import as_html
 from ppl_crosscat.errors import InputError, whole_number
 from ppl_crosscat.runner.chains import Chains
 from ppl_crosscat.runner.checkpoints import Progress
+from ppl_crosscat.runner.crossing import in_separate_modes
 from ppl_crosscat.runner.diagnostics import Diagnostics
 from ppl_crosscat.runner.executors import Executor
 from ppl_crosscat.runner.rounds import RunOptions, run_chains
@@ -47,6 +48,16 @@ class Fit(ABC):
     @property
     @abstractmethod
     def diagnostics(self) -> Diagnostics: ...
+
+    @property
+    def in_separate_modes(self) -> bool:
+        """Whether the chains disagree and do not cross, so that a longer run is not advised."""
+        return in_separate_modes(self.diagnostics, self.settings)
+
+    @property
+    def advice_on_modes(self) -> str:
+        """What to do in place of a longer run."""
+        return "The chains stay in separate modes, so more chains say more than longer ones."
 
     @abstractmethod
     def learned(self) -> pd.DataFrame:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-Stop = Literal["converged", "budget", "requested", "exact", "interrupted"]
+Stop = Literal["converged", "budget", "modes", "requested", "exact", "interrupted"]
 
 
 @dataclass(frozen=True)

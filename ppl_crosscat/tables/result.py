@@ -17,6 +17,7 @@ from ppl_crosscat.language.model import Model
 from ppl_crosscat.runner.arviz_bridge import from_tree
 from ppl_crosscat.runner.chains import Chains
 from ppl_crosscat.runner.checkpoints import same_scores
+from ppl_crosscat.runner.crossing import in_separate_modes
 from ppl_crosscat.runner.diagnostics import Diagnostics
 from ppl_crosscat.runner.memory import check_pointwise, require_memory
 from ppl_crosscat.runner.rounds import RunOptions
@@ -60,7 +61,18 @@ class TableFit(StoredTableFit):
         counts = {"accepted": self.run.accepted.sum(0), "proposed": self.run.proposed.sum(0)}
         totals = pd.DataFrame(counts, self.settings.moves).groupby(level=0, sort=False).sum()
         acceptance = {str(name): a / p for name, a, p in totals.itertuples() if p}
-        return replace(diagnose(self.run.draws, self.table, self.sites), acceptance=acceptance)
+        found = replace(diagnose(self.run.draws, self.table, self.sites), acceptance=acceptance)
+        apart = in_separate_modes(found, self.settings)
+        return found.failing(self.advice_on_modes) if apart else found
+
+    @property
+    def advice_on_modes(self) -> str:
+        if self.run.draws.other_origin:
+            return super().advice_on_modes
+        return (
+            "The chains stay in separate modes, so report what holds in all of them: the stable "
+            "groups that `fit` prints, or stable_findings(fit)."
+        )
 
     @property
     def log_evidence(self) -> float | None:

@@ -21,6 +21,7 @@ from ppl_crosscat.tables.collapsed.sampler import require_collapsible
 from ppl_crosscat.workflow.candidates import Models, line_up, require_same_data, share_given
 from ppl_crosscat.workflow.evidence import EvidenceOptions, evidence_of
 from ppl_crosscat.workflow.hypotheses import Hypothesis, explained_by, read_data
+from ppl_crosscat.workflow.uncertified import EstimatedLead, estimated_lead
 
 _NAMED = 3
 
@@ -70,10 +71,16 @@ class Comparison:
         )
 
     @property
+    def uncertified(self) -> EstimatedLead | None:
+        """Where an evidence is not reliable, the lead that its independent runs suggest."""
+        return estimated_lead(self.evidence)
+
+    @property
     def verdict(self) -> str:
         """What the figures establish, in words."""
         peeking = {name: result.priors_from_cells for name, result in self.evidence.items()}
-        return f"{self._outcome()} {who_is_flattered(peeking)}".strip()
+        estimated = lead.in_words() if (lead := self.uncertified) else ""
+        return " ".join(filter(None, [self._outcome(), estimated, who_is_flattered(peeking)]))
 
     def _outcome(self) -> str:
         top, *rest = self.ranking().itertuples()

@@ -158,7 +158,9 @@ def _divided(joint: Evidence, log_weight: float, error: float) -> Evidence:
             "Unreliable, with no bound: the total weight of the factors and the given sites was "
             "not found."
         )
-        return replace(joint, log_evidence=-np.inf, lower_bound=-np.inf, reliable=False, note=note)
+        unbounded = replace(joint, log_evidence=-np.inf, lower_bound=-np.inf, reliable=False)
+        # The runs estimated the undivided weight, which is not the evidence.
+        return replace(unbounded, note=note, replicates=())
     bound = joint.lower_bound - log_weight - 3 * error
     return replace(
         joint,

@@ -121,7 +121,8 @@ def test_a_sampler_that_cannot_mix_runs_to_its_budget_and_says_so():
     fit = cc.fit("bugs_3_2", moves=[cc.gibbs_objects], max_sweeps=20_000)
     assert not fit.diagnostics.converged
     assert (fit.settings.stopped, fit.settings.sweeps) == ("budget", 16_000)
-    assert "budget of 20,000 sweeps" in " ".join(cc.describe(fit).split())
+    assert "budget of 20,000 sweeps a chain." in " ".join(cc.describe(fit).split())
+    assert fit.in_separate_modes
 
 
 def test_acceptance_is_over_all_the_chains(sampled):

@@ -98,6 +98,7 @@ def test_chains_that_cannot_mix_give_only_a_bound():
     stuck = cc.fit(BUGS, moves=[cc.gibbs_objects], draws=1000)
     result = evidence_from(stuck, 0.1)
     assert not result.reliable and "different modes" in result.note
+    assert "stable_findings" in result.note and "max_sweeps" not in result.note
     assert stuck.best.log_joint <= result.log_evidence == result.lower_bound < -37.664087
 
 
@@ -131,7 +132,7 @@ def judged(fit, masses, shares):
 def test_a_doubtful_estimate_is_withheld(sampled, shares, problem):
     assert judged(sampled, MASSES, NOISE - 2).reliable
     result = judged(sampled, MASSES, shares)
-    assert not result.reliable and problem in result.note
+    assert not result.reliable and problem in result.note and "Try max_sweeps" in result.note
     assert result.log_evidence == result.lower_bound
     # Three chains put the evidence at -38; the odd one out must not raise the bound.
     assert -38.2 < result.lower_bound < -38

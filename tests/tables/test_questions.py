@@ -20,8 +20,9 @@ from scipy import integrate, stats
 import ppl_crosscat as cc
 from ppl_crosscat.tables.posterior.draws import Draws
 from ppl_crosscat.tables.questions import summary
+from ppl_crosscat.tables.questions.average import Average
 from ppl_crosscat.tables.questions.induction import _under_new_sort
-from ppl_crosscat.tables.questions.predictive import Average, Predictive
+from ppl_crosscat.tables.questions.predictive import Predictive
 
 NAN = np.nan
 CELLS = np.array([[1, 1, 0], [1, NAN, 0], [0, 0, NAN]])

@@ -1,5 +1,6 @@
 """Rankings, sweeps, plots and predictive comparison."""
 
+import json
 from dataclasses import replace
 from functools import partial
 
@@ -11,6 +12,8 @@ import variants
 from numpy.testing import assert_allclose
 
 import ppl_crosscat as cc
+from ppl_crosscat.report.as_json import comparison_json
+from ppl_crosscat.workflow.evidence import _divided
 
 MODELS = ["independent", "single_system", "crosscat"]
 VALUES = np.array([[1, 1, 0], [1, 1, np.nan], [0, 0, 1], [0, 1, 1]])
@@ -21,8 +24,9 @@ def comparison():
     return cc.compare("bugs_3_2", MODELS)
 
 
-def doubting(comparison, name, bound):
+def doubting(comparison, name, bound, runs=()):
     doubt = {"log_evidence": bound, "lower_bound": bound, "reliable": False, "method": "pinning"}
+    doubt["replicates"] = runs
     return cc.Comparison({**comparison.evidence, name: replace(comparison.evidence[name], **doubt)})
 
 
@@ -55,6 +59,46 @@ def test_a_bound_above_the_rest_proves_a_lead_but_no_bayes_factor(comparison):
     assert result.ranking()[["log_bayes_factor", "probability"]].isna().all(axis=None)
     assert result.verdict.startswith("crosscat leads by at least 8.3 nats")
     assert doubting(result, "single_system", -80).verdict.startswith("No winner")
+
+
+def test_independent_runs_give_a_lead_that_is_not_certified(comparison):
+    result = doubting(comparison, "crosscat", -50, (-36.0, -30.0, np.nan, -10.0, -32.0))
+    assert result.verdict.startswith("No winner is established")
+    assert (
+        "Not certified: by the estimates of independent runs, crosscat is ahead of single_system "
+        "by about 7.3 nats; the 4 runs of crosscat gave -36.0 to -10.0."
+    ) in result.verdict and "in doubt" not in result.verdict
+    found = json.loads(comparison_json(result, None))
+    assert found["uncertified"]["lead"] == pytest.approx(-31 + 38.330990, abs=1e-5)
+    assert found["uncertified"]["models"][0] == {
+        "model": "crosscat",
+        "estimate": -31,
+        "lowest": -36,
+        "highest": -10,
+        "runs": 4,
+    }
+    assert all(model["probability"] is None for model in found["models"])
+    assert result.ranking().loc["crosscat", ["log_bayes_factor"]].isna().all()
+
+
+def test_any_rivals_run_can_put_the_order_in_doubt(comparison):
+    result = doubting(comparison, "independent", -90, (-80.0, -70.0, -30.0))
+    assert result.uncertified.order_in_doubt and "order is in doubt" in result.verdict
+    assert result.uncertified.lead == pytest.approx(38.330990 - 37.664087, abs=1e-5)
+
+
+def test_an_estimate_is_never_below_its_bound(comparison):
+    result = doubting(comparison, "crosscat", -30, (-60.0, -50.0, -45.0, -29.0))
+    assert result.uncertified.models[0][:2] == ("crosscat", -30)
+
+
+def test_no_lead_is_estimated_without_runs(comparison):
+    assert json.loads(comparison_json(comparison, None))["uncertified"] is None
+    result = doubting(comparison, "crosscat", -50, (-40.0, np.nan, -np.inf))
+    assert result.uncertified is None and "Not certified" not in result.verdict
+    assert "no estimate for crosscat" in doubting(result, "independent", -90, (-80, -70)).verdict
+    sampled = replace(comparison.evidence["crosscat"], replicates=(-37.0, -38.0))
+    assert not _divided(sampled, np.nan, np.nan).replicates
 
 
 def test_models_of_other_cells_are_refused(comparison):

@@ -11,9 +11,11 @@ from ppl_crosscat.data.table import Table, positions
 from ppl_crosscat.errors import InputError
 from ppl_crosscat.runner.memory import require_memory
 from ppl_crosscat.tables.posterior.forecasting import Forecast
+from ppl_crosscat.tables.questions.average import Average
 from ppl_crosscat.tables.questions.numbers import estimate, lay_nodes
-from ppl_crosscat.tables.questions.predictive import Average, Newcomers, Predictive
+from ppl_crosscat.tables.questions.predictive import Newcomers, Predictive
 from ppl_crosscat.tables.questions.reasons import reasons
+from ppl_crosscat.tables.questions.stacking import batch_factors
 from ppl_crosscat.tables.result import TableFit
 
 MAX_CELLS = 1_000_000
@@ -111,15 +113,13 @@ def _answers(
     work += 20 * len(cell) + 3 * n_nodes * len(measured)
     spread_out = predictive.exact is not None or table is not predictive.table
     require_memory(
-        8 * len(cell) * (2 * predictive.n_batches + 3 * predictive.n_slots * spread_out + 20)
+        8 * len(cell) * (4 * predictive.n_batches + 3 * predictive.n_slots * spread_out + 20)
         + 8 * len(measured) * (4 * n_nodes + 3 * predictive.n_slots * spread_out),
         f"An answer for {len(rows):,} cells",
         "Ask about fewer objects or features at a time.",
     )
-    average, density = (
-        Average(predictive.n_batches, len(cell)),
-        Average(1, len(measured), (n_nodes,)),
-    )
+    factors = batch_factors(predictive)
+    average, density = predictive.average(len(cell), factors), Average(1, len(measured), (n_nodes,))
     if n_nodes:
         nodes = lay_nodes(predictive.best, n_nodes, 0.5, np.random.default_rng(0))
     for batch, forecast in predictive.forecasts(work) if len(rows) else ():
@@ -131,7 +131,7 @@ def _answers(
         average.add(batch, chances, weights[cell])
         if n_nodes:
             at_nodes = _density(forecast, nodes, features[measured], slots[measured])
-            density.add(0, at_nodes, weights[measured])
+            density.add(0, at_nodes, weights[measured] + np.log(factors[batch]))
     figures = {name: np.full(len(rows), np.nan) for name in ("value", "low", "high")}
     spread: list[dict] = [{} for _ in rows]
     discrete = predictive.model.discrete_features

@@ -19,8 +19,9 @@ from ppl_crosscat.language.known import Known
 from ppl_crosscat.language.priors import PartitionPrior
 from ppl_crosscat.tables.exact.forecasting import ExactForecast
 from ppl_crosscat.tables.posterior.forecasting import Forecast
-from ppl_crosscat.tables.questions.predictive import Average, Predictive
+from ppl_crosscat.tables.questions.predictive import Predictive
 from ppl_crosscat.tables.questions.reasons import numbers
+from ppl_crosscat.tables.questions.stacking import batch_factors
 from ppl_crosscat.tables.result import TableFit
 from ppl_crosscat.tables.solution import telling_features
 
@@ -62,10 +63,9 @@ def induce(
     _check_premises(predictive, yes, no)
     source, best, (n_objects, n_features) = _family(predictive, delta), predictive.best, table.shape
     homes = np.eye(len(best.sorts))[numbers(np.bincount(best.systems))[best.systems] - 1]
-    average, tables = (
-        Average(predictive.n_batches, n_objects + homes.shape[1] + 1 + n_features),
-        None,
-    )
+    # Who has it is a prediction. Where it belongs is structure, for which chains count alike.
+    having = predictive.average(n_objects, batch_factors(predictive))
+    belonging, tables = predictive.average(homes.shape[1] + 1 + n_features), None
     for batch, forecast in predictive.forecasts():
         if tables is None or predictive.model.learns:
             family = forecast.families[source] if isinstance(source, int) else source
@@ -81,8 +81,10 @@ def induce(
         common = members @ homes
         nearest = (common / (members.sum(1)[:, None] + homes.sum(0) - common)).argmax(1)
         like = np.bincount(nearest, shares[:-1], homes.shape[1])
-        average.add(batch, np.hstack([chances, like, shares[-1], shares[:-1] @ members]), total)
-    found = pd.DataFrame(dict(zip(("probability", "error"), average.mean(), strict=True)))
+        having.add(batch, chances, total)
+        belonging.add(batch, np.hstack([like, shares[-1], shares[:-1] @ members]), total)
+    found = pd.DataFrame(np.hstack([having.mean(), belonging.mean()]).T)
+    found = found.set_axis(["probability", "error"], axis=1)
     objects = found[:n_objects].set_axis(pd.Index(table.objects, name="object"))
     objects = objects.drop(objects.index[[*yes, *no]])
     features = found[-n_features:].set_axis(pd.Index(table.features, name="feature"))

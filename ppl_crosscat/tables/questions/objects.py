@@ -10,7 +10,8 @@ from ppl_crosscat.data.newcomers import Rows
 from ppl_crosscat.data.table import MAX_CELLS
 from ppl_crosscat.errors import InputError, whole_number
 from ppl_crosscat.tables.posterior.forecasting import SAMPLES, Forecast, choose
-from ppl_crosscat.tables.questions.predictive import Average, Newcomers, Predictive
+from ppl_crosscat.tables.questions.predictive import Newcomers, Predictive
+from ppl_crosscat.tables.questions.stacking import batch_factors
 from ppl_crosscat.tables.result import TableFit
 
 _MAX_SAMPLED = 100_000
@@ -23,7 +24,7 @@ def log_probability(fit: TableFit, rows: Rows, *, draws: int | None = None) -> p
     """
     predictive = Predictive(fit, draws)
     new = Newcomers(predictive, rows)
-    average = Average(predictive.n_batches, len(new.table.objects))
+    average = predictive.average(len(new.table.objects), batch_factors(predictive))
     for batch, forecast in predictive.forecasts(new.work):
         average.add(batch, log_weight=new.place(forecast)[0])
     found = dict(zip(("log_probability", "error"), average.log_mean_weight(), strict=True))
@@ -47,10 +48,10 @@ def sample_objects(
     if predictive.exact:
         cells = _draw(predictive.rng, predictive.exact, new, n)
     else:
-        solutions = [draw for _, draw in predictive.draws()]
-        log_weights = np.zeros(len(solutions))
+        batches, solutions = zip(*predictive.draws(), strict=True)
+        log_weights = np.log(batch_factors(predictive)[list(batches)])
         if new.table.observed.any():
-            log_weights = np.array([new.place(predictive.forecaster(x))[0][0] for x in solutions])
+            log_weights += np.array([new.place(predictive.forecaster(x))[0][0] for x in solutions])
         chosen = predictive.rng.choice(len(solutions), n, p=softmax(log_weights))
         cells = np.empty((n, len(fit.table.features)))
         for index, count in zip(*np.unique(chosen, return_counts=True), strict=True):

@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -21,6 +20,7 @@ from ppl_crosscat.runner.memory import require_memory
 from ppl_crosscat.tables.exact.forecasting import ExactForecast
 from ppl_crosscat.tables.posterior.draws import Draws
 from ppl_crosscat.tables.posterior.forecasting import Forecast, Forecaster
+from ppl_crosscat.tables.questions.average import Average
 from ppl_crosscat.tables.result import TableFit
 
 _WORK = 2e9  # numbers handled, over all the draws asked
@@ -62,6 +62,10 @@ class Predictive:
     @property
     def n_slots(self) -> int:
         return (self.exact.shared if self.exact else self.forecaster).n_slots
+
+    def average(self, size: int, factors: np.ndarray | None = None) -> Average:
+        """For answers of that size. Only a prediction may weigh the batches by `factors`."""
+        return Average(self.n_batches, size, mixed=self.fit.diagnostics.converged, factors=factors)
 
     def exact_within(self, work: float) -> ExactForecast | None:
         """Past a minute or so of work, an exact fit answers from its draws, with an error."""
@@ -158,39 +162,3 @@ class Newcomers:
 def in_parts(n_rows: int, cost: int) -> Iterator[slice]:
     size = max(1, _AT_ONCE // cost)
     return (slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size))
-
-
-class Average:
-    """A weighted mean over draws, with its Monte Carlo error from the spread of the batches."""
-
-    def __init__(self, n_batches: int, size: int, leading: tuple[int, ...] = ()) -> None:
-        """Values have the shape (*leading, size), and weights the shape (size,)."""
-        self.top = np.full(size, -np.inf)
-        self.weights, self.sums = np.zeros((n_batches, size)), np.zeros((n_batches, *leading, size))
-        self.counts = np.zeros((n_batches, 1))
-
-    def add(self, batch: int, value: Any = 1.0, log_weight: Any = 0.0) -> None:
-        if (higher := log_weight > self.top).any():
-            top = np.maximum(self.top, log_weight)
-            shrink = np.exp(self.top[higher] - top[higher])
-            self.weights[:, higher] *= shrink
-            self.sums[..., higher] *= shrink
-            self.top = top
-        weight = np.exp(log_weight - self.top)
-        self.weights[batch] += weight
-        self.sums[batch] += weight * value
-        self.counts[batch] += 1
-
-    def mean(self) -> tuple[np.ndarray, np.ndarray]:
-        return self._ratio(self.sums, self.weights)
-
-    def log_mean_weight(self) -> tuple[np.ndarray, np.ndarray]:
-        mean, error = self._ratio(self.weights, self.counts)
-        return self.top + np.log(mean), error / mean
-
-    def _ratio(self, above: np.ndarray, below: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        ratio, n = above.sum(0) / below.sum(0), np.count_nonzero(self.counts)
-        if len(self.counts) == 1:
-            return ratio, np.zeros_like(ratio)
-        spread = ((above - ratio * below) ** 2).sum(0) * (n / (n - 1) if n > 1 else np.nan)
-        return ratio, np.sqrt(spread) / below.sum(0)

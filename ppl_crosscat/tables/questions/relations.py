@@ -11,7 +11,8 @@ from ppl_crosscat.errors import InputError
 from ppl_crosscat.tables.exact.forecasting import ExactForecast
 from ppl_crosscat.tables.posterior.forecasting import Forecast
 from ppl_crosscat.tables.questions.numbers import lay_nodes, widths_of
-from ppl_crosscat.tables.questions.predictive import Average, Predictive, check_fit
+from ppl_crosscat.tables.questions.predictive import Predictive, check_fit
+from ppl_crosscat.tables.questions.spread import error_between_chains
 from ppl_crosscat.tables.result import TableFit
 
 _NODES = 96  # for a number
@@ -26,6 +27,7 @@ def dependence(
 
     `bits` is the posterior mean of the mutual information between their values in a new object,
     with its Monte Carlo `error`. It is 0 in a solution that has them in different systems.
+    `same_system_error` comes from the spread between the chains.
     """
     predictive = Predictive(fit, draws, seed)
     predictive.require_open("a new object")
@@ -54,7 +56,7 @@ def dependence(
     if exact := predictive.exact:
         likely = np.flatnonzero(exact.exact.sort_probability > _NEGLIGIBLE)
         exact = predictive.exact_within(len(likely) * (len(owner) ** 2 + 3000))
-    average, work = Average(predictive.n_batches, len(first)), 4 * len(owner) ** 2
+    average, work = predictive.average(len(first)), 4 * len(owner) ** 2
     for batch, forecast in predictive.forecasts(work):
         chances, bits = chances_of(forecast), np.zeros((len(chosen), len(chosen)))
         if exact:
@@ -67,11 +69,14 @@ def dependence(
                 bits[np.ix_(members, members)] = found
         average.add(batch, bits[first, second])
     names, (mean, error) = np.array(fit.table.features, object)[chosen], average.mean()
+    pairs = chosen[first], chosen[second]
     frame = pd.DataFrame(
-        {"same_system": fit.same_system().to_numpy()[chosen[first], chosen[second]]},
+        {"same_system": fit.same_system().to_numpy()[pairs]},
         pd.MultiIndex.from_arrays([names[first], names[second]], names=["feature", "other"]),
     )
-    return frame.assign(bits=mean, error=error).sort_values("bits", ascending=False, kind="stable")
+    spread = error_between_chains(fit, TableFit.same_system).to_numpy()[pairs]
+    frame = frame.assign(bits=mean, error=error, same_system_error=spread)
+    return frame.sort_values("bits", ascending=False, kind="stable")
 
 
 def _information(chances: np.ndarray, seats: np.ndarray, starts: np.ndarray) -> np.ndarray:

@@ -1,0 +1,20 @@
+"""Would a longer run help? Only if the chains share their modes, or still cross between them."""
+
+import numpy as np
+from jaxtyping import Float
+
+from ppl_crosscat.runner.diagnostics import Diagnostics
+from ppl_crosscat.runner.settings import Settings
+
+
+def in_separate_modes(found: Diagnostics, settings: Settings) -> bool:
+    """Whether the chains disagree, and either the run stopped for that or they never crossed."""
+    if found.modes_agree:
+        return False
+    return settings.stopped == "modes" or any(map(_has_a_gap, found.traces.values()))
+
+
+def _has_a_gap(trace: Float[np.ndarray, "chain draw"]) -> bool:
+    """Whether there is a level with chains on both sides, which no chain ever passed."""
+    lows, highs = np.sort(trace.min(1)), np.sort(trace.max(1))
+    return bool((lows[1:] > highs[:-1]).any())
