@@ -9,6 +9,7 @@ import json
 import warnings
 from dataclasses import asdict
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import numpyro
@@ -17,6 +18,7 @@ import pandas as pd
 
 import ppl_crosscat as cc
 from ppl_crosscat.data.storage import FORMAT_VERSION
+from ppl_crosscat.tables.questions import stacking
 
 FOLDER = Path(__file__).with_name("released")
 SHORT = {"chains": 2, "draws": 20, "warmup": 60}
@@ -105,8 +107,15 @@ def answers(fit):
 
 
 def predictions(fit):
-    """The chances of the first feature in a new object, which need the fit's program."""
-    with warnings.catch_warnings(action="ignore", category=cc.ConvergenceWarning):
+    """The chances of the first feature in a new object, which need the fit's program.
+
+    The chains count alike, since their stacking weights are no part of what is saved.
+    """
+    alike = np.full(fit.settings.chains, 1 / fit.settings.chains)
+    with (
+        warnings.catch_warnings(action="ignore", category=cc.ConvergenceWarning),
+        patch.object(stacking, "stacking_weights", return_value=alike),
+    ):
         found = cc.predict(fit, {}, fit.table.features[:1]).iloc[0]
     return list(found["chances"].values())
 

@@ -53,7 +53,8 @@ def comparing(printed, comparison, sweep, held_out, **_):
     assert held_out.pointwise.shape == (48, 3) and shows(printed, *held_out.ranking()["elpd"])
 
 
-def convergence(printed, fit, **_):
+def convergence(printed, fit, found, **_):
+    assert sorted(name for group in found.groups for name in group) == sorted(fit.table.features)
     assert not fit.diagnostics.converged and "Not converged" in printed
     assert "same_system[tail, legs]" in printed
 

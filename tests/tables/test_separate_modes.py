@@ -158,6 +158,8 @@ def test_the_optimum_is_that_of_em():
     rng = np.random.default_rng(0)
     scores = rng.normal(-np.arange(6)[:, None] / 4, 1, (6, 200)) - 1000
     assert stacking_weights(scores) == approx(by_em(scores), abs=1e-4)
+    spoilt = np.column_stack([scores, np.full(6, -np.inf)])
+    assert stacking_weights(spoilt) == approx(stacking_weights(scores))
     # Where each chain explains only its own cells, the weights are the shares of the cells.
     owners = np.repeat([0, 1, 2], [700, 299, 1])
     weights = stacking_weights(np.where(np.arange(4)[:, None] == owners, 0, -50.0))

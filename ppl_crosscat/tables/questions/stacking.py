@@ -44,6 +44,7 @@ def batch_factors(predictive: Predictive) -> Float[np.ndarray, " batches"]:
 
 def stacking_weights(scores: Float[np.ndarray, "chains cells"]) -> Float[np.ndarray, " chains"]:
     """Maximise sum_i log sum_c w_c exp(scores[c, i]) + log Dirichlet(w)."""
+    scores = scores[:, np.isfinite(scores.max(0))]  # a cell that no chain can score favours none
     densities, extra = softmax(scores, axis=0), CONCENTRATION - 1
 
     def loss(logits: np.ndarray) -> tuple[float, np.ndarray]:
