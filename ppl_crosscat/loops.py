@@ -143,6 +143,9 @@ class Stream(NamedTuple):
         words = jax.random.key_data(key)
         return cls(words[0], words[1])
 
+    def key(self) -> Array:
+        return jax.random.wrap_key_data(jnp.stack(self), impl="threefry2x32")
+
     def part(self, number: Any) -> "Stream":
         """Another stream, independent of this one and of its other parts."""
         swapped = Stream(~self.high, self.low)

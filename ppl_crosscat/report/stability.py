@@ -1,7 +1,8 @@
 """What to report of chains that disagree, in words that the text and the page share."""
 
 from ppl_crosscat.data.table import Table
-from ppl_crosscat.report.wording import count, listing, shortened_apart
+from ppl_crosscat.display import listing
+from ppl_crosscat.report.wording import count, shortened_apart
 from ppl_crosscat.runner.result import Fit
 from ppl_crosscat.tables.questions.spread import error_between_chains
 from ppl_crosscat.tables.questions.stability import SURE, StableFindings, stable_findings

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ppl_crosscat.loops import fused, put
+from ppl_crosscat.loops import Stream, fused, put
 from ppl_crosscat.tables.collapsed.moves.jump import jump_systems
 from ppl_crosscat.tables.posterior.learning import Learning, Position, advance, target_at
 from ppl_crosscat.tables.posterior.library import Library
@@ -46,7 +46,7 @@ def run_block(
     position: Position,
     moves: tuple[Move, ...],
 ) -> tuple[Position, tuple, Array]:
-    key = chain_key(seed, chain, 1)
+    stream = Stream.of(chain_key(seed, chain, 1))
     moves = tuple(partial(jump_systems, library=library) if x is jump_systems else x for x in moves)
 
     def record(position: Position, report: Array) -> tuple:
@@ -60,9 +60,7 @@ def run_block(
         return labels, log_joint, values, free, report
 
     def one_sweep(number: Array, carry: tuple) -> tuple:
-        at, tally, report = advance(
-            moves, jax.random.fold_in(key, number), target, learning, carry[0]
-        )
+        at, tally, report = advance(moves, stream.part(number).key(), target, learning, carry[0])
         return at, carry[1] + tally, carry[2] + report
 
     def one_draw(draw: Array, carry: tuple) -> tuple:

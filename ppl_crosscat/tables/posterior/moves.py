@@ -3,13 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
 from ppl_crosscat.errors import InputError, suggestion
-from ppl_crosscat.loops import fused, when
+from ppl_crosscat.loops import Stream, fused, when
 from ppl_crosscat.tables.posterior.state import State
 from ppl_crosscat.tables.posterior.target import Target, TargetLike
 
@@ -35,8 +34,8 @@ def sweep(
 ) -> tuple[State, Array]:
     """Apply each move once. Also returns their `MoveInfo`s as an integer array (moves, 4)."""
     infos = []
-    for move, move_key in zip(moves, jax.random.split(key, len(moves)), strict=True):
-        state, info = fused(move)(move_key, target, state)
+    for number, move in enumerate(moves):
+        state, info = fused(move)(Stream.of(key).part(number).key(), target, state)
         infos.append(jnp.stack([jnp.asarray(entry, int) for entry in info]))
     return state, jnp.stack(infos)
 

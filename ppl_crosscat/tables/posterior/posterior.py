@@ -41,7 +41,7 @@ class Posterior:
         self.model, self.room = model, room
 
     def padded(self) -> Self:
-        """For built-in moves, in shapes that other tables share; unless the program would see it."""
+        """In shapes that other tables share, unless the program's own sites would see that."""
         plain = self.model.own is None and not self.model.departure
         return type(self)(self.model, Room.around(*self.model.table.shape)) if plain else self
 

@@ -188,7 +188,7 @@ def _scores(
     target: Target, library: Library, picked: _Picked, entries: Array, real: Array
 ) -> Array:
     """log W: roughly each set's posterior mass beside the staying systems, over its chance."""
-    staying = picked.options.sum(0) + np.float32(_FLOOR)
+    staying = (_total(picked.options) + _FLOOR).astype(jnp.float32)
     n_members = (look_up(library.sizes, entries) > 0).sum(1)
 
     def score(number: Array, scores: Array) -> Array:
