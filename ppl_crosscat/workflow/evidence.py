@@ -3,7 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -30,7 +30,7 @@ from ppl_crosscat.workflow.samplers import (
     estimator_for,
 )
 
-Method = Literal["auto", "exact", "estimate"]
+Method = Literal["auto", "exact", "estimate", "pinning", "smc"]
 
 
 @dataclass(frozen=True)
@@ -56,8 +56,10 @@ class EvidenceOptions:
 
 
 def check_method(method: str) -> None:
-    if method not in ("auto", "exact", "estimate"):
-        raise InputError(f"method must be 'auto', 'exact' or 'estimate', not {method!r}.")
+    if method not in get_args(Method):
+        raise InputError(
+            f"method must be 'auto', 'exact', 'estimate', 'pinning' or 'smc', not {method!r}."
+        )
 
 
 def evidence(
@@ -81,7 +83,8 @@ def evidence(
     Args:
         table, model, arguments, seed, progress, executor: As in `fit`.
         given: Observed sites to condition on instead. "cells" is the whole table.
-        method: "auto", or "exact" or "estimate" to force one.
+        method: "auto", or "exact" or "estimate" to force one. For a table, "pinning" and "smc"
+            also force the estimator.
         target_error: The standard error, in nats, at which an estimate stops.
         chains: The independent replicates of an estimate; at least 3.
         max_sweeps: Each chain's budget for converging. Estimating may then take as many again,
@@ -104,8 +107,8 @@ def evidence_of(
         peeking = tuple(x for x in priors_from_cells(hypothesis.read) if x in data.features)
         note = f"{result.note} {_scope(data, given)}".strip()
         result = replace(result, note=note, given=given, priors_from_cells=peeking)
-    elif asked.method == "exact":
-        raise InputError("The evidence of trials is always an estimate, and not 'exact'.")
+    elif asked.method not in ("auto", "estimate"):
+        raise InputError(f"The evidence of trials is always an estimate, and not {asked.method!r}.")
     else:
         result = _estimated(hypothesis, choose_sampler(hypothesis), asked, options)
     return replace(result, seconds=time.perf_counter() - options.began)
@@ -115,6 +118,8 @@ def _of_table(
     hypothesis: Hypothesis, data: Explained, asked: EvidenceOptions, options: RunOptions
 ) -> Evidence:
     model = hypothesis.model
+    if asked.method == "smc" and model.departure:
+        raise InputError(f"The method 'smc' cannot run this program, as {model.departure}.")
     divisor = normaliser(model, data)
     if divisor is not None and not can_enumerate(divisor):
         # Two estimates share the error.
@@ -140,7 +145,9 @@ def _estimated(
 ) -> Evidence:
     settings = hypothesis.settings("mcmc", asked.seed, asked.chains)
     sampled = fit_by_sampling(sampler, settings, options, max_sweeps=asked.max_sweeps)
-    return estimate_evidence(estimator_for(sampled, options), sampled, asked.target_error)
+    return estimate_evidence(
+        estimator_for(sampled, options, asked.method), sampled, asked.target_error
+    )
 
 
 def _scope(data: Explained, given: tuple[str, ...]) -> str:

@@ -35,6 +35,7 @@ from ppl_crosscat.tables.collapsed.moves.catalogue import find_moves
 from ppl_crosscat.tables.collapsed.sampler import CollapsedSampler, require_collapsible
 from ppl_crosscat.tables.evidence.estimator import PinningEstimator
 from ppl_crosscat.tables.evidence.pinning import Pinning
+from ppl_crosscat.tables.evidence.smc import SmcEstimator, suits
 from ppl_crosscat.tables.exact.enumeration import Enumeration, enumerable
 from ppl_crosscat.tables.overlap.draws import OverlapDraws
 from ppl_crosscat.tables.overlap.pinning import OverlapPinning
@@ -109,10 +110,12 @@ def can_enumerate(model: Model, max_systems: int | None = None) -> bool:
     return enumerable(posterior_of(model), max_systems)
 
 
-def estimator_for(fit: Fit, options: RunOptions) -> EvidenceEstimator:
+def estimator_for(fit: Fit, options: RunOptions, method: str = "auto") -> EvidenceEstimator:
     if isinstance(fit, TrialsFit):
         return ImportanceEstimator(fit, options)
     assert isinstance(fit, TableFit)
+    if method == "smc" or (method != "pinning" and suits(fit)):
+        return SmcEstimator(fit, options)
     kind = OverlapPinning if isinstance(fit.code, OverlapSampler) else Pinning
     return PinningEstimator(fit, kind, options)
 

@@ -72,4 +72,4 @@ class AttentionBuilder(TargetBuilder):
 
 class AttentionPosterior(Posterior):
     builder_type = AttentionBuilder
-    extra_work = 1
+    extra_work = 0.5

@@ -43,7 +43,10 @@ _NAMES = (
 def check_invariance(
     subject: str, posterior: Posterior, moves: tuple[Move, ...], seed: int
 ) -> Finding:
-    model, count = posterior.model, int(np.clip(5e6 // posterior.sweep_work, 300, 4000))
+    model, count = (
+        posterior.model,
+        int(np.clip(5e6 // max(posterior.sweep_work, posterior.cell_work), 300, 4000)),
+    )
     tuning = None if model.quartiles is None else first_tuning(model.quartiles)
     if tuning is not None:
         tuning = tuning._replace(rate=np.float64(0.5))

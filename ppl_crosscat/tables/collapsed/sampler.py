@@ -22,8 +22,10 @@ from ppl_crosscat.tables.posterior.library import Pool, Sets, empty_library
 from ppl_crosscat.tables.posterior.posterior import Posterior
 from ppl_crosscat.tables.posterior.state import Slots
 from ppl_crosscat.tables.sampler import TableSampler
+from ppl_crosscat.tables.tuning import TUNING_SWEEPS
 
 _COLLAPSED_OBJECTS, _COLLAPSED_CELLS = 10_000, 1_000_000
+_SCOUTING = 5000  # sweeps
 _CLIMBS = 10  # from each chain
 
 
@@ -59,9 +61,15 @@ class CollapsedSampler(TableSampler[CollapsedState]):
 
     @property
     def effort(self) -> Effort:
-        warmup = int(np.clip(round(5e7 / self.sweep_work, -2), 500, 5000))
-        budget = int(np.clip(round(8e8 / self.sweep_work, -3), 7000, 125_000))
-        return Effort(warmup, self.usual_draws, 2 if warmup > 2000 else 1, budget)
+        work, (n_objects, n_features) = self.sweep_work, self.model.table.shape
+        # Scouts fill a library with sorts, and those of a tall table seldom recur.
+        scouting = _SCOUTING * min(1, 2 * n_features / n_objects)
+        tuning = 2 * TUNING_SWEEPS if self.model.learns else 0
+        warmup = int(
+            np.clip(round(max(min(scouting, 2e7 / work), min(tuning, 5e7 / work)), -2), 300, None)
+        )
+        budget = int(np.clip(round(4e8 / work, -3), 7000, 300_000))
+        return Effort(warmup, self.usual_draws, int(np.clip(4000 // work, 1, 4)), budget)
 
     @property
     def _jumps(self) -> bool:

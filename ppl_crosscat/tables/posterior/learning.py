@@ -27,7 +27,7 @@ class Position(NamedTuple):
 
 
 def target_at(target: Any, learning: Learning | None, free: Array) -> Any:
-    if learning is None or not free.size:
+    if learning is None or free is None or not free.size:
         return target
     return learning.builder.retargeted(target, free)
 

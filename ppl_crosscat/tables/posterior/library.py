@@ -83,7 +83,12 @@ def empty_library(n_objects: int, capacity: int) -> tuple[Pool, Sets]:
     """Next to nothing, in the shapes of a full library."""
     draws = Draws(np.zeros((1, 1), int), np.zeros((1, 1, n_objects), int), np.zeros(1))
     pool = collect_pool(draws, np.ones(1), capacity)
-    return pool, collect_sets(draws, np.ones(1), pool)
+    return pool, no_sets(capacity)
+
+
+def no_sets(capacity: int) -> Sets:
+    shape = SETS_PER_SORT * capacity, SET_SIZE
+    return Sets(np.zeros(shape, np.int32), np.zeros(shape, np.float32), np.zeros(shape[0]))
 
 
 def collect_pool(draws: Draws, visits: np.ndarray, capacity: int) -> Pool:

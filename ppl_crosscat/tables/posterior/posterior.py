@@ -29,7 +29,7 @@ class Posterior:
 
     builder_type: ClassVar[type[TargetBuilder]] = TargetBuilder
     draws_type: ClassVar[type[Draws]] = Draws
-    extra_work = 0  # in a sweep, as a multiple of a plain one's
+    extra_work = 0.0  # in a sweep, as a multiple of `cell_work`
     can_enumerate = True
     # To be compiled, with a `builder`.
     draw_prior: Callable = staticmethod(generating.draw_prior)
@@ -54,12 +54,20 @@ class Posterior:
         return _builder_of(self.model, self.builder_type, any_table)
 
     @cached_property
-    def sweep_work(self) -> float:
-        """Roughly proportional to the time of a collapsed sweep, on any machine."""
+    def cell_work(self) -> float:
+        """Roughly proportional to the time of scoring every cell of a solution in whole arrays."""
         model, width = self.model, binary_width(self.model.table)
         nodes = max(1 if plan.radices else math.prod(plan.nodes) for plan in plans_of(model))
-        work = len(model.table.objects) * (width * max(1, nodes / 4) + 50) + 10 * width
-        return work * (1 + model.learns + 2 * model.weighed + self.extra_work)
+        return len(model.table.objects) * (width * max(1, nodes / 4) + 50) + 10 * width
+
+    @cached_property
+    def sweep_work(self) -> float:
+        """Roughly proportional to the time of a collapsed sweep, on any machine: 0.1 us a unit."""
+        model, (n_objects, n_features) = self.model, self.model.table.shape
+        pairs = zip(plans_of(model), model.parts.families, strict=True)
+        row = sum(len(plan.columns) * plan.cost(family) for plan, family in pairs)
+        fused = n_objects * (row + 50) / 10 + 4 * n_features
+        return fused + self.cell_work * (model.learns / 2 + model.weighed + self.extra_work)
 
     @property
     def most_slots(self) -> Slots:
@@ -112,7 +120,7 @@ class Posterior:
     def in_chunks(self, draws: Draws) -> Iterator[Position]:
         """A row of draws. The last chunk is filled up, so that one shape is compiled."""
         n_draws, slots = len(draws.log_joint), self.slots_for(draws)
-        size = int(np.clip(_CHUNK // self.sweep_work, 1, min(250, n_draws)))
+        size = int(np.clip(_CHUNK // self.cell_work, 1, min(250, n_draws)))
         for start in range(0, n_draws, size):
             chunk = draws[np.arange(start, start + size) % n_draws]
             yield Position(self.state_of(chunk, slots), chunk.free)

@@ -105,6 +105,13 @@ class Seating(NamedTuple):
         labels, _, short = repeat(len(uniforms) if count is None else count, seat, start)
         return labels, short
 
+    def of_first(self, count: Array) -> "Seating":
+        """The prior of the first `count` items alone."""
+        # An item's total weight is the same however the others sit, so seat them all together.
+        totals = jnp.logaddexp(self.log_join[1:], self.log_open[1])
+        normaliser = jnp.where(jnp.arange(1, len(self.log_join)) < count, totals, 0).sum()
+        return self._replace(log_groups=self.log_groups - self.log_groups[0] - normaliser)
+
     def within(self, room: int) -> "Seating":
         """With the lengths that `room` items would give it."""
         return Seating(*(jnp.pad(logs, (0, room + 1 - len(logs))) for logs in self))

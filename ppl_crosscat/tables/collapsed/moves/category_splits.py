@@ -15,7 +15,7 @@ _MERGED, _SIDES = 2, 4  # beside the two sides, a category that holds both; and 
 
 @fused
 def split_merge_categories(
-    key: Array, target: Target, state: State, rate: float = 1.0
+    key: Array, target: Target, state: State, rate: float = 0.2
 ) -> tuple[State, MoveInfo]:
     """Pick two objects. In each system, split their category, or merge their two categories.
 

@@ -11,12 +11,15 @@ from numpyro.ops.provenance import eval_provenance
 
 from ppl_crosscat.devices import computing
 from ppl_crosscat.language.families.base import CellFamily
+from ppl_crosscat.language.families.beta import BetaBernoulli
+from ppl_crosscat.language.families.categorical import DirichletCategorical
 from ppl_crosscat.language.model import Model, per_model
 from ppl_crosscat.language.statements import at_site
 from ppl_crosscat.runner.compiling import Compiler
 from ppl_crosscat.tables.posterior.scoring.quadrature import Quadrature, choose_nodes
 from ppl_crosscat.tables.posterior.scoring.tabulation import Tabulated, radices_for
 
+COUNTED = BetaBernoulli.scorer, DirichletCategorical.scorer
 _MAX_TABLE = 2**21
 _MAX_TERMS = 30_000_000  # entries of a table times the nodes behind each
 
@@ -33,6 +36,14 @@ class Plan(NamedTuple):
 
     def conjugate(self, family: CellFamily) -> CellFamily:
         return Quadrature(family, self.nodes, self.n_values) if self.nodes else family
+
+    def cost(self, family: CellFamily) -> float:
+        """Of a cell in a sweep, where one that is simply counted costs 1."""
+        if self.radices:
+            return 3
+        if self.nodes:
+            return 2 * math.prod(self.nodes)
+        return 1 if type(family).scorer in COUNTED else max(10, self.depth**2 / 2)
 
     def prepare(self, family: CellFamily) -> Any:
         family = self.conjugate(family)
