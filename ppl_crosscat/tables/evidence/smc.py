@@ -24,12 +24,14 @@ from ppl_crosscat.tables.collapsed.sampler import CollapsedSampler
 from ppl_crosscat.tables.evidence.particles import AT_ONCE, Stage, from_prior, take_in
 from ppl_crosscat.tables.posterior.builder import target_of
 from ppl_crosscat.tables.posterior.cells.group import filled
+from ppl_crosscat.tables.posterior.draws import Draws
 from ppl_crosscat.tables.posterior.learning import Learning, Position
 from ppl_crosscat.tables.posterior.set_partitions import agreement, first_alike
 from ppl_crosscat.tables.posterior.state import Slots
 from ppl_crosscat.tables.result import TableFit
 
 _GROWTH = 0.02  # of the objects at each stage, as later ones change the posterior less
+_EVENNESS = 0.0
 _SWEEPS = 2  # at each stage
 _REDRAW_EVERY = 3  # stages
 _FIRST_BATCHES, _MOST_BATCHES = 2, 4  # for each chain; the second is what the budget is cut into
@@ -122,7 +124,7 @@ def _log_mass(chain: Chain, held: np.ndarray, count: int) -> tuple[float, np.nda
     state, posterior = chain.state, chain.posterior
     rng = np.random.default_rng([int(state.seed), state.number, 4, state.keys])
     values = chain.model.table.values
-    builder = posterior.builder().with_values(rng.permutation(values))
+    builder = posterior.builder().with_values(values[_order(rng, chain.here())])
     target = chain.call(
         target_of, builder, state.tuning and state.tuning.centre, room=posterior.room
     )
@@ -162,6 +164,21 @@ def _log_mass(chain: Chain, held: np.ndarray, count: int) -> tuple[float, np.nda
         log_weights = np.where(np.isnan(log_weights), -np.inf, log_weights)
         chain.count(count * _SWEEPS * start // len(values))
     return total + logsumexp(log_weights) - np.log(count), short
+
+
+def _order(rng: np.random.Generator, solution: Draws) -> np.ndarray:
+    """Of the objects, with those of small categories early.
+
+    A category that first appears late is a surprise that few particles are ready for.
+    """
+    sort = solution.categories[solution.system_sizes.argmax()]
+    shuffled = rng.permutation(len(sort))
+    labels = sort[shuffled]
+    ranks = np.cumsum(labels[:, None] == np.arange(labels.max() + 1), 0)[
+        np.arange(len(sort)), labels
+    ]
+    places = (ranks - rng.random(len(sort))) / np.bincount(labels)[labels] ** _EVENNESS
+    return shuffled[np.argsort(places)]
 
 
 def _resampled(rng: np.random.Generator, log_weights: np.ndarray) -> np.ndarray:
