@@ -30,7 +30,7 @@ from ppl_crosscat.workflow.samplers import (
     estimator_for,
 )
 
-Method = Literal["auto", "exact", "estimate", "pinning", "smc"]
+Method = Literal["auto", "exact", "estimate", "pinning", "annealing"]
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class EvidenceOptions:
 def check_method(method: str) -> None:
     if method not in get_args(Method):
         raise InputError(
-            f"method must be 'auto', 'exact', 'estimate', 'pinning' or 'smc', not {method!r}."
+            f"method must be 'auto', 'exact', 'estimate', 'pinning' or 'annealing', not {method!r}."
         )
 
 
@@ -83,7 +83,7 @@ def evidence(
     Args:
         table, model, arguments, seed, progress, executor: As in `fit`.
         given: Observed sites to condition on instead. "cells" is the whole table.
-        method: "auto", or "exact" or "estimate" to force one. For a table, "pinning" and "smc"
+        method: "auto", or "exact" or "estimate" to force one. For a table, "pinning" and "annealing"
             also force the estimator.
         target_error: The standard error, in nats, at which an estimate stops.
         chains: The independent replicates of an estimate; at least 3.
@@ -118,8 +118,8 @@ def _of_table(
     hypothesis: Hypothesis, data: Explained, asked: EvidenceOptions, options: RunOptions
 ) -> Evidence:
     model = hypothesis.model
-    if asked.method == "smc" and model.departure:
-        raise InputError(f"The method 'smc' cannot run this program, as {model.departure}.")
+    if asked.method == "annealing" and model.departure:
+        raise InputError(f"The method 'annealing' cannot run this program, as {model.departure}.")
     divisor = normaliser(model, data)
     if divisor is not None and not can_enumerate(divisor):
         # Two estimates share the error.

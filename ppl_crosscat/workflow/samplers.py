@@ -33,9 +33,9 @@ from ppl_crosscat.tables.blocked.sampler import (
 from ppl_crosscat.tables.checking.parts import without_posterior
 from ppl_crosscat.tables.collapsed.moves.catalogue import find_moves
 from ppl_crosscat.tables.collapsed.sampler import CollapsedSampler, require_collapsible
+from ppl_crosscat.tables.evidence.annealing import AnnealingEstimator, suits
 from ppl_crosscat.tables.evidence.estimator import PinningEstimator
 from ppl_crosscat.tables.evidence.pinning import Pinning
-from ppl_crosscat.tables.evidence.smc import SmcEstimator, suits
 from ppl_crosscat.tables.exact.enumeration import Enumeration, enumerable
 from ppl_crosscat.tables.overlap.draws import OverlapDraws
 from ppl_crosscat.tables.overlap.pinning import OverlapPinning
@@ -114,8 +114,8 @@ def estimator_for(fit: Fit, options: RunOptions, method: str = "auto") -> Eviden
     if isinstance(fit, TrialsFit):
         return ImportanceEstimator(fit, options)
     assert isinstance(fit, TableFit)
-    if method == "smc" or (method != "pinning" and suits(fit)):
-        return SmcEstimator(fit, options)
+    if method == "annealing" or (method != "pinning" and suits(fit)):
+        return AnnealingEstimator(fit, options)
     kind = OverlapPinning if isinstance(fit.code, OverlapSampler) else Pinning
     return PinningEstimator(fit, kind, options)
 

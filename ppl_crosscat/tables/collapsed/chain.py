@@ -146,15 +146,18 @@ class Chain:
         yield
         state.free, state.tuning = free, tuning
 
+    @property
+    def sweeps_at_once(self) -> int:
+        return max(1, int(_BLOCK_WORK // self.posterior.sweep_work))
+
     def run(self, draws: int, thin: int = 1) -> Draws:
-        size = int(np.clip(_BLOCK_WORK // (self.posterior.sweep_work * thin), 1, BLOCK))
+        size = int(np.clip(self.sweeps_at_once // thin, 1, BLOCK))
         blocks = [self._block(min(size, draws - done), thin) for done in range(0, draws, size)]
         return Draws.concatenate(blocks, axis=0)
 
     def skip(self, sweeps: int) -> None:
-        size = max(1, int(_BLOCK_WORK // self.posterior.sweep_work))
-        for done in range(0, sweeps, size):
-            self.run(1, min(size, sweeps - done))
+        for done in range(0, sweeps, self.sweeps_at_once):
+            self.run(1, min(self.sweeps_at_once, sweeps - done))
 
     def detour(self, start: Draws | None, sweeps: int) -> Draws:
         """Run from `start`, or from a random one, and then come back."""

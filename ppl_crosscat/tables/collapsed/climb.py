@@ -8,7 +8,7 @@ from jax import Array, lax
 from ppl_crosscat.arrays import log, select
 from ppl_crosscat.loops import fused
 from ppl_crosscat.tables.collapsed.chain import Chain
-from ppl_crosscat.tables.collapsed.moves.features import scan_features
+from ppl_crosscat.tables.collapsed.moves.features import Options, scan_features
 from ppl_crosscat.tables.collapsed.moves.objects import scan_objects
 from ppl_crosscat.tables.posterior.draws import Draws
 from ppl_crosscat.tables.posterior.state import State
@@ -36,9 +36,7 @@ def _climb(target: Target, state: State) -> tuple[State, Array]:
         improves = (new := target.log_joint(trial)) > score + 1e-9
         best, score = select(improves, (trial, new), (best, score))
         state, info = scan_objects(best_category, jax.random.key(0), target, best)
-        # A new system's weight leaves out the prior cost of its sort, so none is opened.
-        in_use = state.system_sizes() > 0
-        state, _ = scan_features(_best_system, jax.random.key(0), target, state, lambda _: in_use)
+        state, _ = scan_features(_best_system, jax.random.key(0), target, state)
         return best, score, select(info.out_of_categories, best, state), improves
 
     start = state, jnp.array(-jnp.inf), state, jnp.array(True)
@@ -50,5 +48,7 @@ def best_category(weights: Array, _: Array) -> Array:
     return weights.argmax(-1).astype(jnp.int32)
 
 
-def _best_system(prior: Array, fit: Array, current: Array, _: Array) -> Array:
-    return (log(prior) + fit).argmax().astype(jnp.int32)
+def _best_system(options: Options, _: Array) -> Array:
+    # A new system's weight leaves out the prior cost of its sort, so none is opened.
+    fits = options.among(options.sizes > 0).fits
+    return (log(options.prior) + fits).argmax().astype(jnp.int32)

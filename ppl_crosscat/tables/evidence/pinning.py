@@ -11,7 +11,7 @@ from ppl_crosscat.arrays import matches, pick_weighted
 from ppl_crosscat.loops import get
 from ppl_crosscat.tables.collapsed.chain import Chain
 from ppl_crosscat.tables.collapsed.climb import climb
-from ppl_crosscat.tables.collapsed.moves.features import gibbs_choice, scan_features
+from ppl_crosscat.tables.collapsed.moves.features import Options, gibbs_choice, scan_features
 from ppl_crosscat.tables.collapsed.moves.objects import scan_objects
 from ppl_crosscat.tables.collapsed.moves.swaps import swap_pairs
 from ppl_crosscat.tables.evidence.pinned_mass import annealed_masses, fixed_mass
@@ -41,10 +41,11 @@ def gibbs_within(pins: Pins) -> tuple[Move, ...]:
     def features(key: Array, target: Target, state: State) -> tuple[State, MoveInfo]:
         marked, anchors = holds(state).any(0), pins.anchors.any(0)
 
-        def allowed(feature: Array) -> Array:
-            return ~get(anchors, feature) & (marked | ~get(pins.confined, feature))
+        def choose(options: Options, uniforms: Array) -> Array:
+            free, confined = ~get(anchors, options.feature), get(pins.confined, options.feature)
+            return gibbs_choice(options.among(free & (marked | ~confined)), uniforms)
 
-        return scan_features(gibbs_choice, key, target, state, allowed)
+        return scan_features(choose, key, target, state)
 
     return objects, features
 

@@ -27,7 +27,6 @@ from ppl_crosscat.tables.posterior.cells.group import filled
 from ppl_crosscat.tables.posterior.draws import Draws
 from ppl_crosscat.tables.posterior.learning import Learning, Position, advance
 from ppl_crosscat.tables.posterior.moves import Move
-from ppl_crosscat.tables.posterior.set_partitions import agreement, first_alike
 from ppl_crosscat.tables.posterior.target import TargetLike
 
 PARTICLES = 250
@@ -92,7 +91,7 @@ class Splitting(ABC):
         pilot, n_systems = chain.detour(start, _PILOT), len(self.anchors)
         rows = pilot.systems[:, self.anchors]
         found = np.take_along_axis(pilot.categories, rows[..., None], 1)
-        alike = [agreement(found[:, system], sort) for system, sort in enumerate(self.sorts)]
+        alike = [_agreement(found[:, system], sort) for system, sort in enumerate(self.sorts)]
         inside = self.inside(pilot, rows).mean(0)
         rest = np.argsort(-np.concatenate([*alike, inside]), kind="stable")
         self.order = np.concatenate([np.arange(n_systems), n_systems + rest])
@@ -105,7 +104,7 @@ class Splitting(ABC):
         rank = np.argsort(self.order)[n_systems : n_systems + sorts.size].reshape(sorts.shape)
         objects = np.empty(found.shape, bool)
         for system, order in enumerate(np.argsort(rank)):
-            same = first_alike(found[:, system, order]) == first_alike(sorts[None, system, order])
+            same = _first_alike(found[:, system, order]) == _first_alike(sorts[None, system, order])
             objects[:, system, order] = same
         repeated = np.tril(rows[:, :, None] == rows[:, None], -1).any(-1)
         marking = ~repeated & self.anchored(draws)
@@ -143,6 +142,21 @@ def mean_and_error(log_weights: np.ndarray) -> tuple[float, float]:
         return -np.inf, np.inf
     mean = logsumexp(log_weights) - np.log(len(log_weights))
     return float(mean), float(scipy.stats.sem(np.exp(log_weights - mean)))
+
+
+def _first_alike(labels: np.ndarray) -> np.ndarray:
+    """For each item of each row, the first item that has its label."""
+    first = (labels[..., None] == np.arange(int(labels.max()) + 1)).argmax(1)
+    return np.take_along_axis(first, labels, 1)
+
+
+def _agreement(found: np.ndarray, sort: np.ndarray) -> np.ndarray:
+    """How far each object's category in the rows of `found` overlaps its category in `sort`."""
+    row = np.arange(len(found))[:, None]
+    table = np.zeros((len(found), int(found.max()) + 1, int(sort.max()) + 1))
+    np.add.at(table, (row, found, sort), 1)
+    both = table[row, found, sort]
+    return (both / (table.sum(2)[row, found] + table.sum(1)[row, sort] - both)).mean(0)
 
 
 @fused

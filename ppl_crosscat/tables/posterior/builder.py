@@ -110,20 +110,13 @@ class TargetBuilder(_WithOwnSites):
         totals = add_up(self.target(free, tables=False).statistics)
         return lambda target: target.cells.log_marginal(totals)
 
-    def log_density(
-        self, state: State, near: Array, count: Array | None = None
-    ) -> Callable[[Array], Array]:
-        """The log joint of one solution, as a differentiable function of the learned values.
-
-        With `count`, it is a solution for only the first objects, and the others have no cells.
-        """
+    def log_density(self, state: State, near: Array) -> Callable[[Array], Array]:
+        """The log joint of one solution, as a differentiable function of the learned values."""
         own = matches(look_up(state.categories, state.systems).T, state.slots.categories)
         cells = self.marginals(lambda x: jnp.einsum("nfk,nsf->skf", own.astype(x.dtype), x), near)
 
         def log_density(free: Array) -> Array:
             target = self.target(free, tables=False)
-            if count is not None:
-                target = target._replace(categories=target.categories.of_first(count))
             return target.log_prior(state) + cells(target).sum()
 
         return log_density

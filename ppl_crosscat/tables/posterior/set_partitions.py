@@ -62,18 +62,3 @@ class SubsetSums:
             chosen.append(int(groups[select(terms)]))
             left ^= chosen[-1]
         return chosen
-
-
-def first_alike(labels: np.ndarray) -> np.ndarray:
-    """For each item of each row, the first item that has its label."""
-    first = (labels[..., None] == np.arange(int(labels.max()) + 1)).argmax(1)
-    return np.take_along_axis(first, labels, 1)
-
-
-def agreement(found: np.ndarray, sort: np.ndarray) -> np.ndarray:
-    """How far each item's group in the rows of `found` overlaps its group in `sort`."""
-    row = np.arange(len(found))[:, None]
-    table = np.zeros((len(found), int(found.max()) + 1, int(sort.max()) + 1))
-    np.add.at(table, (row, found, sort), 1)
-    both = table[row, found, sort]
-    return (both / (table.sum(2)[row, found] + table.sum(1)[row, sort] - both)).mean(0)

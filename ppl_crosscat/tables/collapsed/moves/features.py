@@ -22,8 +22,24 @@ from ppl_crosscat.tables.posterior.moves import MoveInfo, screened
 from ppl_crosscat.tables.posterior.state import State
 from ppl_crosscat.tables.posterior.target import Target
 
-# (prior weights, log fits, current option, two uniforms) -> option
-Chooser = Callable[[Array, Array, Array, Array], Array]
+
+class Options(NamedTuple):
+    """Where one feature could go."""
+
+    feature: Array
+    old: Array
+    fresh: Array  # the slot that stands for a new system
+    sizes: Int[Array, " system_slots"]  # without the feature
+    prior: Float[Array, " system_slots"]  # weights
+    fits: Float[Array, " system_slots"]  # logs; -inf where it cannot go
+
+    def among(self, allowed: Array) -> "Options":
+        """It can always stay."""
+        allowed |= matches(self.old, len(self.fits))
+        return self._replace(fits=jnp.where(allowed, self.fits, -jnp.inf))
+
+
+Chooser = Callable[[Options, Array], Array]  # takes two uniforms, and gives a slot
 
 
 def gibbs_features(key: Array, target: Target, state: State) -> tuple[State, MoveInfo]:
@@ -45,11 +61,12 @@ def metropolis_features(key: Array, target: Target, state: State) -> tuple[State
     return scan_features(_metropolis_choice, key, target, state)
 
 
-def gibbs_choice(prior: Array, fit: Array, current: Array, uniforms: Array) -> Array:
-    return pick_weighted(prior * exp(fit - fit.max()), uniforms[0])
+def gibbs_choice(options: Options, uniforms: Array) -> Array:
+    return pick_weighted(options.prior * exp(options.fits - options.fits.max()), uniforms[0])
 
 
-def _metropolis_choice(prior: Array, fit: Array, current: Array, uniforms: Array) -> Array:
+def _metropolis_choice(options: Options, uniforms: Array) -> Array:
+    _, current, _, _, prior, fit = options
     others = _without(fit, current)
     proposal = pick(others, uniforms[0])
     accept = jnp.log(uniforms[1]) < _log_acceptance(log(prior), fit, current, proposal)
@@ -79,13 +96,9 @@ class _Scan(NamedTuple):
 
 @fused
 def scan_features(
-    choose: Chooser,
-    key: Array,
-    target: Target,
-    state: State,
-    allowed: Callable[[Array], Array] | None = None,
+    choose: Chooser, key: Array, target: Target, state: State
 ) -> tuple[State, MoveInfo]:
-    """Reassign the features in turn. `allowed(feature)` marks the slots that it may go to."""
+    """Reassign the features in turn."""
     (n_systems, n_slots), factor = state.slots, target.log_factor
     if n_systems == 1:
         return state, MoveInfo()
@@ -109,11 +122,11 @@ def scan_features(
         now, old = scan.state, get(scan.state.systems, feature)
         sizes = scan.sizes - matches(old, n_systems)
         alone = get(sizes, old) == 0
-        prior, short = weights.options(sizes, jnp.where(alone, old, scan.spare))
-        open_to_it = _open_to(target, now, feature, allowed) | matches(old, n_systems)
-        fits = jnp.where(open_to_it & (prior > 0), get(scan.fits, feature), -jnp.inf)
+        fresh = jnp.where(alone, old, scan.spare)
+        prior, short = weights.options(sizes, fresh)
+        options = Options(feature, old, fresh, sizes, prior, get(scan.fits, feature))
         uniforms, weighed = stream.uniform(4 * feature + jnp.arange(3)), scan.log_factor
-        new = choose(prior, fits, old, uniforms)
+        new = choose(options.among((prior > 0) & _open_to(target, now, feature)), uniforms)
         if factor is not None and weighed is not None:
             moved = now.replace(systems=put(now.systems, new, feature))
             accept, weighed = screened(factor, uniforms[2], moved, weighed, new != old)
@@ -143,10 +156,9 @@ def scan_features(
     return end.state.replace(categories=sorts), end.info
 
 
-def _open_to(
-    target: Target, state: State, feature: Array, allowed: Callable[[Array], Array] | None
-) -> Array:
-    slots = jnp.ones(state.slots.systems, bool) if allowed is None else allowed(feature)
+def _open_to(target: Target, state: State, feature: Array) -> Array:
+    """The slots that known labels allow."""
+    slots = jnp.ones(state.slots.systems, bool)
     if target.known_features is not None:
         slots &= ~get(target.known_features.mask, feature)
     if (known := target.known_objects) is not None and target.anchor is not None:

@@ -1,0 +1,183 @@
+"""The evidence of a tall table, by annealed importance sampling from a guide (Neal 2001).
+
+Let A be the solutions that keep the guide's anchors apart. Runs from the guide estimate
+p(table, A) without bias, the chain's draws give P(A | table), and the evidence is their ratio.
+Runs back from the posterior overshoot by about as much as those from the guide fall short (Grosse,
+Ghahramani and Adams 2015), so the path is made longer until the two nearly meet.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+from scipy.special import expit, logsumexp
+
+from ppl_crosscat.runner.chains import Chains
+from ppl_crosscat.runner.evidence import Replicates
+from ppl_crosscat.runner.progress import begin_stage, progress_bar
+from ppl_crosscat.runner.rounds import RunOptions
+from ppl_crosscat.tables.collapsed.chain import Chain, CollapsedState
+from ppl_crosscat.tables.collapsed.sampler import CollapsedSampler
+from ppl_crosscat.tables.evidence.guide import Anchors
+from ppl_crosscat.tables.evidence.path import Guides, from_guide, travel
+from ppl_crosscat.tables.posterior.draws import Draws
+from ppl_crosscat.tables.posterior.state import Slots
+from ppl_crosscat.tables.result import TableFit
+
+_TALL, _VAGUE = 64, 25.0  # objects; and nats by which a usual draw falls short of the best
+# The path's stretches are short at both ends, where one distribution first gives way to the other.
+_POWERS = np.concatenate([[0], expit(np.arange(-5, 7.0)), [1]])
+_FIRST_STEPS = 5  # in each stretch
+_LEAST_GROWTH, _MOST_GROWTH = 1.5, 6
+_TRIALS = 3  # each way, for each chain and length
+_AIM, _WIDEST = 1.5, 4.0  # nats between the two ways' mean log weights
+_BATCHES, _RUNS = 2, 3  # for each chain at a time, and in each batch
+_PARTS = 10  # of a chain's draws, for the error of P(A | table)
+_STEP_COST = 1.5  # sweeps
+
+
+def suits(fit: TableFit) -> bool:
+    """Whether it is likely to do better than pinning, which must pin down every object."""
+    n_objects, n_features = fit.table.shape
+    vague = fit.best.log_joint - fit.run.draws.log_joint.mean() > _VAGUE
+    tall = n_objects > max(_TALL, n_features) and vague
+    return not fit.read_model.departure and (tall or fit.settings.stopped == "modes")
+
+
+@dataclass
+class _Annealer:
+    """One chain's side of the work. Its guide is its own, so the chains are independent."""
+
+    state: CollapsedState
+    anchors: Anchors
+    lessons: Draws  # in A, from which the guide is made
+    inside: list[np.ndarray] = field(default_factory=list)  # whether later draws were in A
+
+    def run(self, chain: Chain, steps: np.ndarray, start: Draws | None = None) -> np.ndarray:
+        """Each stretch's part of the log weight of a run: from the guide, or back from `start`."""
+        keys, way = self.state.keys, 1 if start is None else -1
+
+        def attempt() -> tuple[np.ndarray, np.ndarray]:
+            self.state.keys, where = keys, (chain.target, chain.learning, self._guides(chain))
+            if start is None:
+                free, slots = self.state.free, self.state.slots
+                position, short = chain.with_key(from_guide, *where, free, slots=slots)
+            else:
+                position, short = chain.positions(self.anchors.named(start)), np.zeros(2, bool)
+            parts = np.zeros(len(steps))
+            for stretch in range(len(steps))[::way]:
+                if np.any(short):
+                    break
+                powers, count = _POWERS[stretch : stretch + 2][::way], steps[stretch]
+                (position, part), short = chain.with_key(travel, *where, position, powers, count)
+                parts[stretch] = way * float(part)
+                chain.count(int(_STEP_COST * count))
+            return parts, np.asarray(short)
+
+        return np.nan_to_num(chain.with_room(attempt), nan=-np.inf, neginf=-np.inf)
+
+    def sample(self, chain: Chain, draws: int, thin: int) -> Draws:
+        """Fresh draws in A. The earlier ones chose A, and would overstate its probability."""
+        found = chain.run(draws, thin)
+        self.inside.append(self.anchors.hold_in(found))
+        return found[self.inside[-1]]
+
+    def share(self) -> tuple[float, float]:
+        """log P(A | table), and its error."""
+        inside = np.concatenate(self.inside)
+        parts = [part.mean() for part in np.array_split(inside, _PARTS)]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.log(inside.mean()), np.std(parts, ddof=1) / np.sqrt(_PARTS) / inside.mean()
+
+    def _guides(self, chain: Chain) -> Guides:
+        posterior, state, free = chain.posterior, self.state, self.lessons.free
+        named = Slots(len(self.anchors.features), max(map(len, self.anchors.objects)))
+        state.slots = state.slots.holding(Slots(*(n + 1 for n in named)), posterior.most_slots)
+        shape = posterior.room or chain.model.table.shape
+        guides = self.anchors.guides(self.lessons, shape, state.slots, posterior.most_groups)
+        values = (free.mean(0), np.maximum(free.std(0), 1e-9)) if chain.model.learns else ()
+        return chain.call.put(Guides(*guides, *values))
+
+
+class AnnealingEstimator:
+    """Each chain is a run, and a batch is the mean weight of a few paths."""
+
+    method, unit, least_sweeps = "annealing", "chains", 3000
+
+    def __init__(self, fit: TableFit, options: RunOptions) -> None:
+        self.fit, self.options = fit, options
+
+    def replicates(self) -> Iterator[Replicates]:
+        (sampler, run), settings = self.fit.last_run(), self.fit.settings
+        chains = Chains(sampler, run.states, self.options.executor)
+        allowance = max((settings.max_sweeps or settings.sweeps) // 2, self.least_sweeps)
+        if settings.stopped == "modes":
+            allowance = settings.sweeps
+        floor = self.fit.best.log_joint if self.fit.tuning is None else -np.inf
+
+        def left() -> int:
+            return settings.sweeps + allowance - max(x.state.sweeps for x in chains.states)
+
+        with progress_bar(self.options.progress) as bar:
+            chains.on_sweeps = bar.update
+            begin_stage(bar, "estimating the evidence", allowance * settings.chains)
+            chains.update(partial(_begin, sampler, run.draws))
+            draws, n_runs = min(settings.draws, allowance // 8) // 2 + _PARTS, _BATCHES * _RUNS
+            thin = max(1, min(settings.thin, allowance // (16 * draws)))
+            steps = np.full(len(_POWERS) - 1, _FIRST_STEPS)
+            while True:
+                gaps = np.mean(chains.each(partial(_gaps, sampler, steps, draws, thin)), axis=0)
+                most = left() / (_STEP_COST * (2 * _TRIALS + n_runs))
+                if not gaps.sum() > _AIM or most < _LEAST_GROWTH * steps.sum():
+                    break
+                steps = longer_path(steps, gaps, most)
+            met = gaps.sum() <= _WIDEST
+            problem = "" if met else "the runs from the two ends of the path do not meet"
+            masses = np.zeros((settings.chains, 0))
+            while not masses.size or (met and _STEP_COST * n_runs * steps.sum() <= left()):
+                more = chains.each(partial(_masses, sampler, steps, draws, thin))
+                masses = np.hstack([masses, more])
+                shares, errors = np.transpose([x.share() for x in chains.states])
+                logs = np.where(np.isfinite(shares), masses.T - shares, np.nan).T[..., None]
+                yield Replicates(logs, run_errors=errors, floor=floor, problem=problem)
+
+
+def longer_path(steps: np.ndarray, gaps: np.ndarray, most: float) -> np.ndarray:
+    """Steps for each stretch, from the `gaps` that it left. Each falls as the inverse of them."""
+    # The gaps are noisy, so no stretch is taken to be far easier than the rest.
+    lengths = np.sqrt(steps * np.maximum(gaps, gaps.sum() / (10 * len(gaps))))
+    wanted = np.clip(
+        lengths.sum() ** 2 / (_AIM / 2), *steps.sum() * np.array([_LEAST_GROWTH, _MOST_GROWTH])
+    )
+    return np.ceil(min(wanted, most) * lengths / lengths.sum()).astype(int)
+
+
+def _begin(sampler: CollapsedSampler, draws: Draws, state: CollapsedState) -> _Annealer:
+    own = draws[state.number]
+    anchors = Anchors.of(own, sampler.posterior.most_groups)
+    return _Annealer(state, anchors, own[anchors.hold_in(own)])
+
+
+def _gaps(
+    sampler: CollapsedSampler, steps: np.ndarray, draws: int, thin: int, annealer: _Annealer
+) -> tuple[_Annealer, np.ndarray]:
+    """For each stretch, between the mean log weights of runs each way; NaN if there are none."""
+    chain = sampler.chain(annealer.state)
+    if not (count := len((starts := annealer.sample(chain, draws, thin)).log_joint)):
+        return annealer, np.nan * steps
+    back = [annealer.run(chain, steps, starts[i * count // _TRIALS]) for i in range(_TRIALS)]
+    onward = np.array([annealer.run(chain, steps) for _ in range(_TRIALS)])
+    # A draw from the guide that the prior rules out has no weight, however long the path.
+    possible = onward[np.isfinite(onward).all(1)]
+    return annealer, np.mean(back, axis=0) - (possible.mean(0) if len(possible) else np.nan)
+
+
+def _masses(
+    sampler: CollapsedSampler, steps: np.ndarray, draws: int, thin: int, annealer: _Annealer
+) -> tuple[_Annealer, np.ndarray]:
+    """Estimates of log p(table, A)."""
+    chain = sampler.chain(annealer.state)
+    annealer.sample(chain, draws, thin)
+    weights = [[annealer.run(chain, steps).sum() for _ in range(_RUNS)] for _ in range(_BATCHES)]
+    return annealer, logsumexp(weights, axis=1) - np.log(_RUNS)

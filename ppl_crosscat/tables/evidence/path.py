@@ -1,0 +1,168 @@
+"""Runs along the path from a guide q to the posterior p, through p^power q^(1 - power)."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.scipy.stats import logistic
+from jaxtyping import Float
+
+from ppl_crosscat.arrays import first_empty, log, pick
+from ppl_crosscat.loops import Stream, fused, get, put, repeat, when
+from ppl_crosscat.tables.collapsed.moves.features import Options, scan_features
+from ppl_crosscat.tables.evidence.guide import Guide
+from ppl_crosscat.tables.posterior.learning import Learning, Position, target_at
+from ppl_crosscat.tables.posterior.seats import Usher, Visit
+from ppl_crosscat.tables.posterior.state import Slots, State
+from ppl_crosscat.tables.posterior.target import Target
+from ppl_crosscat.tables.posterior.values import redraw_values
+
+_DEPTH = 3  # of NUTS
+_WIDTH = np.sqrt(3) / np.pi  # of a logistic whose standard deviation is 1
+
+
+class Guides(NamedTuple):
+    features: Guide
+    sorts: Guide  # with a row for each system slot
+    # Of any learned values. A logistic's tails are as heavy as most posteriors'.
+    mean: Float[Any, " values"] = None
+    spread: Float[Any, " values"] = None
+
+    def sort(self, system: Array) -> Guide:
+        return Guide(*(get(array, system) for array in self.sorts))
+
+    def log_prob(self, target: Target, position: Position) -> Array:
+        (state, free), used = position, position.state.system_sizes() > 0
+
+        def plus(system: Array, total: Array) -> Array:
+            own = self.sort(system).log_prob(target.categories, get(state.categories, system))
+            return total + jnp.where(get(used, system), own, 0)
+
+        total = self.features.log_prob(target.systems, state.systems)
+        if self.mean is None:
+            return repeat(state.systems.max() + 1, plus, total)
+        # Only a loop of fixed length can be differentiated.
+        total = lax.fori_loop(0, len(used), plus, total)
+        return total + logistic.logpdf(free, self.mean, _WIDTH * self.spread).sum()
+
+
+@fused
+def from_guide(
+    key: Array, target: Target, learning: Learning | None, guides: Guides, free: Any, slots: Slots
+) -> tuple[Position, Array]:
+    """A draw, and which slots ran out. `free` has the shape of the learned values."""
+    stream = Stream.of(key)
+    if guides.mean is not None:
+        free = guides.mean + _WIDTH * guides.spread * jax.random.logistic(key, free.shape)
+    target = target_at(target, learning, free)
+    layout, prior = target.layout, target.categories.weights()
+    systems, short = guides.features.draw(
+        stream.part(0), target.systems.weights(), layout.n_features
+    )
+
+    def draw(system: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        sort, full = guides.sort(system).draw(stream.part(system + 1), prior, layout.n_objects)
+        return put(carry[0], sort, system), carry[1] | full
+
+    empty = jnp.zeros(guides.sorts.log_chances.shape[:2], jnp.int32), jnp.zeros((), bool)
+    sorts, full = repeat(systems.max() + 1, draw, empty)
+    return Position(State(systems, sorts, slots.categories), free), jnp.stack([short, full])
+
+
+@fused
+def travel(
+    key: Array,
+    target: Target,
+    learning: Learning | None,
+    guides: Guides,
+    position: Position,
+    powers: Float[Array, " 2"],
+    n_steps: Array,
+) -> tuple[tuple[Position, Array], Array]:
+    """Go from one power to another in even steps.
+
+    Returns the end; the sum of log(p / q) times each step's change in power, which over the whole
+    path is the log weight of annealed importance sampling; and which slots ran out.
+    """
+
+    def power_at(number: Array) -> Array:
+        return powers[0] + (powers[1] - powers[0]) * number / n_steps
+
+    def step(number: Array, carry: tuple) -> tuple:
+        ((state, free), log_weight), short = carry
+        power, stream = power_at(number + 1), Stream.of(key).part(number)
+        now = target_at(target, learning, free)
+        log_ratio = now.log_joint(state) - guides.log_prob(now, Position(state, free))
+        log_weight += (power - power_at(number)) * log_ratio
+        state, full = _move_objects(stream.part(0), now, guides, power, state)
+        choose = partial(_choose_system, now.systems.weights(), guides.features, power)
+        state, info = scan_features(choose, stream.part(1).key(), now, state)
+        if learning is not None and guides.mean is not None:
+            free = _move_values(stream.part(2), learning, guides, power, Position(state, free))
+        short |= jnp.stack([jnp.asarray(info.out_of_systems), info.out_of_categories | full])
+        return (Position(state, free), log_weight), short
+
+    return repeat(n_steps, step, ((position, jnp.zeros(())), jnp.zeros(2, bool)))
+
+
+def _between(power: Array, log_p: Array, log_q: Array) -> Array:
+    """What either rules out stays so, even at the ends of the path."""
+    both = power * log_p + (1 - power) * log_q
+    return jnp.where((log_p > -jnp.inf) & (log_q > -jnp.inf), both, -jnp.inf)
+
+
+@fused
+def _move_objects(
+    stream: Stream, target: Target, guides: Guides, power: Array, state: State
+) -> tuple[State, Array]:
+    """A Gibbs scan. Also says if the slots ran out."""
+    layout, prior = target.layout, target.categories.weights()
+    usher = Usher.of(layout, state.systems, state.slots.systems)
+
+    def decide(visit: Visit, short: Array) -> tuple[Array, Array]:
+        item, system, old, sizes, fits = visit
+        fresh = jnp.where(get(sizes, old) == 0, old, first_empty(sizes))
+        weights, full = prior.options(sizes, fresh)
+        log_p = fits._replace(chances=fits.chances * weights).log()
+        row = Guide(
+            get(guides.sorts.n_named, system), get(guides.sorts.log_chances, system, item)[None]
+        )
+        log_q = row.options(jnp.int32(0), prior, sizes, fresh)
+        uniform = stream.uniform(system * layout.n_objects + item)
+        return pick(_between(power, log_p, log_q), uniform), short | full
+
+    start = usher.seated(state.categories, state.slots.categories), jnp.zeros((), bool)
+    seats, short = repeat(layout.n_objects, lambda item, x: usher.visit(item, decide, x), start)
+    return state.replace(categories=seats.labels), short
+
+
+def _choose_system(
+    prior: Any, guide: Guide, power: Array, options: Options, uniforms: Array
+) -> Array:
+    """A new system's sort has its prior under both p and q, so it is drawn as usual."""
+    log_q = guide.options(options.feature, prior, options.sizes, options.fresh)
+    return pick(_between(power, log(options.prior) + options.fits, log_q), uniforms[0])
+
+
+def _move_values(
+    stream: Stream, learning: Learning, guides: Guides, power: Array, position: Position
+) -> Array:
+    (builder, tuning), (state, free) = learning, position
+    assert builder.own is not None
+    is_discrete = builder.own.is_discrete
+
+    def redraw(free: Array) -> Array:
+        log_p = builder.log_density(state, free)
+
+        def log_density(free: Array) -> Array:
+            log_q = guides.log_prob(builder.target(free, tables=False), Position(state, free))
+            return power * log_p(free) + (1 - power) * log_q
+
+        return redraw_values(stream.part(0).key(), log_density, free, tuning, is_discrete, _DEPTH)[
+            0
+        ]
+
+    return when(stream.uniform(0) < tuning.rate, redraw, free)
