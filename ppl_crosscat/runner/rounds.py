@@ -128,7 +128,8 @@ class _Rounds:
                 self._warm_up(bar)
                 if vet is not None and not self.progress.latest:
                     vet(self.chains.states)
-                self._sample(bar)
+                if not self._sample(bar):
+                    continue
                 with delaying_ctrl_c():
                     run = self.so_far()
                     if (finer := self.sampler.refinement_for(run)) > run.settings.refinement:
@@ -158,15 +159,41 @@ class _Rounds:
             self._end_step(steps=number)
         self.progress = replace(self.progress, steps=None)
 
-    def _sample(self, bar: tqdm) -> None:
+    def _sample(self, bar: tqdm) -> bool:
+        """Says whether the round was seen through."""
         sampler, settings = self.sampler, self.progress.settings
         size, each = sampler.draws_at_once(settings.thin), settings.chains * settings.thin
         begin_stage(bar, "sampling", each * settings.draws, each * self.progress.n_draws)
-        while (count := min(size, settings.draws - self.progress.n_draws)) > 0:
+        judged = (
+            settings.max_sweeps is not None and settings.chains > 1 and settings.stopped != "modes"
+        )
+        look = sampler.first_look(settings) if judged else None
+        while True:
+            done = self.progress.n_draws
+            if done == look and self._gave_up():
+                return False
+            end = look if look is not None and done < look else settings.draws
+            if (count := min(size, end - done)) <= 0:
+                return True
             draws, now = sampler.sample(self.chains, count, settings.thin), self.progress
             if not now.parts and now.earlier is None:
                 sampler.require_room(settings, draws)
             self._end_step(parts=(*now.parts, draws), n_draws=now.n_draws + count, earlier=None)
+
+    def _gave_up(self) -> bool:
+        run = self.so_far()
+        other = self.sampler.instead(self.progress.settings, self.sampler.diagnose(run))
+        if other is None:
+            return False
+        if other.chains <= run.settings.chains:
+            self._end_step(settings=replace(run.settings, stopped="modes"), finished=True)
+        else:
+            self.chains.states = tuple(
+                self.sampler.start(other.seed, n) for n in range(other.chains)
+            )
+            other = replace(other, stopped="modes")
+            self._end_step(settings=other, earlier=None, steps=0, parts=(), n_draws=0)
+        return True
 
     def _plan(self, run: Run) -> None:
         settings = run.settings
@@ -175,6 +202,8 @@ class _Rounds:
             self._end_step(finished=True)
         elif (found := self.sampler.diagnose(run)).converged:
             self._end_step(settings=replace(settings, stopped="converged"), finished=True)
+        elif settings.stopped == "modes":
+            self._end_step(finished=True)
         elif (plan := self.sampler.next_round(settings, found)) is None:
             self._end_step(settings=replace(settings, stopped="budget"), finished=True)
         elif plan.keeps_draws:

@@ -124,6 +124,17 @@ class Sampler(ABC, Generic[State, Kept]):
         onward = replace(settings, thin=2 * thin)
         return NextRound(onward, keeps_draws=True) if onward.sweeps <= budget else None
 
+    def first_look(self, settings: Settings) -> int | None:
+        """After how many draws of a round to ask `instead`, if at all."""
+        return None
+
+    def instead(self, settings: Settings, found: Diagnostics) -> Settings | None:
+        """Where chains cannot converge: those of a run to make in this one's place.
+
+        If they have no more chains, the run ends with the draws that it has.
+        """
+        return None
+
     def least_budget(self, settings: Settings) -> int:
         return settings.sweeps
 

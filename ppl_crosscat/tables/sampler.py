@@ -13,6 +13,7 @@ from jaxtyping import Float, Int
 from ppl_crosscat.language.model import Model
 from ppl_crosscat.runner.chains import Chains
 from ppl_crosscat.runner.checkpoints import same_scores
+from ppl_crosscat.runner.crossing import all_apart
 from ppl_crosscat.runner.diagnostics import MAX_DIVERGENT, Diagnostics
 from ppl_crosscat.runner.memory import bytes_in_words, require_memory
 from ppl_crosscat.runner.sampler import Run, Sampler, Step, on_each
@@ -31,6 +32,10 @@ from ppl_crosscat.tables.tuning import TUNING_SWEEPS, first_tuning, tune, tuning
 
 DRAWS = 1000
 _STEP_WORK = 12e6  # a few seconds, in the units of `sweep_work`
+_PATIENCE = 25e6  # for each chain, after which one that cannot converge is not run to the end
+_UNEVEN = 1.2  # R-hat of the log joint
+_CHAINS, _MANY_CHAINS = 4, 12  # by default, and in place of that
+_SHORT_WORK, _SHORT_DRAWS = 25e7, 200  # for all of those together, and for each
 _LIKELY_SYSTEMS = 4
 _QUADRATURE_ERROR = 0.05  # nats, in a draw's log joint
 _RESCORED = 100
@@ -189,6 +194,25 @@ class TableSampler(Sampler[Own, Draws]):
 
     def diagnose(self, run: Run) -> Diagnostics:
         return diagnose(run.draws, self.model.table, Sites.of(self.model))
+
+    def first_look(self, settings: Settings) -> int | None:
+        """A short round is seen through, and so is any within a budget that the user has set."""
+        costly = settings.sweeps * self.sweep_work > _PATIENCE
+        usual = settings.max_sweeps == self.effort.max_sweeps
+        return min(_SHORT_DRAWS, settings.draws) if costly and usual else None
+
+    def instead(self, settings: Settings, found: Diagnostics) -> Settings | None:
+        """More and shorter chains, where each has a mode of its own and those differ in height."""
+        if not all_apart(found) or found.quantities["r_hat"].get("log_joint", 1) < _UNEVEN:
+            return None
+        usual, total = self.effort, int(_SHORT_WORK // self.sweep_work)
+        draws = min(_SHORT_DRAWS, usual.draws)
+        chains = min(_MANY_CHAINS, total // (usual.warmup + draws))
+        if settings.chains != _CHAINS or chains < 2 * _CHAINS:
+            return settings
+        thin = max(1, total // (3 * chains * draws))
+        warmup = max(usual.warmup, total // chains - thin * draws)
+        return replace(settings, chains=chains, warmup=warmup, draws=draws, thin=thin)
 
     def require_room(self, settings: Settings, first: Draws | None = None) -> None:
         """Thinning briefly needs the draws and their half."""

@@ -123,7 +123,8 @@ class AnnealingEstimator:
             chains.on_sweeps = bar.update
             begin_stage(bar, "estimating the evidence", allowance * settings.chains)
             chains.update(partial(_begin, sampler, run.draws))
-            draws, n_runs = min(settings.draws, allowance // 8) // 2 + _PARTS, _BATCHES * _RUNS
+            # In all, the chains go on for about as long again.
+            draws, n_runs = min(settings.draws, allowance // 4) // 4 + _PARTS, _BATCHES * _RUNS
             thin = max(1, min(settings.thin, allowance // (16 * draws)))
             steps = np.full(len(_POWERS) - 1, _FIRST_STEPS)
             while True:

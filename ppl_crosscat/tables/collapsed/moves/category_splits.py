@@ -15,7 +15,7 @@ _MERGED, _SIDES = 2, 4  # beside the two sides, a category that holds both; and 
 
 @fused
 def split_merge_categories(
-    key: Array, target: Target, state: State, rate: float = 0.2
+    key: Array, target: Target, state: State, rate: float | None = None
 ) -> tuple[State, MoveInfo]:
     """Pick two objects. In each system, split their category, or merge their two categories.
 
@@ -25,13 +25,14 @@ def split_merge_categories(
     a merge is its inverse, with q the probability of dealing out the present categories.
     Under a log factor t, each system's change is then accepted with the ratio t(new) / t(old).
 
-    It is attempted at this `rate`.
+    It is attempted at this `rate`: by default in every sweep, unless features outnumber objects.
     """
     if state.slots.categories == 1:
         return state, MoveInfo()
     stream, zero = Stream.of(key), jnp.int32(0)
     start = state, MoveInfo(zero, zero, False, jnp.zeros((), bool))
-    now = (stream.uniform(0) < rate) & (target.layout.n_objects > 1)
+    n_objects, n_features = target.layout.n_objects, (state.systems >= 0).sum()
+    now = (stream.uniform(0) < (n_objects / n_features if rate is None else rate)) & (n_objects > 1)
     return when(now, lambda _: _attempt(stream, target, state), start)
 
 

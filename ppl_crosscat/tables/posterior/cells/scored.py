@@ -1,4 +1,4 @@
-"""Cells of any family, scored by its own `log_predictive` and `log_marginal`."""
+"""Cells of any family, scored by its own `log_marginal`."""
 
 from typing import NamedTuple, Self
 
@@ -18,6 +18,7 @@ _LANES = 8
 
 class Totals(NamedTuple):
     sums: Num[Array, "tiles category_slots statistics lanes"]
+    marginals: Float[Array, "tiles category_slots lanes"]  # of those, so that each is taken once
     scores: Float[Array, "columns category_slots"]  # of the object that is being visited
 
 
@@ -54,7 +55,7 @@ class ScoredCells(NamedTuple):
     def empty(self, n_slots: int) -> Totals:
         tiles, _, depth, lanes = self.statistics.shape
         sums = jnp.zeros((tiles, n_slots, depth, lanes), self.statistics.dtype)
-        return Totals(sums, jnp.zeros((tiles * lanes, n_slots)))
+        return Totals(sums, jnp.zeros((tiles, n_slots, lanes)), jnp.zeros((tiles * lanes, n_slots)))
 
     def shifted(
         self, totals: Totals, members: Members, item: Array, system: Array, change: Array
@@ -62,30 +63,35 @@ class ScoredCells(NamedTuple):
         slots = jnp.arange(len(change), dtype=jnp.int32)
         top = jnp.where((change != 0) & (get(members.counts, system) > 0), slots + 1, 0).max()
 
-        def of_category(slot: Array, sums: Array) -> Array:
-            times = get(change, slot).astype(sums.dtype)
+        def of_category(slot: Array, totals: Totals) -> Totals:
+            times = get(change, slot).astype(totals.sums.dtype)
 
-            def of_tile(tile: Array, sums: Array) -> Array:
+            def of_tile(tile: Array, totals: Totals) -> Totals:
                 own = get(self._tiled(members.systems), tile) == system
                 cell = jnp.where(own, times * get(self.statistics, tile, item), 0)
-                return add(sums, cell, tile, slot)
+                return self._scored(
+                    totals._replace(sums=add(totals.sums, cell, tile, slot)), tile, slot
+                )
 
-            return repeat(jnp.where(times != 0, self.n_tiles, 0), of_tile, sums)
+            return repeat(jnp.where(times != 0, self.n_tiles, 0), of_tile, totals)
 
-        return totals._replace(sums=repeat(top, of_category, totals.sums))
+        return repeat(top, of_category, totals)
 
     def counted(self, members: Members, labels: Array, n_objects: Array, n_slots: int) -> Totals:
-        def of_tile(tile: Array, sums: Array) -> Array:
+        def of_tile(tile: Array, totals: Totals) -> Totals:
             systems = get(self._tiled(members.systems), tile)
 
-            def of_system(system: Array, sums: Array) -> Array:
+            def of_system(system: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
                 sort, own = get(labels, system), systems == system
-                return self._added(sums, tile, sort, own, own.any() * n_objects, tile)
+                sums = self._added(carry[0], tile, sort, own, own.any() * n_objects, tile)
+                return sums, jnp.maximum(carry[1], own.any() * (sort.max() + 1))
 
-            return repeat(systems.max() + 1, of_system, sums)
+            sums, top = repeat(systems.max() + 1, of_system, (totals.sums, jnp.int32(0)))
+            return repeat(
+                top, lambda slot, x: self._scored(x, tile, slot), totals._replace(sums=sums)
+            )
 
-        empty = self.empty(n_slots)
-        return empty._replace(sums=repeat(self.n_tiles, of_tile, empty.sums))
+        return repeat(self.n_tiles, of_tile, self.empty(n_slots))
 
     def visiting(
         self, totals: Totals, members: Members, item: Array, own: Array, top: Array
@@ -98,8 +104,10 @@ class ScoredCells(NamedTuple):
             labels = jnp.where(systems >= 0, look_up(own, systems), -1)
 
             def of_category(slot: Array, scores: Array) -> Array:
-                others = get(totals.sums, tile, slot) - jnp.where(labels == slot, cell, 0)
-                found = self.scorer.log_predictive(others, cell).astype(scores.dtype)
+                # The object is added to the other categories, and taken from its own.
+                sign = jnp.where(labels == slot, -1, 1).astype(cell.dtype)
+                changed = self.scorer.log_marginal(get(totals.sums, tile, slot) + sign * cell)
+                found = sign * (changed - get(totals.marginals, tile, slot))
                 return put_block(scores, found[:, None], tile * len(labels), slot)
 
             return repeat(jnp.where(systems.max() >= 0, top, 0), of_category, scores)
@@ -141,6 +149,10 @@ class ScoredCells(NamedTuple):
             return add(sums, cell, *at, label)
 
         return repeat(count, enter, sums)
+
+    def _scored(self, totals: Totals, tile: Array, slot: Array) -> Totals:
+        marginal = self.scorer.log_marginal(get(totals.sums, tile, slot))
+        return totals._replace(marginals=put(totals.marginals, marginal, tile, slot))
 
     def _tiled(self, columns: Array) -> Array:
         return columns.reshape(len(self.statistics), -1)
