@@ -79,6 +79,7 @@ def pick_weighted(weights: Array, uniform: Array) -> Array:
     return lax.while_loop(passed, onward, (jnp.int32(0), level - weights[0]))[0]
 
 
+@jax.custom_jvp
 def exp(x: Array) -> Array:
     """`jnp.exp` below 700, in arithmetic that is vectorised even in a short loop."""
     if x.dtype != np.float64:
@@ -91,6 +92,9 @@ def exp(x: Array) -> Array:
     for degree in range(10, -1, -1):
         series = series * rest + 1 / math.factorial(degree)
     return jnp.where(x < -708, 0, series * lax.bitcast_convert_type(bits << 52, np.float64))
+
+
+exp.defjvps(lambda change, found, _: change * found)
 
 
 @jax.custom_jvp

@@ -60,13 +60,16 @@ def fused(function: Callable[Arguments, Carry]) -> Callable[Arguments, Carry]:
 
 
 def _as_one_kernel(code: Any) -> list[Array]:
-    # XLA aborts on a kernel that it finds not to read an input, so each is read.
+    # XLA aborts on a kernel that does not read one of its inputs. So each is read, and barriers
+    # keep XLA from dropping those reads, or copying a constant input into the kernel.
     def kernel(inputs: list[Any]) -> tuple[list[Array], list[Array]]:
         pairs = zip(inputs, code.consts, strict=True)
         every = [jnp.zeros(like.shape, like.dtype) if x is None else x for x, like in pairs]
         return eval_jaxpr(code.jaxpr, every), [x.ravel()[0] for x in inputs if x is not None]
 
-    results = jax.jit(kernel)([x if x.size else None for x in code.consts])
+    results = jax.jit(kernel)(
+        lax.optimization_barrier([x if x.size else None for x in code.consts])
+    )
     results = set_xla_metadata(results, xla_cpu_small_call="true", inlineable="false")
     return lax.optimization_barrier(results)[0]
 

@@ -11,7 +11,11 @@ def in_separate_modes(found: Diagnostics, settings: Settings) -> bool:
     """Whether the chains disagree, and either the run stopped for that or they never crossed."""
     if found.modes_agree:
         return False
-    return settings.stopped == "modes" or any(map(_has_a_gap, found.traces.values()))
+    return settings.stopped == "modes" or not still_cross(found)
+
+
+def still_cross(found: Diagnostics) -> bool:
+    return not any(map(_has_a_gap, found.traces.values()))
 
 
 def _has_a_gap(trace: Float[np.ndarray, "chain draw"]) -> bool:

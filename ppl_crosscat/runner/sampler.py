@@ -119,10 +119,13 @@ class Sampler(ABC, Generic[State, Kept]):
         warmup = settings.sweeps + settings.draws * _GROWTH * thin // 2
         afresh = replace(settings, warmup=warmup, thin=_GROWTH * thin)
         # Chains that share their modes only lack draws. Others lack knowledge of the modes.
-        if (found.diverging or not found.modes_agree) and afresh.sweeps <= budget:
+        if (found.diverging or not self.shares_modes(found)) and afresh.sweeps <= budget:
             return NextRound(afresh, keeps_draws=False)
         onward = replace(settings, thin=2 * thin)
         return NextRound(onward, keeps_draws=True) if onward.sweeps <= budget else None
+
+    def shares_modes(self, found: Diagnostics) -> bool:
+        return found.modes_agree
 
     def first_look(self, settings: Settings) -> int | None:
         """After how many draws of a round to ask `instead`, if at all."""

@@ -1,17 +1,18 @@
 """Cells that are ratings: one of a few values, which stand in order."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from jax import Array
+from jax import Array, lax
 from jax.nn import logsumexp, softmax
 from jaxtyping import Float
 
-from ppl_crosscat.arrays import look_up, sums_before
+from ppl_crosscat.arrays import exp, log, look_up, sums_before
 from ppl_crosscat.data.columns import MAX_RATINGS
 from ppl_crosscat.errors import ProgramError
 from ppl_crosscat.language.families.base import Scorer
@@ -111,7 +112,9 @@ class _CountTables(NamedTuple):
     rest: Float[Array, "typical_rating features count"]  # its log prior, less those of `strengths`
 
     def log_marginal(self, totals: Array) -> Array:
-        return logsumexp(self._log_terms(totals), axis=0)
+        terms = self._log_terms(totals)
+        most = lax.stop_gradient(reduce(jnp.maximum, terms))
+        return most + log(sum(exp(terms - most)))
 
     def log_predictive(self, totals: Array, cell: Array) -> Array:
         typical, shares = _places(totals), softmax(self._log_terms(totals), axis=0)

@@ -9,6 +9,8 @@ import numpy as np
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.errors import InputError
 from ppl_crosscat.runner.chains import Chains
+from ppl_crosscat.runner.crossing import still_cross
+from ppl_crosscat.runner.diagnostics import Diagnostics
 from ppl_crosscat.runner.sampler import Effort, Run, Step, on_each
 from ppl_crosscat.runner.settings import Settings
 from ppl_crosscat.tables.collapsed.chain import Chain, CollapsedState
@@ -70,6 +72,11 @@ class CollapsedSampler(TableSampler[CollapsedState]):
         )
         budget = int(np.clip(round(4e8 / work, -3), 7000, 300_000))
         return Effort(warmup, self.usual_draws, int(np.clip(4000 // work, 1, 4)), budget)
+
+    def shares_modes(self, found: Diagnostics) -> bool:
+        """On a tall table scouting adds little, so chains that still cross only need draws."""
+        n_objects, n_features = self.model.table.shape
+        return found.modes_agree or (n_objects > 2 * n_features and still_cross(found))
 
     @property
     def _jumps(self) -> bool:
