@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ppl_crosscat.loops import Stream, fused, put
+from ppl_crosscat.loops import Stream, put
 from ppl_crosscat.tables.collapsed.moves.jump import jump_systems
 from ppl_crosscat.tables.posterior.learning import Learning, Position, advance, target_at
 from ppl_crosscat.tables.posterior.library import Library
@@ -33,7 +33,6 @@ def log_joints_of(target: TargetLike, learning: Learning | None, positions: Posi
     return lax.map(lambda at: target_at(target, learning, at.free).log_joint(at.state), positions)
 
 
-@fused
 def run_block(
     seed: Array,
     chain: Array,

@@ -65,7 +65,7 @@ class Posterior:
         """Roughly proportional to the time of a collapsed sweep, on any machine: 0.1 us a unit."""
         model, (n_objects, n_features) = self.model, self.model.table.shape
         pairs = zip(plans_of(model), model.parts.families, strict=True)
-        row = sum(len(plan.columns) * plan.cost(family) for plan, family in pairs)
+        row = sum(len(plan.columns) * plan.cost(family, n_objects) for plan, family in pairs)
         fused = n_objects * (row + 50) / 10 + 4 * n_features
         return fused + self.cell_work * (model.learns / 2 + model.weighed + self.extra_work)
 
@@ -85,9 +85,8 @@ class Posterior:
         prior, n_objects = self.model.parts.categories, len(self.model.table.objects)
         # With a floor, the usual range of concentrations shares its compiled code.
         needed = Slots(self._likely_systems(), max(16, prior.likely_groups(n_objects, 1e-5, 64)))
-        return (Slots(0, 0) if self.room is None else Slots(16, 16)).holding(
-            needed, self.most_slots
-        )
+        least = Slots(0, 0) if self.room is None else Slots(16, 16 if n_objects <= 512 else 32)
+        return least.holding(needed, self.most_slots)
 
     def _likely_systems(self) -> int:
         return self.model.parts.systems.likely_groups(len(self.model.table.features), 0.1, 16)

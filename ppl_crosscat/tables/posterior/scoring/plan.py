@@ -37,13 +37,15 @@ class Plan(NamedTuple):
     def conjugate(self, family: CellFamily) -> CellFamily:
         return Quadrature(family, self.nodes, self.n_values) if self.nodes else family
 
-    def cost(self, family: CellFamily) -> float:
+    def cost(self, family: CellFamily, n_objects: int) -> float:
         """Of a cell in a sweep, where one that is simply counted costs 1."""
-        if self.radices:
-            return 3
-        if self.nodes:
-            return 2 * math.prod(self.nodes)
-        return 1 if type(family).scorer in COUNTED else max(10, self.depth**2 / 2)
+        if type(family).scorer in COUNTED and not self.nodes:
+            return 1
+        each = (
+            2 if self.radices else 2 * math.prod(self.nodes) if self.nodes else 1.7 * self.depth**2
+        )
+        # Each category in use is scored, and more objects have more of them.
+        return each * max(1, math.log2(n_objects) / 5)
 
     def prepare(self, family: CellFamily) -> Any:
         family = self.conjugate(family)
