@@ -69,11 +69,18 @@ class Replicates(NamedTuple):
         n_runs, n_batches, n_factors = self.log_estimates.shape
         gaps = (self.log_estimates - self.averaged((0, 1))).reshape(-1, n_factors)
         widening = scipy.stats.t.ppf(0.975, n_factors * (n_runs * n_batches - 1)) / 1.96
-        by_batch = widening * scipy.stats.sem(np.exp(-gaps if self.inverse else gaps))
+        logs = -gaps if self.inverse else gaps
+        # Skewed estimates show too little of their spread, so it is also taken as a lognormal's.
+        deviation = np.diff(np.quantile(np.maximum(logs, -50), [0.16, 0.84], axis=0), axis=0)[0] / 2
+        skewed = np.expm1(np.minimum(deviation**2, 50)) / len(logs)
+        by_batch = widening**2 * np.maximum(scipy.stats.sem(np.exp(logs)) ** 2, skewed)
+        by_batch += self.shared_error**2 / n_factors
         # On the log scale, so that runs which disagree by far give an error as large.
-        by_run = scipy.stats.sem(self.averaged(1))
-        by_batch = by_batch**2 + self.shared_error**2 / n_factors
-        return np.stack(np.broadcast_arrays(by_batch, by_run**2, self.variances))
+        by_run = scipy.stats.sem(self.averaged(1)) ** 2
+        # What the batches do not account for is known from only a few runs.
+        few = (scipy.stats.t.ppf(0.975, n_factors * (n_runs - 1)) / 1.96) ** 2
+        by_run += (few - 1) * np.maximum(by_run - by_batch, 0)
+        return np.stack(np.broadcast_arrays(by_batch, by_run, self.variances))
 
     def pooled(self) -> tuple[float, float]:
         """The log evidence and its standard error."""
@@ -90,7 +97,7 @@ class Replicates(NamedTuple):
             return float(bound), float(bound)
         # A run that stays in one mode estimates that mode's mass, which the evidence must exceed.
         # It takes two runs to state that as a bound.
-        own = np.array([_less_margin(run) for run in self.log_estimates.sum(-1)])
+        own = _less_margins(self.log_estimates.sum(-1))
         *_, second, highest = np.sort(own - 3 * self.run_errors)
         return float(max(self.floor, second)), float(max(self.floor, highest))
 
@@ -145,10 +152,16 @@ def judge(estimator: EvidenceEstimator, found: Replicates, fit: Fit, target: flo
     return Evidence(bound, error, estimator.method, False, bound, note, fit, runs)
 
 
-def _less_margin(log_estimates: np.ndarray) -> float:
-    """One run's estimate, less its one-sided margin, from batches whose inverses are unbiased."""
-    if not np.isfinite(log_estimates).all():
-        return -np.inf
-    inverses = np.exp(log_estimates.min() - log_estimates)
-    margin = scipy.stats.t.ppf(1 - 1 / _DOUBT, len(inverses) - 1) * scipy.stats.sem(inverses)
-    return float(log_estimates.min() - np.log(inverses.mean() + margin))
+def _less_margins(log_estimates: Float[np.ndarray, "runs batches"]) -> np.ndarray:
+    """Each run's estimate, less its one-sided margin, from batches whose inverses are unbiased."""
+    finite, n = np.isfinite(log_estimates).all(1), log_estimates.shape[1]
+    bounds, logs = np.full(len(finite), -np.inf), log_estimates[finite]
+    if finite.any():
+        inverses, doubt = np.exp(logs.min(1, keepdims=True) - logs), 1 - 1 / _DOUBT
+        margins = scipy.stats.t.ppf(doubt, n - 1) * scipy.stats.sem(inverses, axis=1)
+        # Cox's limit for a lognormal's mean, which is the wider where the batches are skewed.
+        variance, freedom = logs.var(1, ddof=1).mean(), len(logs) * (n - 1)
+        error = np.sqrt(variance / n + variance**2 / (2 * freedom))
+        skewed = logs.mean(1) - variance / 2 - scipy.stats.t.ppf(doubt, freedom) * error
+        bounds[finite] = np.minimum(logs.min(1) - np.log(inverses.mean(1) + margins), skewed)
+    return bounds
