@@ -14,13 +14,11 @@ import queue
 import subprocess
 import sys
 import tempfile
-import venv
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pandas as pd
+from speed.sides import SIDES, install_lace
 
-SIDES = Path(__file__).with_name("speed")
 # Each table's seeds, and the CPU seconds after which a run has failed.
 TABLES = {
     "1000x100": (10, 3),
@@ -32,13 +30,6 @@ TABLES = {
 # The best three of those in speed/lace_side.py, on other seeds.
 SETTINGS = ["sams", "one sams", "sams, fixed priors"]
 OURS = "ppl_crosscat"
-
-
-def install_lace(folder):
-    venv.create(folder, with_pip=True)
-    python = str(Path(folder, "bin", "python"))
-    subprocess.run([python, "-m", "pip", "install", "-q", "pylace", "pandas<3"], check=True)
-    return python
 
 
 def race_all(runs, lace_python):

@@ -14,11 +14,11 @@ import time
 import warnings
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
-from against_lace import SIDES, install_lace
 from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer
+from speed.held_out import hide, losses
+from speed.sides import install_lace, lace_side
 
 import ppl_crosscat as cc
 
@@ -42,10 +42,14 @@ def ours(shown, numbers, seed, options):
 
 def lace(shown, numbers, seed, options):
     with tempfile.TemporaryDirectory() as folder:
-        shown.to_csv(file := Path(folder, "cells.csv"), index=False)
-        words = options.lace_python, SIDES / "lace_imputer.py", file, seed, *numbers
-        subprocess.run(list(map(str, words)), check=True)
-        return pd.read_csv(file)
+        file, saved = Path(folder, "cells.csv"), Path(folder, "engine")
+        shown.to_csv(file)
+        for words in (
+            ["fit", file, "--seed", str(seed), "--out", saved, "--numbers", *numbers],
+            ["impute", saved, file, "--filled", file],
+        ):
+            subprocess.run([*lace_side(options.lace_python).program, *words], check=True)
+        return pd.read_csv(file, index_col=0)
 
 
 def iterative(shown, numbers, seed, _):
@@ -71,20 +75,13 @@ def iterative(shown, numbers, seed, _):
     return pd.DataFrame(blocks)
 
 
-def losses(table, seed, sides, options):
+def losses_by_side(table, seed, sides, options):
     """One row a hidden cell, and one column a side."""
-    whole, numbers = table.to_frame(), table.of_kind("number")
-    hidden = table.observed & (np.random.default_rng(seed).random(table.shape) < HIDDEN)
-    measured = np.broadcast_to(whole.columns.isin(numbers), table.shape)
-    found = {"kind": np.where(measured, "numbers", "labels")[hidden]}
+    hidden, numbers, found = hide(table, seed, HIDDEN), table.of_kind("number"), {}
     for side in sides:
         began = time.perf_counter()
-        misses = np.abs(
-            side(whole.mask(hidden), numbers, seed, options).to_numpy(float) - table.values
-        )
-        found[side.__name__] = np.where(measured, misses / whole.std().to_numpy(), misses > 0)[
-            hidden
-        ]
+        filled = side(table.to_frame().mask(hidden), numbers, seed, options)
+        found[side.__name__] = losses(table, hidden, filled)
         print(
             f"{table.name}, seed {seed}, {side.__name__}: {time.perf_counter() - began:.0f} s",
             flush=True,
@@ -109,7 +106,7 @@ def main():
             options.lace_python = options.lace_python or install_lace(folder)
         for name in options.tables:
             table = cc.read_table(Path(os.environ["PPL_CROSSCAT_DATA"], TABLES[name]))
-            cells = pd.concat(losses(table, seed, sides, options) for seed in options.seeds)
+            cells = pd.concat(losses_by_side(table, seed, sides, options) for seed in options.seeds)
             for kind, own in cells.groupby("kind"):
                 gap = own["ours"] - own[sides[1].__name__]
                 means = " | ".join(f"{own[side.__name__].mean():.3f}" for side in sides)

@@ -83,6 +83,20 @@ def test_the_benchmarks_of_large_tables_run():
     assert float(re.search(r"lowest index (\S+)", output)[1]) > 0.9
 
 
+def test_the_benchmark_of_real_tables_runs_and_resumes(tmp_path):
+    """Lace and the baseline are left out, as they need environments of their own."""
+    results = tmp_path / "runs.jsonl"
+    words = sys.executable, ROOT / "inference/real_tables.py", "bugs_3_2", "--results", results
+    words += "--sides", "checkout", "--seeds", "1"
+    run(*words, "--commands", "held_out", "--caches", "empty")
+    for caches in (["empty"], ["empty", "repeat"]):
+        output = run(*words, "--commands", "compare", "--caches", *caches)
+    assert output.count("| 1 of 1 | -37.7 to -37.7, ± 0.00 |") == 2
+    held_out, empty, repeat = map(json.loads, results.read_text().splitlines())
+    assert held_out["answer"]["converged"] and 0 <= held_out["answer"]["labels"] < 0.5
+    assert empty["newly_cached"] > repeat["newly_cached"] == 0
+
+
 def test_the_mixing_benchmark_runs():
     script = ROOT / "inference/mixing.py"
     output = run(sys.executable, script, "evidence", "planted", "--seeds", "1")
