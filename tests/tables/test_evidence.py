@@ -171,3 +171,14 @@ def test_errors_of_unbiased_factors_cover_the_truth_and_their_bound_holds(n_fact
     # Three standard errors of a share of 1,000 are 0.02.
     assert 0.93 < (np.abs(values) < 2 * errors).mean() < 0.98
     assert max(run.bounds()[0] for run in runs) < 0
+
+
+@pytest.mark.parametrize("deviation", [0.2, 1.0, 2.0])
+def test_skewed_batches_seldom_give_a_confident_wrong_answer(deviation):
+    rng = np.random.default_rng(0)
+    shares = rng.normal(-(deviation**2) / 2, deviation, (400, 4, 4))
+    runs = [replicates(np.zeros(4), x) for x in shares]
+    values, errors = np.transpose([run.pooled() for run in runs])
+    # Each limit is the intended share, and three of its standard errors.
+    assert ((np.abs(values) > 2 * errors) & (errors <= 0.5)).mean() < 0.05 + 0.033
+    assert np.mean([run.bounds()[0] > 0 for run in runs]) < 0.01 + 0.015
