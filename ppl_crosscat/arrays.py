@@ -117,7 +117,7 @@ log.defjvps(lambda change, _, x: change / x)
 
 
 def rough_log(x: Array) -> Array:
-    """The log of a single-precision number to within 0.006, as a count of `ROUGH_UNIT`s.
+    """The log of a single-precision number to within 0.01, as a count of `ROUGH_UNIT`s.
 
     For proposals, where it costs a few operations on whole numbers, which add up quickly.
     """

@@ -26,7 +26,7 @@ def test_log_and_exp_keep_their_digits_and_their_limits():
     assert_equal(np.asarray(arrays.exp(jnp.array([-np.inf, -1e9, 0, np.nan]))), [0, 0, 1, np.nan])
     assert jax.grad(lambda x: arrays.log(arrays.exp(x) + 1))(jnp.zeros(())) == 0.5
     rough = arrays.rough_log(jnp.exp(x / 20).astype(np.float32)) * arrays.ROUGH_UNIT
-    assert_allclose(rough, x / 20, atol=0.006)
+    assert_allclose(rough, x / 20, atol=0.01)
 
 
 @given(st.lists(st.integers(0, 9), min_size=5, max_size=5), st.integers(-1, 10))

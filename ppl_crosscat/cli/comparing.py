@@ -37,6 +37,8 @@ class Method(StrEnum):
     auto = "auto"
     exact = "exact"
     estimate = "estimate"
+    pinning = "pinning"
+    annealing = "annealing"
 
 
 MethodOption = Annotated[

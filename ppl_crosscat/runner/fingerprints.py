@@ -14,6 +14,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import cache, cached_property, partial
 from importlib import import_module
 from pathlib import Path
@@ -103,6 +104,8 @@ class _Writer(pickle.Pickler):
             return thing.__name__
         if isinstance(thing, _LOCKS):
             return "lock"
+        if isinstance(thing, ContextVar):  # ours are set only while something is being traced
+            return thing.name
         if isinstance(thing, CodeType):
             return [getattr(thing, f"co_{part}") for part in _CODE]
         if isinstance(thing, PyTreeDef):

@@ -22,6 +22,8 @@ from ppl_crosscat.runner.settings import Settings
 
 Result = TypeVar("Result")
 
+_SHORT_WARMUP = 500
+
 
 @dataclass(frozen=True)
 class RunOptions:
@@ -56,6 +58,12 @@ def with_effort(
     )
     if draws is not None:
         return settings
+    if max_sweeps is not None and whole_number("max_sweeps", max_sweeps, 1) < settings.sweeps:
+        # The defaults give way to a small budget, as far as a short warm-up.
+        settings = replace(settings, thin=thin or 1)
+        if warmup is None:
+            room = max(max_sweeps - settings.draws * settings.thin, _SHORT_WARMUP)
+            settings = replace(settings, warmup=min(settings.warmup, room))
     least = sampler.least_budget(settings)
     budget = max(usual.max_sweeps, least) if max_sweeps is None else max_sweeps
     return replace(settings, max_sweeps=whole_number("max_sweeps", budget, least))

@@ -159,7 +159,7 @@ def test_chains_that_only_lack_draws_keep_their_warm_up():
 def test_a_sampler_that_cannot_mix_runs_to_its_budget_and_says_so():
     fit = cc.fit("bugs_3_2", moves=[cc.gibbs_objects], max_sweeps=20_000)
     assert not fit.diagnostics.converged
-    assert (fit.settings.stopped, fit.settings.sweeps) == ("budget", 16_000)
+    assert (fit.settings.stopped, fit.settings.sweeps) == ("budget", 19_500)
     assert "budget of 20,000 sweeps a chain." in " ".join(cc.describe(fit).split())
     assert fit.in_separate_modes
 

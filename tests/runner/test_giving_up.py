@@ -16,7 +16,7 @@ STUCK = {"moves": [cc.gibbs_objects]}  # each chain keeps the systems that it st
 @pytest.fixture
 def impatient(monkeypatch):
     monkeypatch.setattr(sampler, "_PATIENCE", 0)
-    monkeypatch.setattr(sampler, "_SHORT_WORK", 2e7)
+    monkeypatch.setattr(sampler, "_SHORT_WORK", 6e7)
 
 
 @pytest.mark.parametrize(("means", "apart"), [((0, 20, 40), True), ((0, 20, 21), False)])

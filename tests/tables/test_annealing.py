@@ -63,7 +63,7 @@ def test_an_estimate_matches_enumeration(model):
 def test_moves_that_ignore_the_power_are_caught(monkeypatch):
     (fit, exact), between = fitted(), path._between
     monkeypatch.setattr(path, "_between", lambda _, log_p, log_q: between(1.0, log_p, log_q))
-    result = annealed(fit)
+    result = annealed(replace(fit, settings=replace(fit.settings, max_sweeps=0)))
     assert min(result.replicates) > exact + 0.5
 
 

@@ -80,7 +80,7 @@ def test_families_side_by_side_are_scored_as_scipy_scores_them(x64, padded):
         sorts = cc.partition("sorts", table.objects, cc.DirichletProcess(0.5), within=systems)
         for name, (family, *_) in FAMILIES.items():
             own = [x for x, kind in zip(table.features, kinds, strict=True) if kind == name]
-            cc.observe(name, table, sorts, family, features=own)
+            cc.observe(name, table, family, systems, sorts, own)
 
     solution = rng.integers(3, size=len(kinds)), rng.integers(3, size=(3, 70))
     where = target_and_state(program, values, *solution, padded)

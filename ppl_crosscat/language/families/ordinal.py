@@ -116,8 +116,14 @@ class _CountTables(NamedTuple):
         most = lax.stop_gradient(reduce(jnp.maximum, terms))
         return most + log(sum(exp(terms - most)))
 
+    def shares(self, totals: Array) -> Float[Array, "typical_rating ..."]:
+        """The posterior of the typical rating. With these, kernels need only count."""
+        terms = self._log_terms(totals)
+        weights = exp(terms - lax.stop_gradient(reduce(jnp.maximum, terms)))
+        return weights / sum(weights)
+
     def log_predictive(self, totals: Array, cell: Array) -> Array:
-        typical, shares = _places(totals), softmax(self._log_terms(totals), axis=0)
+        typical, shares = _places(totals), self.shares(totals)
         rating = (cell * _places(cell)).sum(0)
         alike = (jnp.moveaxis(totals, 0, -1) * jnp.moveaxis(cell, 0, -1)).sum(-1)
         weight = _at(self.weights[..., None], jnp.abs(typical - rating), 0)

@@ -27,7 +27,7 @@ from ppl_crosscat.tables.sampler import TableSampler
 from ppl_crosscat.tables.tuning import TUNING_SWEEPS
 
 _COLLAPSED_OBJECTS, _COLLAPSED_CELLS = 10_000, 1_000_000
-_SCOUTING = 5000  # sweeps
+_SCOUTING, _LEAST_WARMUP = 5000, 300  # sweeps
 _CLIMBS = 10  # from each chain
 
 
@@ -64,14 +64,12 @@ class CollapsedSampler(TableSampler[CollapsedState]):
     @property
     def effort(self) -> Effort:
         work, (n_objects, n_features) = self.sweep_work, self.model.table.shape
-        # Scouts fill a library with sorts, and those of a tall table seldom recur.
-        scouting = _SCOUTING * min(1, 2 * n_features / n_objects)
+        # Scouts fill a library with sorts. A tall table's seldom recur, and a tiny one has few.
+        scouting = _SCOUTING * min(1, 2 * n_features / n_objects, max(0.5, n_objects / 20))
         tuning = 2 * TUNING_SWEEPS if self.model.learns else 0
-        warmup = int(
-            np.clip(round(max(min(scouting, 2e7 / work), min(tuning, 5e7 / work)), -2), 300, None)
-        )
+        warmup = max(min(scouting, 2e7 / work), min(tuning, 5e7 / work), _LEAST_WARMUP)
         budget = int(np.clip(round(4e8 / work, -3), 7000, 300_000))
-        return Effort(warmup, self.usual_draws, int(np.clip(4000 // work, 1, 4)), budget)
+        return Effort(int(round(warmup, -2)), self.usual_draws, 2 if work < 10_000 else 1, budget)
 
     def shares_modes(self, found: Diagnostics) -> bool:
         """On a tall table scouting adds little, so chains that still cross only need draws."""

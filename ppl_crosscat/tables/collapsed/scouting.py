@@ -17,7 +17,7 @@ from ppl_crosscat.tables.posterior.library import (
 
 _EXPEDITION = 2500  # sweeps
 _FRESH, _GUIDED = 8, 8  # scouts from random starts, and from the search's results
-_FULL_PACE = 6  # expeditions, after which a jump is tried in every sweep
+_FULL_PACE = 3  # expeditions, after which a jump is tried in every sweep
 _TRIALS = 256
 _SEARCH_WORK = 220_000  # trials x systems x features
 _SEARCHED_SYSTEMS = (8, 16)

@@ -10,6 +10,7 @@ from jaxtyping import Int, Num
 from ppl_crosscat.arrays import look_up
 from ppl_crosscat.tables.posterior.cells.counted import CountedCells, Counts
 from ppl_crosscat.tables.posterior.cells.group import Room
+from ppl_crosscat.tables.posterior.cells.rated import RatedCells
 from ppl_crosscat.tables.posterior.cells.scored import ScoredCells
 
 
@@ -31,9 +32,10 @@ class Layout(NamedTuple):
     @classmethod
     def of(cls, families: Sequence[Described], room: Room | None = None) -> Self:
         counted = [x for x in families if hasattr(x.scorer, "pseudocounts")]
-        groups: list[Any] = [
+        scored = (
             ScoredCells.of(*x, room) for x in families if not hasattr(x.scorer, "pseudocounts")
-        ]
+        )
+        groups: list[Any] = [RatedCells.of(x) if _on_one_scale(x.scorer) else x for x in scored]
         if counted:
             counts = [Counts(*x[:2], x.scorer.pseudocounts) for x in counted]
             groups.append(CountedCells.of(counts, room))
@@ -55,3 +57,7 @@ class Layout(NamedTuple):
         fits = jnp.concatenate([x.marginals(sort, self.n_objects, n_slots) for x in self.groups])
         fits = fits if self.power is None else self.power * fits
         return jnp.where(self.columns >= 0, look_up(fits, self.columns), 0)
+
+
+def _on_one_scale(scorer: Any) -> bool:
+    return hasattr(scorer, "shares") and scorer.weights.shape[1] == 1

@@ -13,6 +13,7 @@ from ppl_crosscat.devices import computing
 from ppl_crosscat.language.families.base import CellFamily
 from ppl_crosscat.language.families.beta import BetaBernoulli
 from ppl_crosscat.language.families.categorical import DirichletCategorical
+from ppl_crosscat.language.families.ordinal import Ordinal
 from ppl_crosscat.language.model import Model, per_model
 from ppl_crosscat.language.statements import at_site
 from ppl_crosscat.runner.compiling import Compiler
@@ -41,6 +42,8 @@ class Plan(NamedTuple):
         """Of a cell in a sweep, where one that is simply counted costs 1."""
         if type(family).scorer in COUNTED and not self.nodes:
             return 1
+        if isinstance(family, Ordinal) and family.one_scale and not self.nodes:
+            return 4 * self.depth
         each = (
             2 if self.radices else 2 * math.prod(self.nodes) if self.nodes else 1.7 * self.depth**2
         )
