@@ -20,7 +20,7 @@ def sums_before(terms: Array) -> Array:
     return jnp.concatenate([jnp.zeros_like(terms[..., :1]), jnp.cumsum(terms[..., :-1], -1)], -1)
 
 
-def look_up(table: Array, index: Array) -> Array:
+def look_up(table: Array, index: Any) -> Array:
     """`table[index]` without the handling of negative indices, which slows inner loops."""
     return table.at[index.astype(jnp.int32).astype(jnp.uint32)].get(
         mode="clip", wrap_negative_indices=False
@@ -85,10 +85,10 @@ def exp(x: Array) -> Array:
     if x.dtype != np.float64:
         return jnp.exp(x)
     # Adding this rounds to a whole number, and leaves it in the lowest bits.
-    shifted = x * np.log2(np.e) + (1.5 * 2**52 + 1023)
+    shifted = x * (1 / math.log(2)) + (1.5 * 2**52 + 1023)
     bits = lax.bitcast_convert_type(shifted, np.int64)
     rest = x - ((bits & 2047) - 1023).astype(np.int32) * np.log(2)
-    series = 1 / math.factorial(11)
+    series: Any = 1 / math.factorial(11)
     for degree in range(10, -1, -1):
         series = series * rest + 1 / math.factorial(degree)
     return jnp.where(x < -708, 0, series * lax.bitcast_convert_type(bits << 52, np.float64))
@@ -106,7 +106,8 @@ def log(x: Array) -> Array:
     power = (bits - np.float64(0.5**0.5).view(np.int64)) >> 52
     near_one = lax.bitcast_convert_type(bits - (power << 52), np.float64)
     ratio = (near_one - 1) / (near_one + 1)
-    series, square = 2 / 19, ratio * ratio
+    series: Any = 2 / 19
+    square = ratio * ratio
     for odd in range(17, 0, -2):
         series = series * square + 2 / odd
     found = power.astype(np.int32) * np.log(2) + ratio * series
@@ -126,7 +127,7 @@ def rough_log(x: Array) -> Array:
     return bits - (127 << 11) + ((fraction * (2048 - fraction) * 355) >> 21)
 
 
-def bisect(ordered: Array, wanted: Array) -> Array:
+def bisect(ordered: Any, wanted: Array) -> Array:
     """The first places whose entries are not less than those `wanted`; or else the last place."""
     n_steps = (len(ordered) - 1).bit_length()
 

@@ -22,7 +22,11 @@ def is_built_in(thing: object) -> bool:
         return all(map(is_built_in, thing))
     if inspect.isfunction(thing):
         # Not by __module__, which functools.wraps copies to a user's wrapper.
-        return _is_ours(thing.__globals__.get("__name__", "")) and thing.__closure__ is None
+        enclosed = tuple(cell.cell_contents for cell in thing.__closure__ or ())
+        ours = _is_ours(thing.__globals__.get("__name__", ""))
+        return ours and all(
+            inspect.isfunction(x) and x is not thing and is_built_in(x) for x in enclosed
+        )
     if isinstance(thing, type):
         return thing in _LIBRARY_TYPES or _is_ours(thing.__module__)
     if dataclasses.is_dataclass(thing) and is_built_in(type(thing)):

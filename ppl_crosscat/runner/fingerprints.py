@@ -31,7 +31,8 @@ from jax.tree_util import PyTreeDef
 _PACKAGE = "ppl_crosscat"
 _LIBRARIES = (jax, jaxlib, np, numpyro, scipy)
 # What comes from these is known by its name and their version.
-_TRUSTED = {*sys.stdlib_module_names, *(library.__name__ for library in _LIBRARIES), "pandas"}
+_TRUSTED = {*sys.stdlib_module_names, *(library.__name__ for library in _LIBRARIES)}
+_TRUSTED |= {"pandas", "ml_dtypes"}
 # Python's own records in a class, some of which change as it runs.
 _BOOKKEEPING = {
     "__annotate_func__",

@@ -83,8 +83,8 @@ def evidence(
     Args:
         table, model, arguments, seed, progress, executor: As in `fit`.
         given: Observed sites to condition on instead. "cells" is the whole table.
-        method: "auto", or "exact" or "estimate" to force one. For a table, "pinning" and "annealing"
-            also force the estimator.
+        method: "auto", or "exact" or "estimate" to force one. For a table, "pinning" and
+            "annealing" also force the estimator.
         target_error: The standard error, in nats, at which an estimate stops.
         chains: The independent replicates of an estimate; at least 3.
         max_sweeps: Each chain's budget for converging. Estimating may then take as many again,

@@ -11,7 +11,6 @@ from ppl_crosscat.tables.posterior.library import Pool, Sets, collect_pool, coll
 
 _OPTIMUM_VISITS = 10  # the weight of an optimum, beside a draw's 1
 _SAME_MODE = 1.0  # nats
-_SHARED_ROOM = 4  # times one chain's
 
 
 class Optimum(NamedTuple):
@@ -38,7 +37,7 @@ def shared_library(chains: Sequence[Findings], capacity: int) -> tuple[Pool, Set
     modes = [next(iter(found.optima.values())).score for found in chains]
     if np.ptp(modes) > _SAME_MODE:
         return None
-    return collect_library(chains, _SHARED_ROOM * capacity)
+    return collect_library(chains, capacity)
 
 
 def collect_library(chains: Sequence[Findings], capacity: int) -> tuple[Pool, Sets]:

@@ -15,7 +15,7 @@ from ppl_crosscat.tables.posterior.library import (
     Pool,
 )
 
-_EXPEDITION = 2500  # sweeps
+_EXPEDITION, _MOST_EXPEDITIONS = 2500, 6  # its least sweeps; and how many in one warm-up
 _FRESH, _GUIDED = 8, 8  # scouts from random starts, and from the search's results
 _FULL_PACE = 3  # expeditions, after which a jump is tried in every sweep
 _TRIALS = 256
@@ -27,7 +27,7 @@ _CLEARLY_BETTER = 3  # standard deviations of the log joint
 
 def expeditions(sweeps: int) -> list[int]:
     """The sweeps of each."""
-    ends = np.linspace(0, sweeps, max(1, sweeps // _EXPEDITION) + 1)
+    ends = np.linspace(0, sweeps, np.clip(sweeps // _EXPEDITION, 1, _MOST_EXPEDITIONS) + 1)
     return np.diff(ends.astype(int)).tolist()
 
 

@@ -5,7 +5,7 @@ group or the rest, independently, about as often as it does in the posterior. Th
 partitioned among themselves by the model's prior.
 """
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -27,7 +27,7 @@ _LEAST_SHARE = 0.15  # of the draws, in which all the anchors are apart
 class Guide(NamedTuple):
     """For one partition. The named groups have the first slots."""
 
-    n_named: Int[Array, ""]
+    n_named: Int[Any, ""]
     log_chances: Float[Array, "items slots"]  # of each named group; in other slots, of the rest
 
     def options(self, item: Array, prior: Weights, sizes: Array, fresh: Array) -> Array:
@@ -117,7 +117,7 @@ def _anchors(labels: np.ndarray, kept: np.ndarray, most: int) -> tuple[np.ndarra
     some = labels[kept][:: -(-kept.sum() // _COMPARED)]
     # An item that wavers between two groups has half the sum of squares of one that does not.
     firmness = np.array([((some == some[:, [item]]).mean(0) ** 2).sum() for item in items])
-    own, found = labels[:, items], []
+    own, found = labels[:, items], list[int]()
     loose = np.ones(own.shape, bool)
     while len(found) < most:
         share = loose[kept].mean(0)

@@ -92,7 +92,7 @@ class Seating(NamedTuple):
         def seat(item: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             labels, sizes, short = carry
             weights, full = prior.options(sizes)
-            label, free = pick_weighted(weights, get(uniforms, item)), True
+            label, free = pick_weighted(weights, get(uniforms, item)), jnp.array(True)
             if codes is not None:
                 free = get(codes, item) == UNKNOWN
                 label = jnp.where(free, label, get(codes, item))

@@ -50,7 +50,7 @@ class Usher(NamedTuple):
     def of(cls, layout: Layout, systems: Array, n_systems: int) -> Self:
         """Features whose system is -1 are left out."""
         members = tuple(Members.of(x.features, systems, n_systems) for x in layout.groups)
-        return cls(layout, members, sum(x.counts for x in members) > 0)
+        return cls(layout, members, jnp.stack([x.counts for x in members]).any(0))
 
     @property
     def end(self) -> Array:

@@ -46,8 +46,9 @@ class Target:
     laid_out: Layout | None = None
 
     def _replace(self, **changes: Any) -> "Target":
-        stale = {"laid_out": None} if changes.keys() & {"cells", "statistics"} else {}
-        return replace(self, **stale | changes)
+        if changes.keys() & {"cells", "statistics"}:
+            changes.setdefault("laid_out", None)
+        return replace(self, **changes)
 
     @property
     def layout(self) -> Layout:

@@ -31,7 +31,7 @@ class Counts(NamedTuple):
 
     features: tuple[int, ...]
     hits: Float[Array, "objects values features"]  # 1 at a cell's value
-    pseudocounts: Float[Array, "values+1 #features"]  # their sum, and then each value's
+    pseudocounts: Float[Array, "rows features"]  # their sum, then each value's; may be shared
 
 
 class CountedCells(NamedTuple):
@@ -56,8 +56,8 @@ class CountedCells(NamedTuple):
         n_objects, words = len(families[0].hits), -(-len(families[0].hits) // _WORD)
         none = np.zeros((1, _LANES), np.int32)
         features, rows, first_planes, tiles = [], [], [1], [0]
-        sum_rows, tables, pseudocounts = [none], [none], [none + _MISSING]
-        objects, rising = [jnp.zeros((1, words, _LANES), jnp.uint32)], []
+        sum_rows, tables, pseudocounts = [none], [none], [jnp.full(none.shape, _MISSING)]
+        objects, rising = [jnp.zeros((1, words, _LANES), jnp.uint32)], list[Array]()
         for own, hits, counts in families:
             n_tiles, depth, start = -(-len(own) // _LANES), len(counts), first_planes[-1]
             # The column and the depth that each row stands for, as (planes, lanes).
