@@ -24,6 +24,7 @@ def prior_tables(model, shape, count, seed):
 def errors(options):
     """Tables with structure and without, some with gaps, at random alpha and delta."""
     rng, z = np.random.default_rng(0), []
+    estimator = "pinning" if options.method == "auto" else options.method
     for seed in range(options.tables or 60):
         sorts = rng.integers(0, 3, (3, options.objects))[rng.integers(0, 3, options.features)].T
         sharpness = rng.choice([0.1, 0.5, 5])
@@ -33,7 +34,7 @@ def errors(options):
         arguments = {"alpha": rng.choice([0.2, 0.5, 2]), "delta": rng.choice([0.1, 0.25, 1])}
         model = "single_system" if seed % 4 == 3 else "crosscat"
         exact = cc.evidence(values, model, arguments, method="exact").log_evidence
-        result = cc.evidence(values, model, arguments, method="estimate", seed=seed)
+        result = cc.evidence(values, model, arguments, method=estimator, seed=seed)
         z.append((result.log_evidence - exact) / result.error if result.reliable else np.nan)
         print(f"{model} {exact:.3f}: {result.log_evidence:.3f} ± {result.error:.3f}", flush=True)
     print(
@@ -82,7 +83,7 @@ def main():
     parser.add_argument("--tables", type=int)
     parser.add_argument("--objects", type=int, default=8)
     parser.add_argument("--features", type=int, default=10)
-    parser.add_argument("--method", default="auto", help="of the recovery study's comparisons")
+    parser.add_argument("--method", default="auto", help="as in evidence; errors uses pinning")
     options = parser.parse_args()
     (errors if options.study == "errors" else recovery)(options)
 

@@ -86,7 +86,7 @@ def fit(
         method: "exact" enumerates a small table, and "map" finds each participant's mode.
         seed: The same seed and settings give the same result.
         chains: How many chains to run, from dispersed starts.
-        warmup: Sweeps spent first on scouting for modes; 5,000 by default, fewer on larger tables.
+        warmup: Sweeps spent first on scouting for modes; by default up to 5,000.
         draws: Draws a chain. By default the chains keep 1,000 draws from ever longer rounds,
             until one converges or `max_sweeps` is reached.
         thin: Sweeps between draws (in the first round); 2 by default, 1 on large tables.

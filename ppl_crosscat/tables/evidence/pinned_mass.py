@@ -15,16 +15,16 @@ from ppl_crosscat.tables.posterior.state import State
 from ppl_crosscat.tables.posterior.target import Target
 from ppl_crosscat.tables.posterior.values import redraw_values
 
-_IMPUTATIONS = 4000
 _IMPUTATIONS_EACH = 64  # for each annealed particle
 _PARTICLES = 100
 _DEPTH = 3  # of NUTS, while annealing
 
 
-def fixed_mass(key: Array, target: Target, state: State) -> tuple[Array, Array, Array]:
+def fixed_mass(key: Array, target: Target, state: State, n: int) -> tuple[Array, Array, Array]:
     """The log mass at the target's own values, each system's anchor, and the features held.
 
     A holds a feature in its system if it is an anchor, has a known label, or matters to a factor.
+    The others are imputed `n` times.
     """
     fits, slots = target.system_fits(state), state.slots.systems
     used, held = state.system_sizes() > 0, target.labelled_features()
@@ -41,7 +41,7 @@ def fixed_mass(key: Array, target: Target, state: State) -> tuple[Array, Array, 
             return (used & (jnp.abs(scores - log_factor(state)) > 1e-9)).any()
 
         held |= lax.map(matters, jnp.arange(len(held)))
-    return _impute(key, target, state, fits, held, _IMPUTATIONS), anchors, held
+    return _impute(key, target, state, fits, held, n), anchors, held
 
 
 def _impute(key: Array, target: Target, state: State, fits: Array, held: Array, n: int) -> Array:

@@ -22,6 +22,7 @@ from ppl_crosscat.tables.posterior.state import State
 from ppl_crosscat.tables.posterior.target import Target
 
 _CANDIDATES = 20
+_IMPUTATIONS, _ROUGH = 4000, 100  # for the reference, and for choosing it
 _MASS_ERROR = 0.1  # for one chain, at which annealing stops
 _ANNEALINGS = 3  # each three times as slow as the last
 
@@ -60,9 +61,11 @@ class Pinning(Splitting):
         spread = np.linspace(0, len(draws.log_joint) - 1, _CANDIDATES).astype(int)
         ends = (climb(chain, draws[i]) for i in spread)
         modes = {end.categories.tobytes(): end for end in ends}
-        self.reference = reference = max(modes.values(), key=lambda end: self._mass(chain, end)[0])
+        self.reference = reference = max(
+            modes.values(), key=lambda end: self._mass(chain, end, _ROUGH)[0]
+        )
         # Taken afresh, since the largest of several noisy values is biased.
-        log_mass, anchors, held = self._mass(chain, reference)
+        log_mass, anchors, held = self._mass(chain, reference, _IMPUTATIONS)
         self.log_mass, self.mass_error = float(log_mass), 0.0
         self.sorts, self.anchors = reference.categories, anchors[: len(reference.categories)]
         self.held = held & (reference.systems == np.arange(len(self.sorts))[:, None])
@@ -79,9 +82,9 @@ class Pinning(Splitting):
             self.held.any(0), at_home, (draws.systems[..., None] == rows[:, None]).any(-1)
         )
 
-    def _mass(self, chain: Chain, solution: Draws) -> list[np.ndarray]:
+    def _mass(self, chain: Chain, solution: Draws, n: int) -> list[np.ndarray]:
         target, state = chain.target, chain.positions(solution).state
-        log_mass, anchors, held = map(np.asarray, chain.with_key(fixed_mass, target, state))
+        log_mass, anchors, held = map(np.asarray, chain.with_key(fixed_mass, target, state, n=n))
         return [log_mass, anchors, held[: len(solution.systems)]]
 
     def _anneal(self, chain: Chain, free: np.ndarray) -> tuple[float, float]:
