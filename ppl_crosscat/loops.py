@@ -9,6 +9,7 @@ its loop's count, or is under `when`: XLA lifts other work out, even from a loop
 """
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import wraps
 from typing import Any, NamedTuple, ParamSpec, Self, TypeVar
@@ -31,13 +32,26 @@ _FUSIBLE = frozenset(
     expm1 floor gather ge gt integer_pow iota is_finite jit le lgamma log log1p logistic lt max min
     mul ne neg not or pad population_count pow random_bits random_fold_in random_seed random_split
     random_unwrap random_wrap reduce_and reduce_max reduce_min reduce_or reduce_sum rem reshape
-    rev round rsqrt scan scatter scatter-add select_n shift_left shift_right_arithmetic
+    rev round rsqrt scan select_n shift_left shift_right_arithmetic
     shift_right_logical sign sin sinh slice split sqrt square squeeze stack stop_gradient sub tan
     tanh tile transpose unstack while xor""".split()  # noqa: SIM905
 )
+# Only the options with which we compile turn these into loops.
+WITH_SCATTERS = _FUSIBLE | {"scatter", "scatter-add"}
 _LIBRARY_SUM = 4096  # floats, from which a reduction is handed to a library
 
-_inside: ContextVar[bool] = ContextVar("inside", default=False)
+# The operations that a kernel may hold; none where nothing is to be fused, as within a kernel.
+_allowed: ContextVar[frozenset[str]] = ContextVar("allowed", default=frozenset())
+
+
+@contextmanager
+def fusing(operations: frozenset[str] = _FUSIBLE) -> Iterator[None]:
+    """Have `fused` take effect. It is off by default, as a caller's `vmap` could break a kernel."""
+    token = _allowed.set(operations)
+    try:
+        yield
+    finally:
+        _allowed.reset(token)
 
 
 def fused(function: Callable[Arguments, Carry]) -> Callable[Arguments, Carry]:
@@ -45,14 +59,11 @@ def fused(function: Callable[Arguments, Carry]) -> Callable[Arguments, Carry]:
 
     @wraps(function)
     def call(*arguments: Arguments.args, **named: Arguments.kwargs) -> Carry:
-        if _inside.get():
+        if not (allowed := _allowed.get()):
             return function(*arguments, **named)
-        token = _inside.set(True)
-        try:
+        with fusing(frozenset()):
             code, like = jax.make_jaxpr(lambda: function(*arguments, **named), return_shape=True)()
-        finally:
-            _inside.reset(token)
-        if not all(map(_is_fusible, _operations(code.jaxpr))):
+        if not all(_is_fusible(each, allowed) for each in _operations(code.jaxpr)):
             return function(*arguments, **named)
         return jax.tree.unflatten(jax.tree.structure(like), _as_one_kernel(code))
 
@@ -83,12 +94,12 @@ def _operations(code: Any) -> Iterator[Any]:
                     yield from _operations(inner)
 
 
-def _is_fusible(operation: Any) -> bool:
+def _is_fusible(operation: Any, allowed: frozenset[str]) -> bool:
     if (name := operation.primitive.name).startswith("reduce_"):
         terms = operation.invars[0].aval
         if terms.size >= _LIBRARY_SUM and jnp.issubdtype(terms.dtype, jnp.floating):
             return False
-    return name in _FUSIBLE
+    return name in allowed
 
 
 def repeat(count: Any, step: Callable[[Array, Carry], Carry], carry: Carry) -> Carry:

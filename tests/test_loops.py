@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_equal
 from scipy import stats
 
+import ppl_crosscat as cc
 from ppl_crosscat import arrays
-from ppl_crosscat.loops import Stream, fused, get, put, repeat
+from ppl_crosscat.loops import Stream, fused, fusing, get, put, repeat
 
 pytestmark = pytest.mark.usefixtures("x64")
 PASS = 1e-4
@@ -82,3 +83,10 @@ def test_fusing_changes_no_result(name):
     lowered = jax.jit(fused(loop)).lower(x, np.ones(9000))
     assert ("xla_cpu_small_call" in lowered.as_text()) == fuses
     assert_allclose(lowered.compile()(x, np.ones(9000)), loop(x, 0), rtol=1e-12)
+
+
+def test_a_users_own_vmap_is_left_alone():
+    labels = np.array([[2, 0, 2]], np.int32), np.zeros((1, 3, 4), np.int32)
+    with fusing(frozenset()):  # as outside the package's own calls
+        found = jax.jit(jax.vmap(cc.State.canonical))(cc.State(*labels, 4))
+    assert found.systems.tolist() == [[0, 1, 0]]

@@ -20,11 +20,12 @@ from jax.tree_util import PyTreeDef
 
 from ppl_crosscat.devices import computing, devices
 from ppl_crosscat.language.built_in import is_built_in
+from ppl_crosscat.loops import WITH_SCATTERS, fusing
 from ppl_crosscat.runner.code_cache import keeping_compiled_code, kept
 from ppl_crosscat.runner.fingerprints import code_digest, files_digest, surroundings
 
 _LOCK = threading.Lock()
-# On a CPU, sweeps then compile much sooner and run as fast. Later releases lack the second option.
+# For a CPU. With the last, which later releases lack, code compiles sooner and runs as fast.
 _QUICKLY = (
     ("xla_backend_optimization_level", 2),
     ("xla_cpu_prefer_vector_width", 512),
@@ -138,7 +139,8 @@ def _compile_built_in(asked: _Request, digest: str, around: str) -> Compiled:
 def _trace(asked: _Request, keep_unused: bool = False) -> Lowered:
     # A new partial each time, or JAX would reuse its own trace of the function.
     function = partial(asked.function, **dict(asked.static))
-    return jax.jit(function, keep_unused=keep_unused).lower(*_abstract(asked))
+    with fusing(WITH_SCATTERS if asked.options else frozenset()):
+        return jax.jit(function, keep_unused=keep_unused).lower(*_abstract(asked))
 
 
 def _abstract(asked: _Request) -> tuple:

@@ -61,7 +61,7 @@ class Replicates(NamedTuple):
         total = logsumexp(sign * self.log_estimates, axis)
         return sign * (total - np.log(self.log_estimates.size / total.size))
 
-    def variance_by_factor(self) -> Float[np.ndarray, "measures factors"]:
+    def variance_by_factor(self, cautious: bool = True) -> Float[np.ndarray, "measures factors"]:
         """Between the batches, between the runs, and by the estimator's own measure.
 
         A few runs say little about their own spread, so the largest of these counts.
@@ -79,14 +79,14 @@ class Replicates(NamedTuple):
         by_run = scipy.stats.sem(self.averaged(1)) ** 2
         # What the batches do not account for is known from only a few runs.
         few = (scipy.stats.t.ppf(0.975, n_factors * (n_runs - 1)) / 1.96) ** 2
-        by_run += (few - 1) * np.maximum(by_run - by_batch, 0)
+        by_run += cautious * (few - 1) * np.maximum(by_run - by_batch, 0)
         return np.stack(np.broadcast_arrays(by_batch, by_run, self.variances))
 
-    def pooled(self) -> tuple[float, float]:
+    def pooled(self, cautious: bool = True) -> tuple[float, float]:
         """The log evidence and its standard error."""
         if np.isnan(self.log_estimates).any() or not np.isfinite(self.averaged(1)).all():
             return np.nan, np.inf
-        error = np.sqrt(self.variance_by_factor().sum(1).max())
+        error = np.sqrt(self.variance_by_factor(cautious).sum(1).max())
         return float(self.averaged((0, 1)).sum()), float(error)
 
     def bounds(self) -> tuple[float, float]:
@@ -132,7 +132,8 @@ def judge(estimator: EvidenceEstimator, found: Replicates, fit: Fit, target: flo
         problem = found.problem
     elif not error <= MAX_RELIABLE_ERROR:
         problem = f"the {estimator.unit}' estimates disagree"
-    elif estimate + 2 * error < suspected - _FLOOR_ERROR:
+    # A cautious error would excuse the very run that made it large.
+    elif estimate + 2 * found.pooled(cautious=False)[1] < suspected - _FLOOR_ERROR:
         problem = "the estimate falls below the mass of a mode that was found"
     else:
         value, parts = max(estimate, found.floor), None

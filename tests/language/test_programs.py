@@ -15,7 +15,6 @@ from variants import LogitNormal, edit
 
 import ppl_crosscat as cc
 from ppl_crosscat.language.reading import read_program
-from ppl_crosscat.tables.posterior.scoring.mixture import Mixture
 from ppl_crosscat.tables.posterior.target import build_target
 
 TABLE = cc.read_table([[1, 1, 0], [1, None, 0], [0, 1, 1], [0, 0, 1]])
@@ -264,8 +263,7 @@ def test_the_log_joint_is_equation_8_under_any_labels(alpha, delta, random):
 
 @jax.jit
 def score(parts, values, state):
-    family = Mixture(parts[2:], (tuple(range(values.shape[1])),), (2,))
-    return build_target(*parts[:2], family, values).log_joint(state), state.canonical()
+    return build_target(*parts, values).log_joint(state), state.canonical()
 
 
 @pytest.mark.parametrize("alpha", [0.05, 0.5, 5.0])

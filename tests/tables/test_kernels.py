@@ -117,12 +117,11 @@ def test_padding_changes_no_draw():
     assert_allclose(first.log_joint, second.log_joint)
 
 
-def test_each_default_move_is_one_kernel(sampled):
+def test_each_default_move_is_one_kernel(sampled, x64):
     sampler, run = sampled.last_run()
     chain = sampler.chain(run.states[0])
     where = chain.target, None, chain.library, Position(chain.state.solution)
-    with jax.enable_x64(True):
-        code = jax.make_jaxpr(partial(run_block, moves=cc.DEFAULT_MOVES))(0, 0, 0, 1, 1, *where)
+    code = jax.make_jaxpr(partial(run_block, moves=cc.DEFAULT_MOVES))(0, 0, 0, 1, 1, *where)
     # Beside the moves: relabelling at the start and for each draw, and its log joint.
     assert str(code).count("name=kernel") == len(cc.DEFAULT_MOVES) + 3
 

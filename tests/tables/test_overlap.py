@@ -72,7 +72,7 @@ def test_posterior_evidence_and_predictions_match_importance_sampling(tmp_path):
     found = np.stack(
         [
             same_system_traces(draws, np.array([[0, 2]]))[..., 0],
-            np.bitwise_count(draws.hidden["members"]).sum(-1),
+            np.bitwise_count(draws.memberships).sum(-1),
         ],
         axis=-1,
     )

@@ -16,6 +16,7 @@ from ppl_crosscat.data.table import Table
 from ppl_crosscat.errors import InputError, whole_number
 from ppl_crosscat.language.execution import Program
 from ppl_crosscat.language.reading import read_program
+from ppl_crosscat.loops import fusing
 from ppl_crosscat.tables.collapsed.moves.catalogue import find_moves
 from ppl_crosscat.tables.collapsed.uncollapse import site_values
 from ppl_crosscat.tables.posterior.builder import target_of
@@ -95,6 +96,7 @@ class CollapsedKernel(MCMCKernel):
         # The moves loop over the groups in use, which vmap would only slow down.
         return self._step(state) if is_prng_key(state.rng_key) else lax.map(self._step, state)
 
+    @fusing()
     def _step(self, state: KernelState) -> KernelState:
         key, sweep_key = jax.random.split(state.rng_key)
         position, tally = lax.scan(

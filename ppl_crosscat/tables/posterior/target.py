@@ -183,14 +183,18 @@ class TargetLike(Protocol):
 def build_target(
     systems: PartitionPrior,
     categories: PartitionPrior,
-    family: Mixture,
+    family: Any,
     values: Any,
     room: Room | None = None,
 ) -> Target:
+    """`family` is a `Mixture`, or the one family of all the features."""
     n_objects, n_features = values.shape
+    members, columns = (family,), (tuple(range(n_features)),)
+    if isinstance(family, Mixture):
+        members, columns = family.members, family.columns
     # Any value that the family allows will do, but one that it does not would spoil gradients.
     usual = jnp.nan_to_num(jnp.nanmax(values, axis=0), nan=1.0)
-    whole = family.members[0] if family.columns == (tuple(range(n_features)),) else family
+    whole = members[0] if columns == (tuple(range(n_features)),) else family
     statistics, constants = described(whole, values, usual)
     over_features, known_features = tabulate_prior(systems, n_features)
     over_objects, known_objects = tabulate_prior(categories, n_objects)
@@ -198,7 +202,7 @@ def build_target(
     if known_objects is not None and (feature := getattr(categories, "anchor", None)) is not None:
         offset, anchor = offset - known_objects.log_prob, jnp.int32(feature)
     families = []
-    for member, features in zip(family.members, family.columns, strict=True):
+    for member, features in zip(members, columns, strict=True):
         own = described(member, values[:, features], usual[np.array(features)])[0].swapaxes(0, 1)
         scorer = member.scorer(n_objects if room is None else room.objects)
         families.append(Described(features, own, scorer))
