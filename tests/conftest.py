@@ -10,7 +10,6 @@ import pytest
 from hypothesis import settings
 
 import ppl_crosscat as cc
-from ppl_crosscat.loops import fusing
 
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -42,7 +41,7 @@ def few_memory_mappings():
 
 @pytest.fixture
 def x64():
-    with jax.enable_x64(True), fusing():
+    with jax.enable_x64(True):
         yield
 
 

@@ -80,13 +80,13 @@ def test_fusing_changes_no_result(name):
         return repeat(3, lambda i, x: put(step(x), (unread * 2, i)[1], i), x)
 
     x = np.arange(64.0).reshape(8, 8)
-    lowered = jax.jit(fused(loop)).lower(x, np.ones(9000))
+    with fusing():
+        lowered = jax.jit(fused(loop)).lower(x, np.ones(9000))
     assert ("xla_cpu_small_call" in lowered.as_text()) == fuses
     assert_allclose(lowered.compile()(x, np.ones(9000)), loop(x, 0), rtol=1e-12)
 
 
 def test_a_users_own_vmap_is_left_alone():
     labels = np.array([[2, 0, 2]], np.int32), np.zeros((1, 3, 4), np.int32)
-    with fusing(frozenset()):  # as outside the package's own calls
-        found = jax.jit(jax.vmap(cc.State.canonical))(cc.State(*labels, 4))
+    found = jax.jit(jax.vmap(cc.State.canonical))(cc.State(*labels, 4))
     assert found.systems.tolist() == [[0, 1, 0]]

@@ -16,6 +16,7 @@ from numpyro.infer import Predictive
 
 import ppl_crosscat as cc
 from ppl_crosscat.language.reading import read_program
+from ppl_crosscat.loops import fusing
 from ppl_crosscat.tables.collapsed.moves.catalogue import BUILT_IN_MOVES
 from ppl_crosscat.tables.posterior.moves import sweep
 from ppl_crosscat.tables.posterior.target import build_target
@@ -78,6 +79,7 @@ def largest_z(moves, rounds=ROUNDS):
     library = library_of(build_target(*parts, TABLE.values), from_prior(0)[0], 64)
     moves = [eager(move, library) for move in moves]
 
+    @fusing()
     def alternate(carry, key):
         state, cells = carry
         move_key, cells_key = jax.random.split(key)

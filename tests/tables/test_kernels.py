@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_equal
 
 import ppl_crosscat as cc
 from ppl_crosscat.language.reading import read_program
+from ppl_crosscat.loops import fusing
 from ppl_crosscat.runner import compiling
 from ppl_crosscat.tables.collapsed.compiled import run_block
 from ppl_crosscat.tables.posterior.builder import target_of
@@ -42,6 +43,7 @@ def target_and_state(program, values, systems, sorts, padded):
 
 
 @jax.jit
+@fusing()
 def conditionals(target, state, item):
     """log p(an object's cells | each category) in each system, as a Gibbs scan has them."""
     usher = Usher.of(target.layout, state.systems, SLOTS.systems)
@@ -117,6 +119,7 @@ def test_padding_changes_no_draw():
     assert_allclose(first.log_joint, second.log_joint)
 
 
+@fusing()
 def test_each_default_move_is_one_kernel(sampled, x64):
     sampler, run = sampled.last_run()
     chain = sampler.chain(run.states[0])

@@ -11,6 +11,7 @@ from libraries import eager, library_of
 
 import ppl_crosscat as cc
 from ppl_crosscat.language.reading import read_program
+from ppl_crosscat.loops import fusing
 from ppl_crosscat.runner import compiling
 from ppl_crosscat.tables.collapsed.moves.catalogue import BUILT_IN_MOVES
 from ppl_crosscat.tables.posterior.builder import target_of
@@ -40,6 +41,7 @@ def exact(case):
 
 
 @partial(jax.jit, static_argnums=0)
+@fusing()
 def repeat(move, key, target, states):
     def run(start):
         def step(state, key):
