@@ -86,9 +86,8 @@ def test_learned_values_are_sampled_integrated_out_shown_and_saved(tmp_path):
     again = replace(back.with_code(variants.learned), code=fit.code).extend(5)
     np.testing.assert_equal(asdict(again.run), asdict(fit.extend(5).run))
 
-    hidden = fit.run.draws.hidden
-    diverged = {**hidden, "nuts": hidden["nuts"][..., [0, 1, 0]] * [1, 1, 0.02]}
-    bad = replace(fit, run=replace(fit.run, draws=replace(fit.run.draws, hidden=diverged)))
+    diverged = fit.run.draws.nuts[..., [0, 1, 0]] * [1, 1, 0.02]
+    bad = replace(fit, run=replace(fit.run, draws=replace(fit.run.draws, nuts=diverged)))
     assert not bad.diagnostics.converged and "2.0% of the updates" in bad.diagnostics.verdict
 
 
