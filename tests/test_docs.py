@@ -101,7 +101,7 @@ def long_runs(printed, **_):
 
 
 def people(result, **_):
-    assert result.correlations.loc["sorts", "r"].idxmax() == "crosscat"
+    assert result.correlations.loc["categories", "r"].idxmax() == "crosscat"
     assert result.correlations.loc[("pairs", "crosscat"), "r"] > 0.9
 
 

@@ -15,6 +15,7 @@ from typing import Any, Protocol, TypeVar
 import cloudpickle
 
 from ppl_crosscat.data.table import Table
+from ppl_crosscat.devices import computing
 from ppl_crosscat.errors import InputError
 
 Result = TypeVar("Result")
@@ -57,7 +58,7 @@ class Workers:
         try:
             for job in jobs:
                 futures.append(self._submit(_unpack_and_run, *self._packed(job)))
-            return [cloudpickle.loads(self._result(future)) for future in futures]
+            return [_loaded(self._result(future)) for future in futures]
         except BaseException:
             for future in futures:
                 with suppress(Exception):  # a closed client must not hide what went wrong
@@ -142,8 +143,14 @@ def _parcel(content: bytes) -> bytes:
     return content
 
 
+def _loaded(content: bytes) -> Any:
+    """Outside `computing`, JAX would round its arrays to single precision as they are read."""
+    with computing():
+        return cloudpickle.loads(content)
+
+
 # A worker that gets the same model again can reuse what it has compiled and tabulated for it.
-_opened = lru_cache(maxsize=2)(cloudpickle.loads)
+_opened = lru_cache(maxsize=2)(_loaded)
 
 
 def _unpack_and_run(job: bytes, *parcels: bytes) -> bytes:
@@ -153,4 +160,6 @@ def _unpack_and_run(job: bytes, *parcels: bytes) -> bytes:
         def persistent_load(self, place: int) -> Any:
             return parts[place]
 
-    return cloudpickle.dumps(Unpacker(io.BytesIO(job)).load()())
+    with computing():
+        work = Unpacker(io.BytesIO(job)).load()
+    return cloudpickle.dumps(work())

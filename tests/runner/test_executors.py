@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -23,6 +24,7 @@ from ppl_crosscat.cli import support
 from ppl_crosscat.language.reading import read_program
 from ppl_crosscat.models.lookup import find_model
 from ppl_crosscat.runner import executors as remote
+from ppl_crosscat.runner.executors import run_all
 from ppl_crosscat.tables.collapsed.sampler import CollapsedSampler
 from ppl_crosscat.workflow.samplers import table_sampler
 
@@ -160,7 +162,7 @@ for moves in (cc.DEFAULT_MOVES[:3], cc.BLOCKED_MOVES):
     fit = cc.fit("bugs_3_2", moves=moves, **{SHORT})
     sampler, run = fit.last_run()
     targets = [sampler.chain(state).target for state in run.states]
-    arrays = [target.rows if moves[3:] else target.statistics for target in targets]
+    arrays = [target.rows if moves[3:] else target.layout.columns for target in targets]
     print(json.dumps([[x.device.id for x in arrays], fit.run.draws.log_joint.tolist()]))
 """
     flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=2", "JAX_PLATFORMS": "cpu"}
@@ -185,3 +187,11 @@ def test_a_dask_client_need_not_be_the_default_one(monkeypatch):
         support.cluster(local.scheduler_address) as client,
     ):
         assert remote.run_all([lambda: time.sleep(0.2) or 7], client) == [7]
+
+
+def test_arrays_keep_their_precision_there_and_back():
+    with jax.enable_x64(True):
+        third = jax.numpy.ones(()) / 3
+    with ThreadPoolExecutor(1) as pool:
+        (back,) = run_all([lambda: third], pool)
+    assert np.asarray(back) == 1 / 3

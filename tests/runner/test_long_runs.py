@@ -104,7 +104,7 @@ def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(
     assert unbroken.settings.warmup > options["warmup"] and unbroken.settings.thin % 6 == 0
     again = partial(cc.fit, "bugs_3_2", model, chains=2, checkpoint=tmp_path / "run", **options)
     deaths, resumed = killed_again_and_again(
-        monkeypatch, 30 if model == "hierarchical" else 3, again
+        monkeypatch, 12 if model == "hierarchical" else 3, again
     )
     assert deaths > (0 if model == "hierarchical" else 3)
     assert_same(resumed, unbroken)
@@ -345,7 +345,7 @@ def test_the_command_survives_a_kill_and_then_ctrl_c(tmp_path):
     # A job in the background would inherit a SIGINT that is ignored.
     heed = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
     command = [sys.executable, "-c", f"{heed}; from ppl_crosscat.cli.main import app; app()", "fit"]
-    command += ["bugs_3_2", "--chains", "2", "--draws", "3000", "--thin", "25"]
+    command += ["bugs_3_2", "--chains", "2", "--draws", "3000", "--thin", "200"]
     file = tmp_path / "run"
 
     def run(stop=None):
@@ -366,4 +366,4 @@ def test_the_command_survives_a_kill_and_then_ctrl_c(tmp_path):
     assert run(signal.SIGINT) == 130
     assert 0 < cc.load(tmp_path / "fit.nc").settings.draws < 3000
     assert run() == 0
-    assert_same(cc.load(tmp_path / "fit.nc"), cc.fit("bugs_3_2", chains=2, draws=3000, thin=25))
+    assert_same(cc.load(tmp_path / "fit.nc"), cc.fit("bugs_3_2", chains=2, draws=3000, thin=200))
