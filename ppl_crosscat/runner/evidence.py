@@ -49,10 +49,11 @@ class Replicates(NamedTuple):
     floor: float = -np.inf  # a log mass that is known to be there
     problem: str = ""  # that the estimator has seen itself
     factors: pd.Index | None = None  # their names
+    lasting: bool = True  # whether `run_errors` stay as they are when there are more batches
 
     @property
     def shared_error(self) -> float:
-        """The part of the error that more batches cannot reduce."""
+        """The part of the error that the batches' spread does not show."""
         return float(np.linalg.norm(self.run_errors) / len(self.log_estimates))
 
     def averaged(self, axis: int | tuple[int, ...]) -> np.ndarray:
@@ -115,7 +116,8 @@ def estimate_evidence(estimator: EvidenceEstimator, fit: Fit, target_error: floa
     """Take replicates until the target error is reached, or more could not help."""
     for found in estimator.replicates():
         reached = found.pooled()[1] <= target_error and not found.problem
-        if reached or not fit.diagnostics.modes_agree or not found.shared_error < target_error:
+        hopeless = found.lasting and not found.shared_error < target_error
+        if reached or hopeless or not fit.diagnostics.modes_agree:
             break
     return judge(estimator, found, fit, target_error)
 

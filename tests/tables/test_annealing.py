@@ -5,9 +5,11 @@ from functools import cache
 
 import jax
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import oracle
 import pytest
-from variants import VARIANTS, truth
+from variants import VARIANTS, edit, truth
 
 import ppl_crosscat as cc
 from ppl_crosscat.loops import Stream
@@ -101,6 +103,20 @@ def test_a_program_that_it_cannot_run_is_refused():
     variant = VARIANTS["weighed"]
     with pytest.raises(cc.InputError, match="'annealing' cannot run this program, as site"):
         cc.evidence(variant.values, variant.program, method="annealing")
+
+
+@pytest.mark.slow
+def test_priors_that_allow_few_groups_with_a_learned_value():
+    """The guide can open more groups than they allow, and there is no slot for those."""
+
+    def program(table):
+        numpyro.sample("unused", dist.Normal())
+        finite(table)
+
+    finite = edit(cc.BetaBernoulli(0.3), cc.SingleGroup(), cc.FiniteDirichlet(3, 4.0))
+    result = cc.evidence(GAPPY, program, method="annealing", target_error=0.03)
+    assert result.reliable and result.error <= 0.03
+    assert abs(result.log_evidence - cc.evidence(GAPPY, finite).log_evidence) < 3.5 * result.error
 
 
 @pytest.mark.slow

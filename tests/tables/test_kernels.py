@@ -5,10 +5,12 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro.distributions as dist
 import oracle
 import pandas as pd
 import pytest
 import variants
+from jax.scipy.special import betaln
 from numpy.testing import assert_allclose, assert_equal
 
 import ppl_crosscat as cc
@@ -135,3 +137,32 @@ def test_a_new_shape_or_a_single_system_compiles_only_its_target(sampled):
         before = compiling._compile_built_in.cache_info().misses
         cc.fit(table, model, warmup=200, draws=5, chains=2)
         assert table is not values or compiling._compile_built_in.cache_info().misses == before + 1
+
+
+class Lookalike(cc.CellFamily):
+    """It has the names of the built-in scorers' fields, and cannot score a feature alone."""
+
+    def __init__(self):
+        self.pseudocounts = self.shares = self.weights = np.array([[0.2, 1, 3], [0.5, 0.5, 0.5]])
+
+    def prior(self):
+        return {"rate": dist.Beta(*self.pseudocounts)}
+
+    def likelihood(self, rate):
+        return dist.Bernoulli(rate)
+
+    def statistics(self, values):
+        return jnp.stack([values, 1 - values])
+
+    def log_marginal(self, totals):
+        ones, zeros = self.pseudocounts
+        totals = jnp.asarray(totals).at[0].add(ones)
+        return betaln(totals[0], totals[1] + zeros) - betaln(ones, zeros)
+
+
+def test_a_users_family_is_scored_by_its_own_formula(x64):
+    values, solution = np.eye(4, 3), (np.array([0, 1, 0]), np.array([[0, 0, 1, 1], [0, 1, 1, 0]]))
+    program = variants.edit(Lookalike(), *[cc.DirichletProcess(0.5)] * 2)
+    marginals = [variants.beta_binomial(1, a, 0.5) for a in (0.2, 1, 3)]
+    where = target_and_state(program, values, *solution, False)
+    assert_scored_as_by(marginals, *where, values, *solution)

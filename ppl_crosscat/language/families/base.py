@@ -126,3 +126,11 @@ def levels_of(family: CellFamily, n_features: int) -> np.ndarray:
         return np.zeros((0, n_features))
     levels = low + np.arange(np.max(high - low) + 1)[:, None] + np.zeros(n_features)
     return np.where(levels <= high, levels, np.nan)
+
+
+def is_shared(scorer: Any, depth: int) -> bool:
+    """Whether it scores every feature alike, and so any number of them."""
+    try:
+        return jax.eval_shape(scorer.log_marginal, np.zeros((depth, 1))).shape == (1,)
+    except (TypeError, ValueError, IndexError):  # its parameters do not fit one feature
+        return False

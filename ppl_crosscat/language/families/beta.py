@@ -81,12 +81,12 @@ class BetaBernoulli(_BetaRate):
         one, zero = jnp.broadcast_arrays(self.delta, self.delta_zero)
         logs = [jnp.log(counted(base, n_objects)) for base in (one, zero, one + zero)]
         pseudocounts = jnp.stack([one + zero, one, zero]).reshape(3, -1)
-        return _CountTables(
+        return BinaryTables(
             pseudocounts, jnp.concatenate(logs[:2], -1), logs[2], *map(sums_before, logs)
         )
 
 
-class _CountTables(NamedTuple):
+class BinaryTables(NamedTuple):
     pseudocounts: Array  # of any value, and of each; with these, kernels simply count
     log_alike: Array  # log(delta + n), and then log(delta_zero + n)
     log_both: Array  # log(delta + delta_zero + n)

@@ -75,7 +75,7 @@ class DirichletCategorical(CellFamily):
     def scorer(self, n_objects: int) -> Scorer:
         logs = [jnp.log(counted(base, n_objects)) for base in (self.delta, self._strength())]
         both = jnp.broadcast_arrays(self._strength(), *[self.delta] * self.n_values)
-        return _CountTables(
+        return CategoryTables(
             jnp.stack(both).reshape(len(both), -1), logs[0], logs[1], *map(sums_before, logs)
         )
 
@@ -95,7 +95,7 @@ def _are_levels(values: Any) -> bool:
     return bool(listed and is_whole(array) and len(np.unique(array)) == len(array))
 
 
-class _CountTables(NamedTuple):
+class CategoryTables(NamedTuple):
     pseudocounts: Array  # of any value, and of each; with these, kernels simply count
     log_one: Array  # log(delta + n)
     log_all: Array  # log(the sum of the deltas + n)

@@ -65,7 +65,7 @@ class Ordinal(DirichletCategorical):
         bases = weights[:, 0].T, weights.sum(-1).T
         by_steps, rising_all = (sums_before(jnp.log(counted(base, n_objects))) for base in bases)
         log_typical = self._log_typical().reshape(-1, self.n_values).T[..., None]
-        return _CountTables(*bases, by_steps, log_typical - rising_all)
+        return RatingTables(*bases, by_steps, log_typical - rising_all)
 
     def _size(self) -> Array:
         """(features, 1), or (1,) if they all have as many values."""
@@ -103,7 +103,7 @@ class _Dirichlets(dist.MixtureSameFamily):
         return dist.Dirichlet(weights).sample(chances_key), [typical]
 
 
-class _CountTables(NamedTuple):
+class RatingTables(NamedTuple):
     """Each has a row for every feature on its second axis, or one that they share."""
 
     weights: Float[Array, "steps features"]

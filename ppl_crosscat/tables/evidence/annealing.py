@@ -62,7 +62,9 @@ class _Annealer:
             self.state.keys, where = keys, (chain.target, chain.learning, self._guides(chain))
             if start is None:
                 free, slots = self.state.free, self.state.slots
-                position, short = chain.with_key(from_guide, *where, free, slots=slots)
+                (position, void), short = chain.with_key(from_guide, *where, free, slots=slots)
+                if void:
+                    return np.full(len(steps), -np.inf), np.asarray(short)
             else:
                 position, short = chain.positions(self.anchors.named(start)), np.zeros(2, bool)
             parts = np.zeros(len(steps))
@@ -141,7 +143,7 @@ class AnnealingEstimator:
                 masses = np.hstack([masses, more])
                 shares, errors = np.transpose([x.share() for x in chains.states])
                 logs = np.where(np.isfinite(shares), masses.T - shares, np.nan).T[..., None]
-                yield Replicates(logs, run_errors=errors, floor=floor, problem=problem)
+                yield Replicates(logs, False, errors, floor=floor, problem=problem, lasting=False)
 
 
 def longer_path(steps: np.ndarray, gaps: np.ndarray, most: float) -> np.ndarray:

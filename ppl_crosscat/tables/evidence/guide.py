@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from ppl_crosscat.arrays import group_sizes, log, own_entries, pick
+from ppl_crosscat.arrays import exp, group_sizes, log, look_up, own_entries, pick_weighted
 from ppl_crosscat.loops import Stream, get, put, repeat
 from ppl_crosscat.tables.posterior.cells.group import filled
 from ppl_crosscat.tables.posterior.draws import Draws
@@ -33,9 +33,9 @@ class Guide(NamedTuple):
     def options(self, item: Array, prior: Weights, sizes: Array, fresh: Array) -> Array:
         """One item's log weight for each slot, given the others' `sizes`."""
         named = jnp.arange(len(sizes)) < self.n_named
-        weights = prior.options(jnp.where(named, 0, sizes), fresh)[0]
-        weights = jnp.where(named, 0, weights)
-        share = jnp.where(named, 1, weights / jnp.maximum(weights.sum(), 1e-300))
+        rest = jnp.where(named, 0, sizes)
+        total = look_up(prior.join, rest).sum() + get(prior.open, (rest > 0).sum())
+        share = jnp.where(named, 1, prior.options(rest, fresh)[0] / total)
         return get(self.log_chances, item) + log(share)
 
     def log_prob(self, prior: Seating, labels: Array) -> Array:
@@ -44,21 +44,25 @@ class Guide(NamedTuple):
         own = own_entries(self.log_chances.T, labels).sum()
         return own + prior.of_first(rest.sum()).log_prob(rest)
 
-    def draw(self, stream: Stream, prior: Weights, count: Array) -> tuple[Array, Array]:
-        """Labels for the first `count` items, and whether the slots ran out."""
+    def draw(self, stream: Stream, prior: Weights, count: Array) -> tuple[Array, Array, Array]:
+        """Labels for the first `count` items; whether the slots ran out; and whether they are
+        beyond all that the prior allows, which gives the draw no weight."""
         room, n_slots = self.log_chances.shape
         slots = jnp.arange(n_slots, dtype=jnp.int32)
 
         def seat(item: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-            labels, sizes, short = carry
+            labels, sizes, beyond = carry
             fresh = jnp.where((slots >= self.n_named) & (sizes == 0), slots, n_slots).min()
-            label = pick(self.options(item, prior, sizes, fresh), stream.uniform(item))
-            short |= (fresh == n_slots) & (n_slots < count)
-            return put(labels, label, item), sizes + (slots == label), short
+            chances = exp(self.options(item, prior, sizes, fresh))
+            # With no slot for a new group, the chances add up to less than 1.
+            level = stream.uniform(item) / jnp.where(fresh == n_slots, chances.sum(), 1)
+            label = pick_weighted(chances, jnp.minimum(level, 1))
+            return put(labels, label, item), sizes + (slots == label), beyond | (level > 1)
 
         start = jnp.full(room, -1, jnp.int32), jnp.zeros(n_slots, jnp.int32), jnp.zeros((), bool)
-        labels, _, short = repeat(count, seat, start)
-        return labels, short
+        labels, _, beyond = repeat(count, seat, start)
+        allowed = get(prior.open, n_slots) > 0
+        return labels, beyond & allowed, beyond & ~allowed
 
 
 class Anchors(NamedTuple):

@@ -8,10 +8,15 @@ from jax import Array
 from jaxtyping import Int, Num
 
 from ppl_crosscat.arrays import look_up
+from ppl_crosscat.language.families.beta import BinaryTables
+from ppl_crosscat.language.families.categorical import CategoryTables
+from ppl_crosscat.language.families.ordinal import RatingTables
 from ppl_crosscat.tables.posterior.cells.counted import CountedCells, Counts
 from ppl_crosscat.tables.posterior.cells.group import Room
 from ppl_crosscat.tables.posterior.cells.rated import RatedCells
 from ppl_crosscat.tables.posterior.cells.scored import ScoredCells
+
+_COUNTED = BinaryTables, CategoryTables
 
 
 class Described(NamedTuple):
@@ -31,10 +36,8 @@ class Layout(NamedTuple):
 
     @classmethod
     def of(cls, families: Sequence[Described], room: Room | None = None) -> Self:
-        counted = [x for x in families if hasattr(x.scorer, "pseudocounts")]
-        scored = (
-            ScoredCells.of(*x, room) for x in families if not hasattr(x.scorer, "pseudocounts")
-        )
+        counted = [x for x in families if isinstance(x.scorer, _COUNTED)]
+        scored = (ScoredCells.of(*x, room) for x in families if not isinstance(x.scorer, _COUNTED))
         groups: list[Any] = [RatedCells.of(x) if _on_one_scale(x.scorer) else x for x in scored]
         if counted:
             counts = [Counts(*x[:2], x.scorer.pseudocounts) for x in counted]
@@ -60,4 +63,4 @@ class Layout(NamedTuple):
 
 
 def _on_one_scale(scorer: Any) -> bool:
-    return hasattr(scorer, "shares") and scorer.weights.shape[1] == 1
+    return isinstance(scorer, RatingTables) and scorer.weights.shape[1] == 1

@@ -2,14 +2,13 @@
 
 from typing import NamedTuple, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jaxtyping import Float, Int, Num
 
 from ppl_crosscat.arrays import look_up
-from ppl_crosscat.language.families.base import Scorer
+from ppl_crosscat.language.families.base import Scorer, is_shared
 from ppl_crosscat.loops import add, get, put, put_block, repeat
 from ppl_crosscat.tables.posterior.cells.group import Fits, Members, Room, filled
 
@@ -38,8 +37,7 @@ class ScoredCells(NamedTuple):
         cls, features: tuple[int, ...], statistics: Array, scorer: Scorer, room: Room | None
     ) -> Self:
         n_objects, depth, width = statistics.shape
-        one = jax.ShapeDtypeStruct((depth, 1), statistics.dtype)
-        shared = jax.eval_shape(scorer.log_marginal, one).shape == (1,)
+        shared = is_shared(scorer, depth)
         lanes = width if not shared or (room is None and width < _LANES) else _LANES
         n_tiles = -(-width // lanes)
         tiles = room.features // lanes if room is not None and shared else n_tiles

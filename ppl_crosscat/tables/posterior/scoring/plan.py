@@ -10,7 +10,7 @@ from jax import Array
 from numpyro.ops.provenance import eval_provenance
 
 from ppl_crosscat.devices import computing
-from ppl_crosscat.language.families.base import CellFamily
+from ppl_crosscat.language.families.base import CellFamily, is_shared
 from ppl_crosscat.language.families.beta import BetaBernoulli
 from ppl_crosscat.language.families.categorical import DirichletCategorical
 from ppl_crosscat.language.families.ordinal import Ordinal
@@ -88,8 +88,7 @@ def _plan_block(model: Model, index: int, any_table: bool) -> Plan:
     tall = len(values) ** min(plan.depth, 2) > _MAX_TABLE
     if any_table or tall or has_scorer or plan.moving or (plan.nodes and not plan.n_values):
         return plan
-    one_feature = np.zeros((plan.depth, 1))
-    if jax.eval_shape(lambda f, x: f.log_marginal(x), scored, one_feature).shape != (1,):
+    if not is_shared(scored, plan.depth):
         return plan
     # With learned values a table is rebuilt for every sweep, so it must be no more work than one.
     most = min(8 * values.size if model.learns else _MAX_TABLE, _MAX_TABLE)
