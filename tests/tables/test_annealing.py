@@ -24,7 +24,9 @@ GAPPY = replace(BUGS, values=np.where(GAPS, np.nan, BUGS.values))
 LOOSE = {"alpha_systems": 2.0, "alpha_categories": 1.0, "delta": 0.1}
 
 
-@pytest.mark.parametrize("prior", [cc.DirichletProcess(1.3), cc.PitmanYor(0.5, 0.4)])
+@pytest.mark.parametrize(
+    "prior", [cc.DirichletProcess(1.3), cc.PitmanYor(0.5, 0.4), cc.FiniteDirichlet(4, 3.0)]
+)
 def test_a_guide_sums_to_one_and_draws_as_it_scores(x64, prior):
     labels = np.random.default_rng(0).integers(4, size=(30, 6))
     labels[:, :2] = 0, 1
@@ -107,8 +109,6 @@ def test_a_program_that_it_cannot_run_is_refused():
 
 @pytest.mark.slow
 def test_priors_that_allow_few_groups_with_a_learned_value():
-    """The guide can open more groups than they allow, and there is no slot for those."""
-
     def program(table):
         numpyro.sample("unused", dist.Normal())
         finite(table)

@@ -62,9 +62,7 @@ class _Annealer:
             self.state.keys, where = keys, (chain.target, chain.learning, self._guides(chain))
             if start is None:
                 free, slots = self.state.free, self.state.slots
-                (position, void), short = chain.with_key(from_guide, *where, free, slots=slots)
-                if void:
-                    return np.full(len(steps), -np.inf), np.asarray(short)
+                position, short = chain.with_key(from_guide, *where, free, slots=slots)
             else:
                 position, short = chain.positions(self.anchors.named(start)), np.zeros(2, bool)
             parts = np.zeros(len(steps))
@@ -170,10 +168,8 @@ def _gaps(
     if not (count := len((starts := annealer.sample(chain, draws, thin)).log_joint)):
         return annealer, np.nan * steps
     back = [annealer.run(chain, steps, starts[i * count // _TRIALS]) for i in range(_TRIALS)]
-    onward = np.array([annealer.run(chain, steps) for _ in range(_TRIALS)])
-    # A draw from the guide that the prior rules out has no weight, however long the path.
-    possible = onward[np.isfinite(onward).all(1)]
-    return annealer, np.mean(back, axis=0) - (possible.mean(0) if len(possible) else np.nan)
+    onward = [annealer.run(chain, steps) for _ in range(_TRIALS)]
+    return annealer, np.mean(back, axis=0) - np.mean(onward, axis=0)
 
 
 def _masses(

@@ -2,7 +2,7 @@
 
 A few anchors, which are seldom together, give their groups names. Each other item joins a named
 group or the rest, independently, about as often as it does in the posterior. The rest are
-partitioned among themselves by the model's prior.
+partitioned among themselves by the model's prior, given that the named groups are there.
 """
 
 from typing import Any, NamedTuple, Self
@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from ppl_crosscat.arrays import exp, group_sizes, log, look_up, own_entries, pick_weighted
+from ppl_crosscat.arrays import exp, group_sizes, log, look_up, matches, own_entries, pick_weighted
 from ppl_crosscat.loops import Stream, get, put, repeat
 from ppl_crosscat.tables.posterior.cells.group import filled
 from ppl_crosscat.tables.posterior.draws import Draws
@@ -34,19 +34,19 @@ class Guide(NamedTuple):
         """One item's log weight for each slot, given the others' `sizes`."""
         named = jnp.arange(len(sizes)) < self.n_named
         rest = jnp.where(named, 0, sizes)
-        total = look_up(prior.join, rest).sum() + get(prior.open, (rest > 0).sum())
-        share = jnp.where(named, 1, prior.options(rest, fresh)[0] / total)
-        return get(self.log_chances, item) + log(share)
+        joins, n_groups = look_up(prior.join, rest), (rest > 0).sum()
+        opening = jnp.where(n_groups > 0, get(prior.open, self.n_named + n_groups), 1)
+        share = jnp.where(matches(fresh, len(sizes)), opening, joins) / (joins.sum() + opening)
+        return get(self.log_chances, item) + log(jnp.where(named, 1, share))
 
     def log_prob(self, prior: Seating, labels: Array) -> Array:
         n_slots = self.log_chances.shape[1]
         rest = jnp.where(jnp.arange(n_slots) < self.n_named, 0, group_sizes(labels, n_slots))
         own = own_entries(self.log_chances.T, labels).sum()
-        return own + prior.of_first(rest.sum()).log_prob(rest)
+        return own + prior.log_prob_beside(rest, self.n_named)
 
-    def draw(self, stream: Stream, prior: Weights, count: Array) -> tuple[Array, Array, Array]:
-        """Labels for the first `count` items; whether the slots ran out; and whether they are
-        beyond all that the prior allows, which gives the draw no weight."""
+    def draw(self, stream: Stream, prior: Weights, count: Array) -> tuple[Array, Array]:
+        """Labels for the first `count` items, and whether the slots ran out."""
         room, n_slots = self.log_chances.shape
         slots = jnp.arange(n_slots, dtype=jnp.int32)
 
@@ -61,8 +61,7 @@ class Guide(NamedTuple):
 
         start = jnp.full(room, -1, jnp.int32), jnp.zeros(n_slots, jnp.int32), jnp.zeros((), bool)
         labels, _, beyond = repeat(count, seat, start)
-        allowed = get(prior.open, n_slots) > 0
-        return labels, beyond & allowed, beyond & ~allowed
+        return labels, beyond & (get(prior.open, n_slots) > 0)
 
 
 class Anchors(NamedTuple):

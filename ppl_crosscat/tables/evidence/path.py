@@ -52,27 +52,24 @@ class Guides(NamedTuple):
 @fused
 def from_guide(
     key: Array, target: Target, learning: Learning | None, guides: Guides, free: Any, slots: Slots
-) -> tuple[tuple[Position, Array], Array]:
-    """A draw and whether the prior rules it out; and which slots ran out.
-
-    `free` has the shape of the learned values.
-    """
+) -> tuple[Position, Array]:
+    """A draw, and which slots ran out. `free` has the shape of the learned values."""
     stream = Stream.of(key)
     if guides.mean is not None:
         free = guides.mean + _WIDTH * guides.spread * jax.random.logistic(key, free.shape)
     target = target_at(target, learning, free)
     layout, prior = target.layout, target.categories.weights()
     over_features = target.systems.weights()
-    systems, short, void = guides.features.draw(stream.part(0), over_features, layout.n_features)
+    systems, short = guides.features.draw(stream.part(0), over_features, layout.n_features)
 
     def draw(system: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        sort, *flags = guides.sort(system).draw(stream.part(system + 1), prior, layout.n_objects)
-        return put(carry[0], sort, system), carry[1] | jnp.stack(flags)
+        sort, full = guides.sort(system).draw(stream.part(system + 1), prior, layout.n_objects)
+        return put(carry[0], sort, system), carry[1] | full
 
-    empty = jnp.zeros(guides.sorts.log_chances.shape[:2], jnp.int32), jnp.zeros(2, bool)
-    sorts, flags = repeat(systems.max() + 1, draw, empty)
+    empty = jnp.zeros(guides.sorts.log_chances.shape[:2], jnp.int32), jnp.zeros((), bool)
+    sorts, full = repeat(systems.max() + 1, draw, empty)
     position = Position(State(systems, sorts, slots.categories), free)
-    return (position, void | flags[1]), jnp.stack([short, flags[0]])
+    return position, jnp.stack([short, full])
 
 
 @fused
@@ -164,8 +161,7 @@ def _move_values(
             log_q = guides.log_prob(builder.target(free, tables=False), Position(state, free))
             return power * log_p(free) + (1 - power) * log_q
 
-        return redraw_values(stream.part(0).key(), log_density, free, tuning, is_discrete, _DEPTH)[
-            0
-        ]
+        key = stream.part(0).key()
+        return redraw_values(key, log_density, free, tuning, is_discrete, _DEPTH)[0]
 
     return when(stream.uniform(0) < tuning.rate, redraw, free)

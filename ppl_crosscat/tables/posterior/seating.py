@@ -105,12 +105,14 @@ class Seating(NamedTuple):
         labels, _, short = repeat(len(uniforms) if count is None else count, seat, start)
         return labels, short
 
-    def of_first(self, count: Array) -> "Seating":
-        """The prior of the first `count` items alone."""
+    def log_prob_beside(self, sizes: Array, n_others: Array) -> Array:
+        """Of a partition of some items, given that they join none of `n_others` other groups."""
+        count = jnp.arange(1, len(self.log_join))
+        opened = (count > n_others) & (count < n_others + (sizes > 0).sum())
         # An item's total weight is the same however the others sit, so seat them all together.
-        totals = jnp.logaddexp(self.log_join[1:], self.log_open[1])
-        normaliser = jnp.where(jnp.arange(1, len(self.log_join)) < count, totals, 0).sum()
-        return self._replace(log_groups=self.log_groups - self.log_groups[0] - normaliser)
+        totals = jnp.logaddexp(self.log_join[1:], get(self.log_open, n_others + 1))
+        logs = jnp.where(opened, self.log_open[1:], 0) - jnp.where(count < sizes.sum(), totals, 0)
+        return look_up(self.log_size, sizes).sum() + logs.sum()
 
     def within(self, room: int) -> "Seating":
         """With the lengths that `room` items would give it."""
