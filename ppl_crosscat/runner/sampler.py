@@ -24,7 +24,7 @@ Kept = TypeVar("Kept")
 Step = Callable[[Chains], object]
 
 _SWEEPS_AT_ONCE = 100
-_GROWTH = 3
+_FURTHER_WARMUP = 5000  # the most sweeps, besides the draws that are discarded
 _PROBED = 200  # draws of a chain, unless they would take more than two steps
 
 
@@ -116,8 +116,9 @@ class Sampler(ABC, Generic[State, Kept]):
     def next_round(self, settings: Settings, found: Diagnostics) -> NextRound | None:
         """What follows a round that did not converge; None once the budget is spent."""
         thin, budget = settings.thin, settings.max_sweeps or 0
-        warmup = settings.sweeps + settings.draws * _GROWTH * thin // 2
-        afresh = replace(settings, warmup=warmup, thin=_GROWTH * thin)
+        longer = thin * (3 if thin < 4 else 2)
+        warmup = settings.sweeps + min(settings.draws * longer // 2, _FURTHER_WARMUP)
+        afresh = replace(settings, warmup=warmup, thin=longer)
         # Chains that share their modes only lack draws. Others lack knowledge of the modes.
         if (found.diverging or not self.shares_modes(found)) and afresh.sweeps <= budget:
             return NextRound(afresh, keeps_draws=False)

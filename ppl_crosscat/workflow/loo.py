@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+import scipy
+from scipy.special import expit, logsumexp, softmax
 
 from ppl_crosscat.errors import ConvergenceWarning, InputError, one_of, whole_number
 from ppl_crosscat.language.conditioning import ALL_CELLS
@@ -60,7 +61,7 @@ def loo(
         with progress_bar(progress, " refits") as bar:
             bar.reset(total=count)
             for i in np.flatnonzero(np.isnan(found)):
-                found[i] = _refit(fit, site, places[i])
+                found[i] = _refit(fit, site, places[i], scores[:, places[i]])
                 bar.update()
         if failed := np.isnan(found).sum():
             problem = f"{failed} refits did not converge, so their points keep a high Pareto k."
@@ -83,8 +84,11 @@ def _without_sampling(fit: TableFit, places: np.ndarray, scores: np.ndarray) -> 
     return np.where(plain, np.log(len(scores)) - logsumexp(-scores, axis=0), np.nan)
 
 
-def _refit(fit: TableFit, site: str, place: int) -> float:
-    """log p(one data point | the others) under the same priors; NaN if the chains disagree."""
+def _refit(fit: TableFit, site: str, place: int, with_it: np.ndarray) -> float:
+    """log p(one data point | the others) under the same priors; NaN if the chains disagree.
+
+    `with_it` has the point's score in each draw of the full fit.
+    """
     model, table, settings = fit.read_model, fit.table, fit.settings
     points = table.observed if site == ALL_CELLS else Sites.of(model).observed[site].points
     hidden = np.zeros(points.shape, bool)
@@ -101,4 +105,18 @@ def _refit(fit: TableFit, site: str, place: int) -> float:
         scores = cell_log_probabilities(posterior, draws, table, hidden)
     else:
         scores = site_log_probabilities(posterior, draws)[site][:, hidden]
-    return float(logsumexp(scores) - np.log(scores.size)) if refit.diagnostics.converged else np.nan
+    return bridged(scores.ravel(), with_it) if refit.diagnostics.converged else np.nan
+
+
+def bridged(without: np.ndarray, with_it: np.ndarray) -> float:
+    """The log of the mean of exp(`without`), by bridge sampling (Meng and Wong 1996).
+
+    That mean rests on a few draws if the point is an outlier. The fit that saw it has many such.
+    """
+
+    def excess(level: float) -> float:
+        return expit(without - level).mean() - expit(level - with_it).mean()
+
+    both = np.concatenate([without, with_it])
+    finite = both[np.isfinite(both)]
+    return float(scipy.optimize.brentq(excess, finite.min() - 50, finite.max() + 50))

@@ -63,7 +63,7 @@ def test_the_pinned_set_has_the_mass_and_the_share_that_brute_force_gives():
     )
     draws = fit.run.draws[0]
     sampler, run = fit.last_run()
-    pins = pinning.Pinning(chain := sampler.chain(run.states[0]), draws)
+    pins = pinning.Pinning(chain := sampler.chain(run.states[0]), draws, 3)
     sorts = tuple(map(tuple, pins.reference.categories.tolist()))
     assert len(sorts) > 1
 

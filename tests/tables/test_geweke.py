@@ -81,11 +81,11 @@ def largest_z(moves, rounds=ROUNDS):
 
     @fusing()
     def alternate(carry, key):
-        state, cells = carry
-        move_key, cells_key = jax.random.split(key)
+        # The sweep comes last, or a move that ignored the cells would pass.
+        state, (move_key, cells_key) = carry[0], jax.random.split(key)
+        cells = new_cells(cells_key, state)
         target = build_target(*parts, jnp.where(MISSING, jnp.nan, cells))
-        state = sweep(moves, move_key, target, state)[0].canonical()
-        return (state, new_cells(cells_key, state)), None
+        return (sweep(moves, move_key, target, state)[0].canonical(), cells), None
 
     def replicate(start):
         return summaries(*jax.lax.scan(alternate, start[1], jax.random.split(start[0], rounds))[0])

@@ -117,10 +117,7 @@ def test_a_sampler_that_ignores_a_factor_is_caught(monkeypatch):
         numpyro.factor("bonus", 1.0 * (sort[0] != sort[1]))
         cc.observe("cells", table, cc.BetaBernoulli(0.25), systems, categories)
 
-    def accept_all(log_factor, key, weighed, categories):
-        return weighed[0].replace(categories=categories), weighed[1]
-
-    monkeypatch.setattr(objects, "screen", accept_all)
+    monkeypatch.setattr(objects, "screened", lambda *given: (given[-1], given[-2]))
     assert "drifts" in cc.check(program, moves=[cc.gibbs_objects]).findings[-1].detail
 
 

@@ -17,6 +17,7 @@ from ppl_crosscat.tables.posterior.draws import Draws
 from ppl_crosscat.tables.result import TableFit
 
 _BATCHES = 4  # for each chain at a time
+_LEAST_SWEEPS, _USUAL_LEVELS = 3, 12
 _COST_MARGIN = 1.1  # so that a round which is begun is seldom cut off by the budget
 
 Pinned = tuple[CollapsedState, Splitting]
@@ -38,6 +39,9 @@ class PinningEstimator:
         allowance = max((settings.max_sweeps or 0) // 2, self.least_sweeps)
         end, n_draws = settings.sweeps + allowance, _BATCHES * PARTICLES
         thin = min(settings.thin, allowance // (4 * n_draws))
+        # Particles mix about as slowly as the chains did. Too few sweeps skew the batches.
+        affordable = allowance // (_USUAL_LEVELS * n_draws)
+        sweeps = max(_LEAST_SWEEPS, min(settings.thin // 3, affordable))
 
         def left() -> int:
             return end - max(state.sweeps for state, _ in chains.states)
@@ -45,7 +49,7 @@ class PinningEstimator:
         with progress_bar(self.options.progress) as bar:
             chains.on_sweeps = bar.update
             begin_stage(bar, "estimating the evidence", allowance * settings.chains)
-            chains.update(partial(_choose_reference, sampler, self.kind, run.draws))
+            chains.update(partial(_choose_reference, sampler, self.kind, run.draws, sweeps))
             shares = np.array(
                 chains.each(partial(_first_shares, sampler, run.draws, end + allowance))
             )
@@ -74,9 +78,9 @@ class PinningEstimator:
 
 
 def _choose_reference(
-    sampler: CollapsedSampler, kind: type[Any], draws: Draws, state: CollapsedState
+    sampler: CollapsedSampler, kind: type[Any], draws: Draws, sweeps: int, state: CollapsedState
 ) -> Pinned:
-    return state, kind(sampler.chain(state), draws[state.number])
+    return state, kind(sampler.chain(state), draws[state.number], sweeps)
 
 
 def _first_shares(

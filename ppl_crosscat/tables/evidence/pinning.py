@@ -21,7 +21,7 @@ from ppl_crosscat.tables.posterior.moves import Move, MoveInfo
 from ppl_crosscat.tables.posterior.state import State
 from ppl_crosscat.tables.posterior.target import Target
 
-_CANDIDATES = 20
+_CANDIDATES = 20  # times a particle's sweeps, as both grow with the number of modes
 _IMPUTATIONS, _ROUGH = 4000, 100  # for the reference, and for choosing it
 _MASS_ERROR = 0.1  # for one chain, at which annealing stops
 _ANNEALINGS = 3  # each three times as slow as the last
@@ -56,9 +56,9 @@ class Pinning(Splitting):
 
     pinned_moves = staticmethod(gibbs_within)
 
-    def __init__(self, chain: Chain, draws: Draws) -> None:
-        super().__init__(chain)
-        spread = np.linspace(0, len(draws.log_joint) - 1, _CANDIDATES).astype(int)
+    def __init__(self, chain: Chain, draws: Draws, sweeps: int) -> None:
+        super().__init__(chain, sweeps)
+        spread = np.linspace(0, len(draws.log_joint) - 1, _CANDIDATES * sweeps).astype(int)
         ends = (climb(chain, draws[i]) for i in spread)
         modes = {end.categories.tobytes(): end for end in ends}
         self.reference = reference = max(

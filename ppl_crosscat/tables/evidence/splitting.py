@@ -21,7 +21,7 @@ from jax import Array, lax
 from jaxtyping import Bool, Int
 from scipy.special import logsumexp
 
-from ppl_crosscat.loops import fused
+from ppl_crosscat.loops import Stream, fused, repeat
 from ppl_crosscat.tables.collapsed.chain import Chain
 from ppl_crosscat.tables.posterior.cells.group import filled
 from ppl_crosscat.tables.posterior.draws import Draws
@@ -30,7 +30,6 @@ from ppl_crosscat.tables.posterior.moves import Move
 from ppl_crosscat.tables.posterior.target import TargetLike
 
 PARTICLES = 250
-_SWEEPS = 3  # for each particle at each level
 _SURVIVING = 0.35
 _PILOT = 100
 
@@ -57,7 +56,9 @@ class Splitting(ABC):
     best_is_bound = True  # whether the best solution's log joint is part of the evidence
     pinned_moves: Callable[[Pins], tuple[Move, ...]]  # invariant for the pinned posterior
 
-    def __init__(self, chain: Chain) -> None:
+    def __init__(self, chain: Chain, sweeps: int) -> None:
+        """Each particle makes so many `sweeps` at each level."""
+        self.sweeps = sweeps
         self.rng = np.random.default_rng([int(chain.state.seed), chain.state.number, 1])
 
     @abstractmethod
@@ -127,11 +128,11 @@ class Splitting(ABC):
             n_objects, n_features = chain.posterior.room or chain.model.table.shape
             shapes = (n_systems, n_features), (n_systems, n_objects), (n_features,)
             pins = Pins(*map(filled, (*rows, confined), shapes))
-            where = chain.target, learning, pins, positions
+            where = chain.target, learning, pins, positions, np.int32(self.sweeps)
             return chain.with_key(_move_pinned, *where, pinned_moves=self.pinned_moves)
 
         states, free = chain.with_room(attempt)
-        chain.count(PARTICLES * _SWEEPS)
+        chain.count(PARTICLES * self.sweeps)
         moved = chain.posterior.draws_of(states, np.zeros(PARTICLES))
         return moved if free is None else replace(moved, free=np.asarray(free))
 
@@ -166,15 +167,17 @@ def _move_pinned(
     learning: Learning | None,
     pins: Pins,
     positions: Position,
+    sweeps: Array,
     pinned_moves: Callable[[Pins], tuple[Move, ...]],
 ) -> tuple[Position, Array]:
-    def one_sweep(position: Position, key: Array) -> tuple[Position, Array]:
-        position, tally, _ = advance(pinned_moves(pins), key, target, learning, position)
-        return position, tally[:, 2:].any(0)
-
     def particle(start: tuple[Array, Position]) -> tuple[Position, Array]:
-        (state, free), short = lax.scan(one_sweep, start[1], jax.random.split(start[0], _SWEEPS))
-        return Position(state.canonical(), free), short.any(0)
+        def one_sweep(number: Array, carry: tuple[Position, Array]) -> tuple[Position, Array]:
+            key = Stream.of(start[0]).part(number).key()
+            position, tally, _ = advance(pinned_moves(pins), key, target, learning, carry[0])
+            return position, carry[1] | tally[:, 2:].any(0)
+
+        (state, free), short = repeat(sweeps, one_sweep, (start[1], jnp.zeros(2, bool)))
+        return Position(state.canonical(), free), short
 
     positions, short = lax.map(particle, (jax.random.split(key, PARTICLES), positions))
     return positions, jnp.any(short, 0)

@@ -53,8 +53,8 @@ class OverlapPinning(Splitting):
     pinned_moves = staticmethod(moves_within)
     best_is_bound = False  # its log joint is only an estimate
 
-    def __init__(self, chain: Chain, draws: Draws) -> None:
-        super().__init__(chain)
+    def __init__(self, chain: Chain, draws: Draws, sweeps: int) -> None:
+        super().__init__(chain, sweeps)
         best = best_mode(chain, draws)
         scored, self.anchors = anchored_fits(best)
         self.sorts, self.held = (
