@@ -102,10 +102,11 @@ class CollapsedSampler(TableSampler[CollapsedState]):
     def _explorations(self, sweeps: int, earlier: Run | None) -> tuple[list[Step], int]:
         if not self._jumps:
             return [], 0
-        steps = [on_each(self._scout, sweeps=length) for length in expeditions(sweeps)]
-        if earlier is not None:
-            steps.insert(0, on_each(self._remember, draws=earlier.draws))
-        return steps, sweeps
+        if earlier is None:
+            return [on_each(self._scout, sweeps=length) for length in expeditions(sweeps)], sweeps
+        # The discarded draws hold the traps that the chains fell into, and teach more than scouts.
+        remember = on_each(self._remember, draws=earlier.draws)
+        return [remember, on_each(self._scout, sweeps=sweeps)], sweeps
 
     def _remember(self, state: CollapsedState, draws: Draws) -> CollapsedState:
         Scouting(self.chain(state)).remember(draws[state.number])

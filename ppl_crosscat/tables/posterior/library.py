@@ -108,7 +108,8 @@ def collect_pool(draws: Draws, visits: np.ndarray, capacity: int) -> Pool:
 
 def collect_sets(draws: Draws, visits: np.ndarray, pool: Pool) -> Sets:
     """The most visited sets of each size, among each solution's largest pooled systems."""
-    place = pool.places(draws.categories)
+    used, place = draws.system_sizes > 0, np.full(draws.system_sizes.shape, -1)
+    place[used] = pool.places(draws.categories[used])
     sizes = np.where(place >= 0, draws.system_sizes, 0)
     place, sizes = (np.pad(array, ((0, 0), (0, SET_SIZE))) for array in (place, sizes))
     largest = np.argsort(-sizes, kind="stable")[:, :SET_SIZE]
