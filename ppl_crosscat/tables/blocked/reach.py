@@ -8,7 +8,6 @@ from numpyro.ops.provenance import eval_provenance
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.devices import computing
 from ppl_crosscat.language.model import Model
-from ppl_crosscat.tables.posterior.posterior import binary_width
 from ppl_crosscat.tables.posterior.scoring.plan import plans_of
 
 _LEAST_OBJECTS, _LEAST_WORK = 100, 120_000
@@ -17,7 +16,7 @@ _LEAST_OBJECTS, _LEAST_WORK = 100, 120_000
 def is_large(table: Table) -> bool:
     """Below this, collapsed sweeps are about as quick, and they mix better."""
     n_objects = len(table.objects)
-    return n_objects >= _LEAST_OBJECTS and n_objects * (binary_width(table) + 50) >= _LEAST_WORK
+    return n_objects >= _LEAST_OBJECTS and n_objects * (len(table.features) + 50) >= _LEAST_WORK
 
 
 def obstacle(model: Model) -> str:

@@ -26,7 +26,7 @@ from ppl_crosscat.tables.posterior.learning import Learning, Position
 from ppl_crosscat.tables.posterior.library import Library, Pool, Sets, in_room, pool_capacity
 from ppl_crosscat.tables.posterior.moves import Move
 from ppl_crosscat.tables.posterior.posterior import Posterior
-from ppl_crosscat.tables.posterior.state import STARTS, Slots, scattered, with_room
+from ppl_crosscat.tables.posterior.state import Slots, dispersed_starts, scattered, with_room
 from ppl_crosscat.tables.sampler import ChainState
 
 Result = TypeVar("Result")
@@ -125,9 +125,10 @@ class Chain:
     def scatter(self) -> None:
         """Start again at random. Successive starts, and those of successive chains, differ."""
         state = self.state
-        groups = STARTS[(state.number + state.starts) % len(STARTS)]
-        state.starts += 1
         n_objects, n_features = self.model.table.shape
+        starts = dispersed_starts(n_objects, n_features, self.posterior.likely_slots)
+        groups = starts[(state.number + state.starts) % len(starts)]
+        state.starts += 1
         rng = np.random.default_rng([int(state.seed), state.number, 3, state.starts])
         uniforms = rng.random(n_features + state.slots.systems * n_objects)
         # The slots of a padded state may exceed what the prior allows.

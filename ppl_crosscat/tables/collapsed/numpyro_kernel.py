@@ -22,7 +22,7 @@ from ppl_crosscat.tables.collapsed.uncollapse import site_values
 from ppl_crosscat.tables.posterior.builder import target_of
 from ppl_crosscat.tables.posterior.moves import Move, sweep
 from ppl_crosscat.tables.posterior.posterior import Posterior
-from ppl_crosscat.tables.posterior.state import STARTS, Slots, State, scattered
+from ppl_crosscat.tables.posterior.state import Slots, State, dispersed_starts, scattered
 
 _SINGLE_PRECISION_OBJECTS = 1000
 
@@ -86,7 +86,7 @@ class CollapsedKernel(MCMCKernel):
 
         def start(key: Array) -> KernelState:
             key, style, scatter = jax.random.split(key, 3)
-            groups = jax.random.choice(style, jnp.asarray(STARTS))
+            groups = jax.random.choice(style, dispersed_starts(n_objects, n_features, slots))
             uniforms = jax.random.uniform(scatter, (n_features + slots.systems * n_objects,))
             return self._record(key, scattered(uniforms, groups, n_features, slots).canonical())
 

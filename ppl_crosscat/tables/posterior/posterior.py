@@ -85,7 +85,8 @@ class Posterior:
         prior, n_objects = self.model.parts.categories, len(self.model.table.objects)
         # With a floor, the usual range of concentrations shares its compiled code.
         needed = Slots(self._likely_systems(), max(16, prior.likely_groups(n_objects, 1e-5, 64)))
-        least = Slots(0, 0) if self.room is None else Slots(16, 16 if n_objects <= 512 else 32)
+        usual = 16 if n_objects <= 512 else 32 if n_objects <= 1024 else 64
+        least = Slots(0, 0) if self.room is None else Slots(16, usual)
         return least.holding(needed, self.most_slots)
 
     def _likely_systems(self) -> int:

@@ -18,9 +18,6 @@ from ppl_crosscat.errors import InputError
 from ppl_crosscat.loops import fused, get, put, repeat
 from ppl_crosscat.tables.posterior.cells.group import Room, filled, power_of_two
 
-# Systems and categories that successive chains start with: lumped and split, in each pairing.
-STARTS = np.array([(1, 1), (6, 8), (1, 8), (6, 2)], dtype=np.int32)
-
 Result = TypeVar("Result")
 
 
@@ -139,6 +136,16 @@ def with_room(
                 f"More than {before.systems} systems or {before.categories} categories are needed, "
                 "which is all that this model can have. Lower its concentration."
             )
+
+
+def dispersed_starts(n_objects: int, n_features: int, slots: Slots) -> np.ndarray:
+    """Systems and categories for successive starts: lumped and split, in each pairing.
+
+    Gibbs scans merge groups far more readily than they open them, so a split start has many.
+    """
+    systems = np.clip(n_features // 6, 2, 6)
+    categories = max(8, min(int(1.5 * n_objects**0.5), 3 * slots.categories // 4))
+    return np.array([(1, 1), (systems, categories), (1, categories), (systems, 2)], np.int32)
 
 
 def scattered(uniforms: Any, start: Any, n_features: int, slots: Slots) -> State:
