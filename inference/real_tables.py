@@ -218,7 +218,10 @@ def make_sides(options, folder):
     if "lace" in options.sides:
         sides.append(lace_side(options.lace_python or install_lace(folder / "lace")))
     if "checkout" in options.sides:
-        sides += checkout_sides(folder / "checkout", options.python)
+        # In one place for every run, as traced code is not found again if the package moves.
+        copy = options.results.resolve().with_name(f"{options.results.name}.caches") / "checkout"
+        shutil.rmtree(copy, ignore_errors=True)
+        sides += checkout_sides(copy, options.python)
     if "baseline" in options.sides:
         sides += baseline_sides(folder / "baseline", options.baseline_python, options.baseline)
     if len({side.name for side in sides}) < len(sides):
