@@ -138,6 +138,7 @@ def test_only_our_own_code_counts_as_built_in():
     assert not any(map(is_built_in, (wrapped, structure(Lapsing()), structure(known))))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("edit", ["constraint", "unit"])
 def test_an_edit_that_changes_no_draws_score_is_noticed(tmp_path, edit):
     reads = {"constraint": -np.inf, "unit": 1.0}

@@ -37,6 +37,7 @@ def test_predictive_draws_tables_with_the_probability_of_their_evidence(program,
     assert oracle.goodness_of_fit(tables, evidence) > 1e-4
 
 
+@pytest.mark.slow
 def test_log_density_is_the_stick_breaking_model(x64):
     table = cc.read_table("bugs_3_2")
     sites = jax.tree.map(

@@ -218,6 +218,7 @@ assert not {"arviz", "h5py", "matplotlib", "distributed"} & set(sys.modules)
 """
 
 
+@pytest.mark.slow
 def test_a_repeated_command_traces_nothing_and_imports_no_plots():
     def run(number):
         environment = {**os.environ, "PYTHONHASHSEED": number}

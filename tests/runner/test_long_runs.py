@@ -124,7 +124,8 @@ def assert_same_traits(first, second):
     assert first.diagnostics.verdict == second.diagnostics.verdict
 
 
-@pytest.mark.parametrize("pooling", ["none", pytest.param("partial", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("pooling", ["none", "partial"])
 def test_a_fit_to_trials_is_resumed_extended_and_sent_out(
     short_steps, monkeypatch, tmp_path, trials, pooling
 ):
@@ -141,6 +142,7 @@ def test_a_fit_to_trials_is_resumed_extended_and_sent_out(
         cc.fit(trials.keeping(trials.frame.index > 0), *again.args[1:], **again.keywords)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("first", "batch"), [(30, 1000), (50, 40)], ids=["short", "in batches"])
 def test_a_procedure_is_resumed_extended_and_sent_out(monkeypatch, tmp_path, first, batch):
     for module in ("sampler", "result"):
@@ -218,6 +220,7 @@ def test_ctrl_c_after_the_last_draw_loses_nothing(monkeypatch, tmp_path, owner, 
     assert "Interrupted." in cc.describe(cut_short)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("was", "killed_in_warm_up"), [(-30.0, False), (-30.0, True), (None, True)]
 )

@@ -74,8 +74,8 @@ def test_moves_that_ignore_the_power_are_caught(monkeypatch):
 def test_leaving_out_the_share_of_the_anchored_set_is_caught(monkeypatch):
     fit, exact = fitted()
     monkeypatch.setattr(annealing._Annealer, "share", lambda _: (0.0, 0.0))
-    result = annealed(fit)
-    assert result.log_evidence < exact - 5 * result.error
+    # The chains' shares differ, so its own error is now large. An unbroken one's is below 0.1.
+    assert np.mean(annealed(fit, error=0.5).replicates) < exact - 3.5 * 0.1
 
 
 def test_runs_that_do_not_meet_give_only_a_bound(monkeypatch):

@@ -168,6 +168,7 @@ def test_the_command_saves_new_files_only_and_keeps_names_as_text():
     assert az.from_netcdf("s.nc").posterior_predictive["cells"].shape == (1, 200, 5)
 
 
+@pytest.mark.slow
 def test_the_sampler_for_large_tables_is_checked_too(monkeypatch):
     BLOCKED_MISTAKES["no dealing"][-1](monkeypatch)
     *others, blocked = cc.check("single_system", {"alpha": 2.0}).findings

@@ -13,6 +13,7 @@ from folders import TESTS
 from numpy.testing import assert_allclose
 from pytest import approx
 from scipy.special import logsumexp
+from scipy.stats import norm
 
 import ppl_crosscat as cc
 from ppl_crosscat.language.reading import read_program
@@ -151,6 +152,16 @@ def test_sampled_refits_match_exact_ones(monkeypatch):
     _, _, each, good = figures(cc.loo(fit))
     # Each rests on 4,000 draws.
     assert good.all() and np.abs(each - expected).max() < 0.2
+
+
+def test_a_bridge_finds_what_neither_fit_alone_can():
+    """A N(0, 1) mean, and a point at 8 with a deviation of 1."""
+    rng = np.random.default_rng(0)
+    means = rng.normal(0, 1, 4000), rng.normal(4, 0.5**0.5, 3000)
+    without, with_it = (norm.logpdf(8, x) for x in means)
+    expected = norm.logpdf(8, 0, 2**0.5)
+    assert loo.bridged(without, with_it) == approx(expected, abs=0.5)  # 4 standard errors
+    assert abs(np.log(len(with_it)) - logsumexp(-with_it) - expected) > 1
 
 
 def test_bounded_ratios_need_no_refit(sampled, monkeypatch):

@@ -189,7 +189,8 @@ def build_target(
 ) -> Target:
     """`family` is a `Mixture`, or the one family of all the features."""
     n_objects, n_features = values.shape
-    members, columns = (family,), (tuple(range(n_features)),)
+    members: tuple = (family,)
+    columns: tuple = (tuple(range(n_features)),)
     if isinstance(family, Mixture):
         members, columns = family.members, family.columns
     # Any value that the family allows will do, but one that it does not would spoil gradients.
