@@ -69,6 +69,13 @@ def report(results):
                 f"| `{table}` | {name} | {own.recovered.sum()} of {len(own)} | {row.seconds:.2f} | "
                 f"{cold} | {1e3 * row.sweep:.0f} | {own.megabytes.max():,.0f} |"
             )
+    for table, runs in results.groupby("table", sort=False):
+        seconds = runs.pivot(index="seed", columns="side", values="seconds")
+        ratios = seconds.drop(columns=OURS).min(axis=1) / seconds[OURS]
+        print(
+            f"\n`{table}`: on each seed, Lace's best setting takes {ratios.min():.1f} to "
+            f"{ratios.max():.1f} times as long"
+        )
 
 
 def main():
@@ -78,10 +85,11 @@ def main():
     )
     parser.add_argument("--lace-python", help="of an environment that has pylace")
     parser.add_argument("--seeds", type=int, help="by default 10, and 5 for the largest table")
+    parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--settings", nargs="+", default=SETTINGS, help="Lace's")
     options = parser.parse_args()
     runs = [
-        (table, seed, side)
+        (table, options.first_seed + seed, side)
         for table in options.tables
         for seed in range(options.seeds or TABLES[table][0])
         for side in (OURS, *options.settings)
