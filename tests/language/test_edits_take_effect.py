@@ -65,6 +65,7 @@ def test_a_prior_that_reads_a_global(monkeypatch):
         assert found == approx(cc.evidence(CELLS, "crosscat", {"alpha": alpha}).log_evidence)
 
 
+@pytest.mark.slow
 def test_the_cells_are_vetted_against_the_family_as_it_is_now(monkeypatch):
     class Judges(Lapsing):
         def likelihood(self, rate):
@@ -106,6 +107,7 @@ def factored(table):
     cc.observe("cells", table, cc.BetaBernoulli(0.25), systems, categories)
 
 
+@pytest.mark.slow
 def test_an_edited_program_is_not_extended_and_its_table_is_freed(monkeypatch):
     monkeypatch.setitem(READ, "strength", 2.0)
     table = cc.read_table(CELLS)

@@ -20,6 +20,7 @@ def outcomes(sites):
     return list(map(oracle.solution, np.asarray(sites["system"]), np.asarray(sites["category"])))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("program", "alphas"),
     [(cc.crosscat, (0.5, 0.5)), (cc.single_system, (0, 0.5)), (cc.independent, (0, 0))],

@@ -42,6 +42,7 @@ def test_an_edited_program_changes_the_answer():
     )
 
 
+@pytest.mark.slow
 def test_a_subclass_is_scored_by_its_own_marginal_if_that_fits_its_sites():
     class Contradictory(cc.BetaBernoulli):
         def log_marginal(self, totals):

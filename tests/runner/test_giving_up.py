@@ -25,6 +25,7 @@ def test_chains_are_apart_only_if_no_two_meet(means, apart):
     assert all_apart(judge_traces({"x": trace})) == apart
 
 
+@pytest.mark.slow
 def test_stuck_chains_give_way_to_more(impatient, tmp_path):
     fit = cc.fit("animals", **STUCK, checkpoint=tmp_path / "run")
     settings = fit.settings

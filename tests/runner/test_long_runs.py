@@ -84,7 +84,11 @@ def assert_same(first, second):
     ("model", "options"),
     [
         ("crosscat", {"warmup": 200, "max_sweeps": 1500}),
-        ("crosscat", {"warmup": 5, "max_sweeps": 330, "moves": cc.BLOCKED_MOVES}),
+        pytest.param(
+            "crosscat",
+            {"warmup": 5, "max_sweeps": 330, "moves": cc.BLOCKED_MOVES},
+            marks=pytest.mark.slow,
+        ),
         pytest.param("hierarchical", {"warmup": 90, "max_sweeps": 900}, marks=pytest.mark.slow),
     ],
     ids=["collapsed", "blocked", "learned"],

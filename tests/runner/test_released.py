@@ -62,6 +62,7 @@ def test_saving_it_again_loses_nothing(file, tmp_path):
             assert_holds(json.loads(now.attrs[name]), json.loads(then.attrs[name]))
 
 
+@pytest.mark.slow
 @of("mixed", "learned", "blocked")
 def test_its_program_predicts_the_same(file):
     assert_holds(predictions(cc.load(file)), recorded(file)["chances"])

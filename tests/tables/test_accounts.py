@@ -79,6 +79,7 @@ def test_ties_are_broken_evenly(name, table):
     assert_matches(fit, brute(table), getattr(brute(table), name)())
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(
     arrays(float, (4, 3), elements=st.sampled_from([0, 1, 1, np.nan])),
@@ -106,6 +107,7 @@ def largest_z(fit, truth, outcomes):
     return np.abs(oracle.z_scores(same_category_traces(fit.run.draws, pairs), expected)).max()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "arguments"),
     [*((name, {}) for name in PROCEDURES), ("subset_search", SEARCHES[-1])],

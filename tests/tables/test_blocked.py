@@ -84,6 +84,7 @@ def test_move_leaves_the_posterior_invariant(name, case_name):
     assert min(after_moving(name, case_name, 2000, 2)) > PASS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mistake", BLOCKED_MISTAKES)
 def test_a_broken_move_is_caught(monkeypatch, mistake):
     name, case_name, apply = BLOCKED_MISTAKES[mistake]
@@ -247,6 +248,7 @@ def test_a_saved_fit_extends_as_a_longer_run_would(large, tmp_path):
     assert_equal(asdict(cc.load(tmp_path / "fit.nc").extend(8).run), asdict(large.run))
 
 
+@pytest.mark.slow
 def test_a_similar_table_and_other_arguments_compile_nothing(large):
     misses = compiling._compile_built_in.cache_info
     cc.fit(large.table, warmup=5, draws=20)
@@ -279,6 +281,7 @@ def with_a_factor(table):
     cc.observe("cells", table, cc.BetaBernoulli(0.25), systems, categories)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("program", "reason"),
     [

@@ -503,6 +503,7 @@ def test_other_exact_fits_predict_and_induce_by_their_evidence(model, most):
     )
 
 
+@pytest.mark.slow
 def test_a_number_with_two_humps_is_imputed_in_one_for_every_seed():
     fits = [cc.fit(CASES / "two_humps.csv", method="exact", seed=seed) for seed in range(4)]
     rows = [cc.impute(fit, seed=i).iloc[0] for i, fit in enumerate([*fits, *map(by_draws, fits)])]

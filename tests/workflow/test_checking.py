@@ -77,17 +77,14 @@ class WrongSeating(cc.PitmanYor):
         return self.alpha + 0 * n_groups
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("edit", "detail"),
     [
         ({"family": WrongMarginal(0.25)}, "marginal likelihood disagrees"),
-        pytest.param(
-            {"family": NoCoefficients(3, 1)}, "likelihood disagrees", marks=pytest.mark.slow
-        ),
-        pytest.param(
-            {"family": WrongPosterior(2, 1)}, "from its posterior", marks=pytest.mark.slow
-        ),
-        pytest.param({"family": WrongShortcut(3, 1)}, "log_predictive", marks=pytest.mark.slow),
+        ({"family": NoCoefficients(3, 1)}, "likelihood disagrees"),
+        ({"family": WrongPosterior(2, 1)}, "from its posterior"),
+        ({"family": WrongShortcut(3, 1)}, "log_predictive"),
         ({"systems": WrongSeating(1.0, 0.1)}, "disagree with its sticks"),
     ],
 )
@@ -132,6 +129,7 @@ def test_prior_tables_come_with_the_probability_of_their_evidence():
     assert "simulated" in simulation[0].note and simulation.systems(0)[0].features
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["mixed and finite", "known in one system, logit-normal"])
 def test_a_posterior_table_fills_a_gap_as_the_evidence_says(name):
     variant = variants.VARIANTS[name]
