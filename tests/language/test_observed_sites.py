@@ -197,8 +197,9 @@ def test_a_sites_data_point_is_predicted_by_a_refit():
     from ppl_crosscat.workflow.loo import _refit
 
     rates = {"within": 0.7, "between": 0.3}
-    fit = cc.fit(CELLS, pairs, rates, chains=2, warmup=0, draws=10)
+    fit = cc.fit(CELLS, pairs, rates, chains=2, warmup=100, draws=1000)
+    with_it = fit.to_arviz(log_likelihood=True).log_likelihood["pairs"].values[..., 0].ravel()
     expected = log_weight(CELLS, **rates) - log_weight(CELLS, slice(1, None), **rates)
     # The first pair is nearly certain to be together, and there are 2,000 draws.
-    assert _refit(fit, "pairs", 0) == approx(expected, abs=0.05)
+    assert _refit(fit, "pairs", 0, with_it) == approx(expected, abs=0.05)
     assert expected < math.log(0.5)
