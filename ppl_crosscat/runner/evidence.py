@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import scipy
 from jaxtyping import Float
-from scipy.special import logsumexp
+from scipy.special import expit, logsumexp
 
 from ppl_crosscat.runner.result import Fit
 
@@ -153,6 +153,20 @@ def judge(estimator: EvidenceEstimator, found: Replicates, fit: Fit, target: flo
     note = f"Unreliable, so only a lower bound: {problem}. {advice}"
     error = error if np.isfinite(error) else np.nan
     return Evidence(bound, error, estimator.method, False, bound, note, fit, runs)
+
+
+def bridged(onward: np.ndarray, back: np.ndarray) -> float:
+    """The log of the mean of exp(`onward`), by bridge sampling (Bennett 1976; Meng and Wong 1996).
+
+    That mean may rest on a few large values. `back` has draws in proportion to them.
+    """
+
+    def excess(level: float) -> float:
+        return expit(onward - level).mean() - expit(level - back).mean()
+
+    both = np.concatenate([onward, back])
+    finite = both[np.isfinite(both)]
+    return float(scipy.optimize.brentq(excess, finite.min() - 50, finite.max() + 50))
 
 
 def _less_margins(log_estimates: Float[np.ndarray, "runs batches"]) -> np.ndarray:

@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import scipy
-from scipy.special import expit, logsumexp, softmax
+from scipy.special import logsumexp, softmax
 
 from ppl_crosscat.errors import ConvergenceWarning, InputError, one_of, whole_number
 from ppl_crosscat.language.conditioning import ALL_CELLS
 from ppl_crosscat.runner.arviz_bridge import amended_loo
+from ppl_crosscat.runner.evidence import bridged
 from ppl_crosscat.runner.progress import progress_bar
 from ppl_crosscat.runner.rounds import RunOptions
 from ppl_crosscat.tables.exact.forecasting import exact_cell_scores
@@ -106,17 +106,3 @@ def _refit(fit: TableFit, site: str, place: int, with_it: np.ndarray) -> float:
     else:
         scores = site_log_probabilities(posterior, draws)[site][:, hidden]
     return bridged(scores.ravel(), with_it) if refit.diagnostics.converged else np.nan
-
-
-def bridged(without: np.ndarray, with_it: np.ndarray) -> float:
-    """The log of the mean of exp(`without`), by bridge sampling (Meng and Wong 1996).
-
-    That mean rests on a few draws if the point is an outlier. The fit that saw it has many such.
-    """
-
-    def excess(level: float) -> float:
-        return expit(without - level).mean() - expit(level - with_it).mean()
-
-    both = np.concatenate([without, with_it])
-    finite = both[np.isfinite(both)]
-    return float(scipy.optimize.brentq(excess, finite.min() - 50, finite.max() + 50))

@@ -13,7 +13,7 @@ from variants import VARIANTS, edit, truth
 
 import ppl_crosscat as cc
 from ppl_crosscat.loops import Stream
-from ppl_crosscat.runner.evidence import estimate_evidence
+from ppl_crosscat.runner.evidence import Replicates, estimate_evidence
 from ppl_crosscat.runner.rounds import RunOptions
 from ppl_crosscat.tables.evidence import annealing, guide, path
 from ppl_crosscat.tables.posterior.seating import tabulate_prior
@@ -80,11 +80,22 @@ def test_leaving_out_the_share_of_the_anchored_set_is_caught(monkeypatch):
 
 def test_runs_that_do_not_meet_give_only_a_bound(monkeypatch):
     fit, exact = fitted()
-    monkeypatch.setattr(annealing, "_gaps", lambda _, steps, *rest: (rest[-1], 1 + 0 * steps))
+    monkeypatch.setattr(annealing, "_gaps", lambda parts: np.ones(parts.shape[-1]))
     monkeypatch.setattr(annealing.AnnealingEstimator, "least_sweeps", 5000)
     result = annealed(replace(fit, settings=replace(fit.settings, max_sweeps=0)))
     assert not result.reliable and "do not meet" in result.note
     assert result.log_evidence == result.lower_bound < exact
+
+
+def test_the_errors_of_bridged_runs_hold_where_weights_are_skewed():
+    """The log weights of a Normal path, 3 nats apart, whose evidence is 1."""
+    rng, z = np.random.default_rng(0), []
+    for _ in range(300):
+        weights = rng.normal([[-1.5], [1.5]], 3**0.5, (4, 2, 6))
+        masses, errors = map(np.array, zip(*map(annealing._bridge, weights), strict=True))
+        estimate, error = Replicates(masses[..., None], run_errors=errors).pooled()
+        z.append(estimate / error)
+    assert np.mean(np.abs(z) < 2) > 0.93 and 0.5 < np.std(z) < 1.1 and abs(np.mean(z)) < 0.3
 
 
 def test_steps_go_where_the_runs_lag():

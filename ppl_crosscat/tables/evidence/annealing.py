@@ -3,7 +3,8 @@
 Let A be the solutions that keep the guide's anchors apart. Runs from the guide estimate
 p(table, A) without bias, the chain's draws give P(A | table), and the evidence is their ratio.
 Runs back from the posterior overshoot by about as much as those from the guide fall short (Grosse,
-Ghahramani and Adams 2015), so the path is made longer until the two nearly meet.
+Ghahramani and Adams 2015), so the path is made longer until the two nearly meet. The estimate then
+bridges the two, as the weights of runs from the guide alone are too skewed to show their own error.
 """
 
 from collections.abc import Iterator
@@ -11,10 +12,12 @@ from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
-from scipy.special import expit, logsumexp
+import scipy
+from jaxtyping import Float
+from scipy.special import expit, log_expit
 
 from ppl_crosscat.runner.chains import Chains
-from ppl_crosscat.runner.evidence import Replicates
+from ppl_crosscat.runner.evidence import Replicates, bridged
 from ppl_crosscat.runner.progress import begin_stage, progress_bar
 from ppl_crosscat.runner.rounds import RunOptions
 from ppl_crosscat.tables.collapsed.chain import Chain, CollapsedState
@@ -30,9 +33,8 @@ _TALL, _VAGUE = 64, 25.0  # objects; and nats by which a usual draw falls short 
 _POWERS = np.concatenate([[0], expit(np.arange(-5, 7.0)), [1]])
 _FIRST_STEPS = 5  # in each stretch
 _LEAST_GROWTH, _MOST_GROWTH = 1.5, 6
-_TRIALS = 3  # each way, for each chain and length
 _AIM, _WIDEST = 1.5, 4.0  # nats between the two ways' mean log weights
-_BATCHES, _RUNS = 2, 3  # for each chain at a time, and in each batch
+_RUNS = 3  # each way, for each chain at a time
 _PARTS = 10  # of a chain's draws, for the error of P(A | table)
 _STEP_COST = 1.5  # sweeps
 
@@ -101,7 +103,7 @@ class _Annealer:
 
 
 class AnnealingEstimator:
-    """Each chain is a run, and a batch is the mean weight of a few paths."""
+    """Each chain is a run, and each of its paths onward is a batch."""
 
     method, unit, least_sweeps = "annealing", "chains", 3000
 
@@ -124,24 +126,45 @@ class AnnealingEstimator:
             begin_stage(bar, "estimating the evidence", allowance * settings.chains)
             chains.update(partial(_begin, sampler, run.draws))
             # In all, the chains go on for about as long again.
-            draws, n_runs = min(settings.draws, allowance // 4) // 4 + _PARTS, _BATCHES * _RUNS
+            draws, n_runs = min(settings.draws, allowance // 4) // 4 + _PARTS, 2 * _RUNS
             thin = max(1, min(settings.thin, allowance // (16 * draws)))
             steps = np.full(len(_POWERS) - 1, _FIRST_STEPS)
             while True:
-                gaps = np.mean(chains.each(partial(_gaps, sampler, steps, draws, thin)), axis=0)
-                most = left() / (_STEP_COST * (2 * _TRIALS + n_runs))
+                parts = np.array(chains.each(partial(_both_ways, sampler, steps, draws, thin)))
+                gaps = _gaps(parts)
+                most = left() / (_STEP_COST * 2 * n_runs)
                 if not gaps.sum() > _AIM or most < _LEAST_GROWTH * steps.sum():
                     break
                 steps = longer_path(steps, gaps, most)
             met = gaps.sum() <= _WIDEST
             problem = "" if met else "the runs from the two ends of the path do not meet"
-            masses = np.zeros((settings.chains, 0))
-            while not masses.size or (met and _STEP_COST * n_runs * steps.sum() <= left()):
-                more = chains.each(partial(_masses, sampler, steps, draws, thin))
-                masses = np.hstack([masses, more])
+            weights = np.zeros((settings.chains, 2, 0))
+            while not weights.size or (met and _STEP_COST * n_runs * steps.sum() <= left()):
+                more = chains.each(partial(_both_ways, sampler, steps, draws, thin))
+                weights = np.concatenate([weights, np.sum(more, axis=-1)], axis=-1)
+                masses, doubts = weights[:, 0], np.zeros(settings.chains)
+                if met:
+                    masses, doubts = map(np.array, zip(*map(_bridge, weights), strict=True))
                 shares, errors = np.transpose([x.share() for x in chains.states])
                 logs = np.where(np.isfinite(shares), masses.T - shares, np.nan).T[..., None]
+                errors = np.hypot(errors, doubts)
                 yield Replicates(logs, False, errors, floor=floor, problem=problem, lasting=False)
+
+
+def _gaps(parts: Float[np.ndarray, "chains 2 runs stretches"]) -> np.ndarray:
+    """For each stretch, between the mean log weights of runs each way."""
+    return (parts[:, 1] - parts[:, 0]).mean((0, 1))
+
+
+def _bridge(weights: Float[np.ndarray, "2 runs"]) -> tuple[np.ndarray, float]:
+    """An estimate of log p(table, A) from each run onward, and the error that all of them share."""
+    onward, back = weights[0], weights[1][np.isfinite(weights[1])]
+    if len(back) < 2 or not np.isfinite(onward).any():
+        return np.nan * onward, np.nan
+    level = bridged(onward, back)
+    overlap = expit(level - back)
+    masses = level + log_expit(onward - level) - np.log(overlap.mean())
+    return masses, float(scipy.stats.sem(overlap) / overlap.mean())
 
 
 def longer_path(steps: np.ndarray, gaps: np.ndarray, most: float) -> np.ndarray:
@@ -160,23 +183,12 @@ def _begin(sampler: CollapsedSampler, draws: Draws, state: CollapsedState) -> _A
     return _Annealer(state, anchors, own[anchors.hold_in(own)])
 
 
-def _gaps(
+def _both_ways(
     sampler: CollapsedSampler, steps: np.ndarray, draws: int, thin: int, annealer: _Annealer
-) -> tuple[_Annealer, np.ndarray]:
-    """For each stretch, between the mean log weights of runs each way; NaN if there are none."""
+) -> tuple[_Annealer, Float[np.ndarray, "2 runs stretches"]]:
+    """The log weights of runs onward and back. The latter are NaN if no fresh draw was in A."""
     chain = sampler.chain(annealer.state)
-    if not (count := len((starts := annealer.sample(chain, draws, thin)).log_joint)):
-        return annealer, np.nan * steps
-    back = [annealer.run(chain, steps, starts[i * count // _TRIALS]) for i in range(_TRIALS)]
-    onward = [annealer.run(chain, steps) for _ in range(_TRIALS)]
-    return annealer, np.mean(back, axis=0) - np.mean(onward, axis=0)
-
-
-def _masses(
-    sampler: CollapsedSampler, steps: np.ndarray, draws: int, thin: int, annealer: _Annealer
-) -> tuple[_Annealer, np.ndarray]:
-    """Estimates of log p(table, A)."""
-    chain = sampler.chain(annealer.state)
-    annealer.sample(chain, draws, thin)
-    weights = [[annealer.run(chain, steps).sum() for _ in range(_RUNS)] for _ in range(_BATCHES)]
-    return annealer, logsumexp(weights, axis=1) - np.log(_RUNS)
+    back = [np.nan * steps] * _RUNS
+    if count := len((starts := annealer.sample(chain, draws, thin)).log_joint):
+        back = [annealer.run(chain, steps, starts[i * count // _RUNS]) for i in range(_RUNS)]
+    return annealer, np.array([[annealer.run(chain, steps) for _ in range(_RUNS)], back])
