@@ -14,6 +14,12 @@ from .errors import InputError as InputError
 from .errors import Interrupted as Interrupted
 from .errors import ProgramError as ProgramError
 from .errors import TruncationWarning as TruncationWarning
+from .general.result import GeneralFit as GeneralFit
+from .general.sampling.moves import GENERAL_MOVES as GENERAL_MOVES
+from .general.sampling.moves import exchange_labels as exchange_labels
+from .general.sampling.moves import gibbs_assignments as gibbs_assignments
+from .general.sampling.moves import reassign_with_parameters as reassign_with_parameters
+from .general.target import GeneralTarget as GeneralTarget
 from .generalization.analyses import beta_regression as beta_regression
 from .generalization.analyses import exclude as exclude
 from .generalization.analyses import first_against_last as first_against_last

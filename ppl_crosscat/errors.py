@@ -39,6 +39,10 @@ class ProgramError(InputError):
         return cls(f"{program} failed{where}: {kind}: {_ADVICE.get(kind, error)}")
 
 
+class NeedsGeneralSampler(ProgramError):
+    """The fast samplers cannot run a program. The message can follow "as", and names the site."""
+
+
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C stopped a run. Its `fit` has the draws so far."""
 

@@ -15,8 +15,8 @@ NutsCounts = Float[Any, "*shape 3"]
 
 def nuts_from_origin(
     key: Array, log_density: Callable[[Array], Array], size: int, step: Array, max_depth: int
-) -> tuple[Array, Array, NutsCounts]:
-    """One transition from 0 with a unit mass matrix: the end, its log density, and its counts."""
+) -> tuple[Array, Array, NutsCounts, Array]:
+    """One transition from 0 with a unit mass: the end, its log density, counts and gradient."""
     momentum_key, step_key, tree_key = jax.random.split(key, 3)
     start, leap = velocity_verlet(lambda x: -log_density(x), euclidean_kinetic_energy)
     here = start(jnp.zeros(size), jax.random.normal(momentum_key, (size,)))
@@ -32,7 +32,8 @@ def nuts_from_origin(
         max_tree_depth=max_depth,
     )
     acceptance = tree.sum_accept_probs / tree.num_proposals
-    return tree.z_proposal, -tree.z_proposal_pe, jnp.array([1.0, acceptance, tree.diverging])
+    counts = jnp.array([1.0, acceptance, tree.diverging])
+    return tree.z_proposal, -tree.z_proposal_pe, counts, -tree.z_proposal_grad
 
 
 def adapted_step(step: Any, counts: NutsCounts, aim: Any, rate: Any) -> Any:

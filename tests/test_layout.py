@@ -17,6 +17,7 @@ LAYERS = [
     "language",
     "runner",
     "tables",
+    "general",
     "generalization",
     "models",
     "workflow",

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from ppl_crosscat.data.table import Table
 from ppl_crosscat.errors import InputError, ProgramError, suggestion
-from ppl_crosscat.language.model import Model
+from ppl_crosscat.language.model import Block, Model
 from ppl_crosscat.language.probing import changes_with
 from ppl_crosscat.language.sites import Observed
 
@@ -28,13 +29,26 @@ def site_names(given: Sequence[str] | str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
 
 
-def data_sites(model: Model) -> tuple[str, ...]:
+class Observing(Protocol):
+    """A `Model`, or that of a general program."""
+
+    @property
+    def table(self) -> Table: ...
+    @property
+    def blocks(self) -> tuple[Block, ...]: ...
+    @property
+    def data_sites(self) -> tuple[str, ...]: ...
+    @property
+    def observed(self) -> dict[str, Observed]: ...
+
+
+def data_sites(model: Observing) -> tuple[str, ...]:
     """Those that can be given."""
-    own = () if model.own is None else model.own.data_sites
-    return tuple(dict.fromkeys([ALL_CELLS, *(block.site for block in model.blocks), *own]))
+    blocks = (block.site for block in model.blocks)
+    return tuple(dict.fromkeys([ALL_CELLS, *blocks, *model.data_sites]))
 
 
-def explained(model: Model, given: Sequence[str] = ()) -> Explained:
+def explained(model: Observing, given: Sequence[str] = ()) -> Explained:
     """All of a model's data, apart from the sites that are `given`."""
     known = data_sites(model)
     for name in given:
@@ -45,16 +59,14 @@ def explained(model: Model, given: Sequence[str] = ()) -> Explained:
             )
     blocks = [block for block in model.blocks if not {ALL_CELLS, block.site} & set(given)]
     features = {model.table.features[j]: block.discrete for block in blocks for j in block.columns}
-    sites = {}
-    if model.own is not None:
-        for name in model.own.data_sites:
-            if name not in given and name not in model.own.data:
-                raise ProgramError(
-                    f"Site {name!r} is scaled, or observes a value that depends on a sampled one, "
-                    "so it is not the probability of any data. Put the data itself in obs=; or "
-                    "make it part of the prior, with numpyro.factor or by naming it in given."
-                )
-        sites = {name: data for name, data in model.own.data.items() if name not in given}
+    for name in model.data_sites:
+        if name not in given and name not in model.observed:
+            raise ProgramError(
+                f"Site {name!r} is scaled, or observes a value that depends on a sampled one, "
+                "so it is not the probability of any data. Put the data itself in obs=; or "
+                "make it part of the prior, with numpyro.factor or by naming it in given."
+            )
+    sites = {name: data for name, data in model.observed.items() if name not in given}
     if not features and not sites:
         raise InputError("Every observed site is given, which leaves no data to explain.")
     return Explained(features, sites)

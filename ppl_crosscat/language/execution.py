@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 from jax.scipy.special import ndtr
@@ -15,7 +16,7 @@ from numpyro.distributions.transforms import biject_to
 from numpyro.primitives import Messenger
 
 from ppl_crosscat.data.table import Table
-from ppl_crosscat.errors import ProgramError, TruncationWarning, blaming
+from ppl_crosscat.errors import NeedsGeneralSampler, ProgramError, TruncationWarning, blaming
 from ppl_crosscat.language.families.base import CellFamily
 from ppl_crosscat.language.observing import GivenTypes, Observation
 from ppl_crosscat.language.partitioning import Partition
@@ -90,7 +91,7 @@ class Execution(Messenger):
             warnings.simplefilter("ignore", TruncationWarning)
             program(table, **arguments)
         if not self.observations:
-            raise ProgramError("A program must call observe(); this one does not.")
+            raise NeedsGeneralSampler("the program does not call observe()")
         first = self.observations[0]
         families = tuple(observation.family for observation in self.observations)
         parts = Parts(first.systems.prior, first.categories.prior, families)
@@ -106,11 +107,7 @@ class Execution(Messenger):
             self.names.add(msg["name"])
             self._stand_in(msg) if is_owned(msg) else self._own_site(msg)
         elif msg["type"] != "plate" or msg["args"][1] not in (None, msg["args"][0]):
-            kind = "subsampled plate" if msg["type"] == "plate" else msg["type"]
-            raise ProgramError(
-                f"Site {msg.get('name', kind)!r} is a {kind}, which the engine cannot run. "
-                "Use numpyro.sample for an unknown value, and an argument for a known one."
-            )
+            raise unrunnable(msg)
 
     def _statement(self, msg: Message) -> None:
         statement = msg["value"]
@@ -138,6 +135,8 @@ class Execution(Messenger):
         elif msg["value"] is not None:
             self._observed(msg)
         else:
+            if isinstance(msg["fn"], dist.MaskedDistribution):  # as by obs_mask
+                raise NeedsGeneralSampler(f"site {name!r} is masked")
             require_proper(name, msg["fn"], scale)
             prior = msg["fn"].expand_by(msg["kwargs"]["sample_shape"])
             fill = self._discrete if prior.support.is_discrete else self._continuous
@@ -148,6 +147,8 @@ class Execution(Messenger):
 
     def _observed(self, msg: Message) -> None:
         name, scale = msg["name"], msg.get("scale")
+        if _needs_mending(msg):
+            raise NeedsGeneralSampler(f"site {name!r} observes missing values, or labels as floats")
         terms = msg["fn"].log_prob(msg["value"])
         self.pointwise[name] = terms = terms if scale is None else scale * terms
         if name in self.omitted:
@@ -170,14 +171,30 @@ class Execution(Messenger):
     def _discrete(self, name: str, prior: dist.Distribution) -> tuple[Array, Array]:
         """A standard normal picks the value by its quantile, so all free values are real."""
         if not prior.has_enumerate_support or prior.event_shape:
-            raise ProgramError(
-                f"Site {name!r} is discrete with values that cannot be listed. Use a Categorical "
-                "over the values that you allow, or a continuous prior."
-            )
+            raise NeedsGeneralSampler(f"site {name!r} has values that cannot be listed")
         free, options = self.choose(name, prior, prior.shape()), prior.enumerate_support()
         below = jnp.cumsum(jnp.exp(prior.log_prob(options)), axis=0)[:-1]
         value = jnp.take_along_axis(options, (below < ndtr(free)).sum(0, keepdims=True), 0)[0]
         return value, dist.Normal().log_prob(free).sum()
+
+
+def _needs_mending(msg: Message) -> bool:
+    """Whether it observes something like `table.values`, which NumPyro cannot take as it is."""
+    value, (*outer, base) = msg["value"], layers(msg["fn"])
+    if isinstance(base, dist.CategoricalProbs | dist.CategoricalLogits):
+        return jnp.issubdtype(jnp.result_type(value), jnp.floating)
+    masked = any(isinstance(layer, dist.MaskedDistribution) for layer in outer)
+    return isinstance(value, np.ndarray) and not masked and bool(np.isnan(value).any())
+
+
+def unrunnable(msg: Message) -> ProgramError:
+    kind = "subsampled plate" if msg["type"] == "plate" else msg["type"]
+    advice = "Use numpyro.sample for an unknown value, and an argument for a known one."
+    if kind == "control_flow":
+        kind, advice = "scan or cond", "Write the loop in Python, and choose with jnp.where."
+    return ProgramError(
+        f"Site {msg.get('name', kind)!r} is a {kind}, which the engine cannot run. {advice}"
+    )
 
 
 def require_proper(name: str, prior: Any, scale: Any) -> None:
@@ -190,7 +207,4 @@ def require_proper(name: str, prior: Any, scale: Any) -> None:
 
 
 def _changed(site: str) -> ProgramError:
-    return ProgramError(
-        f"Site {site!r} is changed by a handler or plate around it, which the engine cannot run. "
-        "Remove the handler. To fix some labels, use the prior Known."
-    )
+    return NeedsGeneralSampler(f"site {site!r} is changed by a handler or plate around it")

@@ -14,6 +14,7 @@ from ppl_crosscat.data.table import Table
 from ppl_crosscat.language.built_in import is_built_in
 from ppl_crosscat.language.execution import Parts, Program
 from ppl_crosscat.language.own_sites import OwnSites
+from ppl_crosscat.language.sites import Observed
 
 Result = TypeVar("Result")
 
@@ -69,6 +70,16 @@ class Model:
         """Whether each feature gets a probability, and not a density."""
         features = self.table.features
         return {features[j]: block.discrete for block in self.blocks for j in block.columns}
+
+    @property
+    def data_sites(self) -> tuple[str, ...]:
+        """Its own sites with `obs=`."""
+        return () if self.own is None else self.own.data_sites
+
+    @property
+    def observed(self) -> dict[str, Observed]:
+        """The data of those that are the probability of some."""
+        return {} if self.own is None else self.own.data
 
     @property
     def departure(self) -> str:

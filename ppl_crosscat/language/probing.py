@@ -36,7 +36,7 @@ def changes_with(model: Model, features: Collection[str], sites: Collection[str]
     else:
         before = _describe(model, model.table, ())
     try:
-        after = _describe(model, _altered(model.table, features), sites)
+        after = _describe(model, with_other_cells(model.table, features), sites)
     except InputError:  # it cannot even run without those values
         return Changes(model.table.features, tuple(before[1]))
     return Changes(
@@ -47,7 +47,7 @@ def changes_with(model: Model, features: Collection[str], sites: Collection[str]
     )
 
 
-def _altered(table: Table, features: Collection[str]) -> Table:
+def with_other_cells(table: Table, features: Collection[str]) -> Table:
     """In each of those features, the highest value becomes the next highest."""
     values = table.values.copy()
     for cells, name in zip(values.T, table.features, strict=True):

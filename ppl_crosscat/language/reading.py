@@ -14,7 +14,7 @@ from numpyro.ops.provenance import eval_provenance
 
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.devices import computing
-from ppl_crosscat.errors import ProgramError
+from ppl_crosscat.errors import NeedsGeneralSampler, ProgramError
 from ppl_crosscat.language.arguments import bind_arguments
 from ppl_crosscat.language.attention import Attention
 from ppl_crosscat.language.execution import Evaluation, Execution, Parts, Program
@@ -29,7 +29,7 @@ from ppl_crosscat.language.vetting import survey_prior, vet_cells, vet_parts, ve
 
 
 def read_program(program: Program, table: Table, arguments: Mapping[str, Any]) -> Model:
-    """Run `program` abstractly. What the engine cannot run is refused by the name of its site."""
+    """Run `program` abstractly. What the fast samplers cannot run is named by its site."""
     bind_arguments(program, arguments)
     runs: list[Execution] = []
     shapes, discrete = {}, set()
@@ -72,10 +72,7 @@ def read_program(program: Program, table: Table, arguments: Mapping[str, Any]) -
         parts, quartiles = Parts(first.systems.prior, first.categories.prior, families), None
         has_sites = bool(run.terms or run.values)
         if own.weighing and isinstance(parts.systems, Attention):
-            raise ProgramError(
-                f"Site {own.weighing[0]!r} depends on the assignments, and so cannot be combined "
-                "with Attention."
-            )
+            raise NeedsGeneralSampler(f"site {own.weighing[0]!r} is combined with Attention")
         if has_sites:
             _check_overlap(parts, [*run.terms, *run.values])
             quartiles = survey_prior(own, sites)
@@ -136,18 +133,15 @@ def _check_statements(run: Execution, table: Table) -> None:
     first = run.observations[0]
     for statement in run.partitions:
         if statement not in (first.systems, first.categories):
-            raise ProgramError(
-                f"Partition {statement.name!r} does not reach observe() as it was made. "
-                "Pass it on unchanged, or remove it."
-            )
+            raise NeedsGeneralSampler(f"partition {statement.name!r} does not reach observe()")
     for cells in run.observations:
         if (cells.systems, cells.categories) != tuple(run.partitions):
-            raise ProgramError(
-                f"Site {cells.name!r} must be given the two partitions as they were made."
-            )
+            raise NeedsGeneralSampler(f"site {cells.name!r} has partitions of its own")
         _check_table(cells, table)
     uses = Counter(column for cells in run.observations for column in cells.columns)
     for column, feature in enumerate(table.features):
+        if not uses[column] and run.observed:
+            raise NeedsGeneralSampler(f"no call of observe() has the feature {feature!r}")
         if uses[column] != 1:
             names = ", ".join(repr(cells.name) for cells in run.observations)
             raise ProgramError(
@@ -171,11 +165,7 @@ def _check_sources(sources: Evaluation, sites: tuple[str, ...]) -> None:
     """`sources` has, in place of each array, the kinds of value that it was computed from."""
     for site, part in zip(sites, (*sources.parts[:2], *sources.parts.families), strict=True):
         if any(source - {"free"} for source in jax.tree.leaves(part)):
-            raise ProgramError(
-                f"The parameters of site {site!r} depend on assignments or missing cells, which "
-                "the engine cannot run. Compute them from the program's arguments, or from "
-                "numpyro.sample sites."
-            )
+            raise NeedsGeneralSampler(f"the parameters of site {site!r} depend on assignments")
     for site, source in (*sources.terms.items(), *sources.values.items()):
         if "hidden" in source:
             raise ProgramError(
@@ -186,7 +176,4 @@ def _check_sources(sources: Evaluation, sites: tuple[str, ...]) -> None:
 
 def _check_overlap(parts: Parts, extras: list[str]) -> None:
     if isinstance(parts.systems, IndianBuffet) and extras:
-        raise ProgramError(
-            f"Site {extras[0]!r} cannot be combined with overlap(), which runs with fixed "
-            "hyperparameters, no known labels and one call of observe()."
-        )
+        raise NeedsGeneralSampler(f"site {extras[0]!r} is combined with overlap()")

@@ -12,7 +12,7 @@ from jax.experimental import checkify
 
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.devices import computing
-from ppl_crosscat.errors import InputError, ProgramError, blaming
+from ppl_crosscat.errors import InputError, NeedsGeneralSampler, ProgramError, blaming
 from ppl_crosscat.language.built_in import is_built_in
 from ppl_crosscat.language.execution import Parts, program_name
 from ppl_crosscat.language.families.base import CellFamily, draw_each
@@ -66,7 +66,7 @@ def survey_prior(own: OwnSites, sites: tuple[str, ...]) -> np.ndarray:
 def vet_sites(own: OwnSites, free: np.ndarray, systems: Partition, categories: Partition) -> bool:
     """Try the program on random solutions, and say whether it all but rules some out.
 
-    Refuses a site that is NaN, or that changes when the same groups are given other numbers.
+    It must have no site that is NaN, or that changes when the same groups are given other numbers.
     """
     n_features, n_objects = len(systems.items), len(categories.items)
     n_systems, n_categories = systems.n_sticks, categories.n_sticks
@@ -103,13 +103,7 @@ def vet_sites(own: OwnSites, free: np.ndarray, systems: Partition, categories: P
             )
     for site, both in (*terms.items(), *values.items()):
         if not _agree(both):
-            raise ProgramError(
-                f"Site {site!r} depends on how the groups are numbered, which means nothing in "
-                "the engine. Use only who shares a group, as in sort[0] == sort[1], and reach a "
-                "system's categories through a feature, as in "
-                "sort = categories.assignments[systems.assignments[0]]. A variable with parameters "
-                "for each category belongs in the table, as a feature."
-            )
+            raise NeedsGeneralSampler(f"site {site!r} looks values up by their label")
     log_factor = np.maximum(
         sum(terms[site][:, 0] for site in own.weighing) + np.zeros(1), RULED_OUT
     )

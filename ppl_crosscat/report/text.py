@@ -174,7 +174,7 @@ def _conclusion(fit: Fit) -> list[str]:
         return [*lines, f"{chains} of {settings.draws:,} draws, seed {settings.seed}.{more}"]
     advice = "" if fit.in_separate_modes else "; raise it with --max-sweeps"
     reason = {
-        "converged": "Stopped on converging.",
+        "converged": "Stopped on converging." if fit.diagnostics.converged else "",
         "interrupted": "Interrupted.",
         "budget": f"Stopped at the budget of {settings.max_sweeps or 0:,} sweeps a chain{advice}.",
         "modes": "Stopped early, as the chains stayed in separate modes.",
@@ -183,7 +183,10 @@ def _conclusion(fit: Fit) -> list[str]:
         f"{chains} of {settings.sweeps:,} sweeps ({settings.warmup:,} warm-up, "
         f"{settings.draws:,} draws kept), seed {settings.seed}. {reason}"
     )
-    if truncation is not None:
+    if truncation is not None and truncation.last_stick is not None:
+        shares = [f"{site} {share:.1%}" for site, share in truncation.last_stick.items()]
+        lines += [f"Draws that use the last stick: {', '.join(shares)}."] if shares else []
+    elif truncation is not None:
         systems, categories = truncation.slots
         room = f"{count(systems, 'system')} of {count(categories, 'category', 'categories')}"
         grown = ", grown as needed" if truncation.grown else ""

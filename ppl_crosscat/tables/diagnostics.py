@@ -1,5 +1,6 @@
 """The verdict on draws of solutions, from quantities that no relabelling can change."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from weakref import WeakKeyDictionary
@@ -34,15 +35,22 @@ _roughly_same_category = partial(same_category_traces, dtype=np.float32)
 _JUDGED: WeakKeyDictionary[Draws, tuple[tuple, Diagnostics]] = WeakKeyDictionary()
 
 
-def diagnose(draws: Draws, table: Table, sites: Sites) -> Diagnostics:
-    """Judges a few numbers about each solution, the learned values, and the worst mixed pairs."""
+def diagnose(
+    draws: Draws, table: Table, sites: Sites, groupings: Mapping[str, np.ndarray] | None = None
+) -> Diagnostics:
+    """Judges a few numbers about each solution, the learned values, and the worst mixed pairs.
+
+    `groupings` are the labels of any further partitions.
+    """
     names = table.objects, table.features, sites.axes
     if draws not in _JUDGED or _JUDGED[draws][0] != names:
-        _JUDGED[draws] = names, _diagnose(draws, table, sites)
+        _JUDGED[draws] = names, _diagnose(draws, table, sites, groupings or {})
     return _JUDGED[draws][1]
 
 
-def _diagnose(draws: Draws, table: Table, sites: Sites) -> Diagnostics:
+def _diagnose(
+    draws: Draws, table: Table, sites: Sites, groupings: Mapping[str, np.ndarray]
+) -> Diagnostics:
     if (short := too_short(*draws.log_joint.shape)) is not None:
         return short
     # Equally probable solutions differ by rounding, which ranks would magnify.
@@ -52,16 +60,21 @@ def _diagnose(draws: Draws, table: Table, sites: Sites) -> Diagnostics:
     values = [sites.traces(*each, table) for each in draws.values.items()]
     pairs, still, checked, total = [], [], 0, 0
     n_chains, n_draws = draws.log_joint.shape
-    for group, names, traces, screened in (
-        ("system", table.features, same_system_traces, same_system_traces),
-        ("category", table.objects, same_category_traces, _roughly_same_category),
-    ):
+    kinds: list[tuple] = [
+        ("system", table.features, draws, same_system_traces, same_system_traces),
+        ("category", table.objects, draws, same_category_traces, _roughly_same_category),
+    ]
+    for site, labels in groupings.items():
+        own = replace(draws, systems=labels.reshape(n_chains, n_draws, -1))
+        numbers = range(own.systems.shape[-1])
+        kinds.append((f"{site}_label", numbers, own, same_system_traces, same_system_traces))
+    for group, names, own, traces, screened in kinds:
         # One chain at a time, as a large table's draws may not fit in memory twice.
-        chains = (partial(screened, laid_out_by_item(draws[i])) for i in range(n_chains))
+        chains = (partial(screened, laid_out_by_item(own[i])) for i in range(n_chains))
         screen = screen_pairs(len(names), chains, n_draws)
         checked, total = checked + screen.n_checked, total + screen.n_pairs
         still += [f"same_{group}[{names[a]}, {names[b]}]" for a, b in screen.still.tolist()]
-        worst = np.moveaxis(traces(draws, screen.worst), -1, 0)
+        worst = np.moveaxis(traces(own, screen.worst), -1, 0)
         for (a, b), trace in zip(screen.worst, worst, strict=True):
             phrase = f"how often {names[a]!r} and {names[b]!r} share a {group}"
             name = f"same_{group}[{names[a]}, {names[b]}]"

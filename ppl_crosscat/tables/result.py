@@ -59,7 +59,8 @@ class TableFit(StoredTableFit):
         counts = {"accepted": self.run.accepted.sum(0), "proposed": self.run.proposed.sum(0)}
         totals = pd.DataFrame(counts, self.settings.moves).groupby(level=0, sort=False).sum()
         acceptance = {str(name): a / p for name, a, p in totals.itertuples() if p}
-        found = replace(diagnose(self.run.draws, self.table, self.sites), acceptance=acceptance)
+        found = diagnose(self.run.draws, self.table, self.sites, self._groupings())
+        found = replace(found, acceptance=acceptance)
         apart = in_separate_modes(found, self.settings)
         return found.failing(self.advice_on_modes) if apart else found
 
@@ -127,17 +128,22 @@ class TableFit(StoredTableFit):
         `log_likelihood` adds that group for `az.loo` and `az.compare`, with a variable for the
         cells and one for each observed site. `observed_data` then lists the cells as it does.
         """
-        draws, sites, scores = self.run.draws, self.sites, None
-        if log_likelihood:
-            posterior, cells = self.verified().posterior_of_model(), self.table.observed
-            now = Sites.of(posterior.model)  # a fit of format 1 kept no data but the cells
-            sites = Sites(now.axes | sites.axes, now.observed)
-            n_points = sum(int(data.points.sum()) for data in sites.observed.values())
-            check_pointwise(draws.log_joint.size, int(cells.sum()) + n_points)
-            of_cells = cell_log_probabilities(posterior, draws, self.table, cells)
-            scores = of_cells, site_log_probabilities(posterior, draws)
+        sites, scores = self._log_likelihoods() if log_likelihood else (self.sites, None)
         pairs = list(feature_pairs), list(object_pairs)
-        return from_tree(for_arviz(self.table, draws, sites, *pairs, scores))
+        return from_tree(for_arviz(self.table, self.run.draws, sites, *pairs, scores))
+
+    def _log_likelihoods(self) -> tuple[Sites, Any]:
+        posterior, cells = self.verified().posterior_of_model(), self.table.observed
+        now, draws = Sites.of(posterior.model), self.run.draws
+        sites = Sites(now.axes | self.sites.axes, now.observed)  # format 1 kept only the cells
+        n_points = sum(int(data.points.sum()) for data in sites.observed.values())
+        check_pointwise(draws.log_joint.size, int(cells.sum()) + n_points)
+        of_cells = cell_log_probabilities(posterior, draws, self.table, cells)
+        return sites, (of_cells, site_log_probabilities(posterior, draws))
+
+    def _groupings(self) -> dict[str, np.ndarray]:
+        """The labels of any partitions besides the systems and categories."""
+        return {}
 
     @property
     def read_model(self) -> Model:

@@ -25,10 +25,10 @@ class Sites:
         """A plate over the table's features or objects gives its axis their names."""
         if model.own is None:
             return cls()
-        sizes = dict(zip(("object", "feature"), model.table.shape, strict=True))
-        axes = {}
-        for site, plates in model.own.plates.items():
-            axes[site] = tuple(None if plate is None else _axis(*plate, sizes) for plate in plates)
+        axes = {
+            site: tuple(plate and axis_name(*plate, model.table) for plate in plates)
+            for site, plates in model.own.plates.items()
+        }
         return cls(axes, model.own.data)
 
     def traces(self, site: str, values: np.ndarray, table: Table) -> Traces:
@@ -36,7 +36,8 @@ class Sites:
         return labelled(site, values, [named.get(axis) for axis in self.axes[site]])
 
 
-def _axis(plate: str, size: int, sizes: dict[str, int]) -> str:
+def axis_name(plate: str, size: int, table: Table) -> str:
+    sizes = dict(zip(("object", "feature"), table.shape, strict=True))
     if sizes.get(singular := plate.lower().removesuffix("s")) == size:
         return singular
     return f"{plate}_plate" if plate in sizes else plate

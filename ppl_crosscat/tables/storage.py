@@ -48,6 +48,8 @@ class Truncation:
     program_error: float  # bounds the total variation between that prior and the full one
     slots: tuple[int, int]  # that the engine ended with
     grown: bool
+    # Of the general sampler, which keeps the program's sticks: the chance that the last is in use.
+    last_stick: dict[str, float] | None = None
 
     @classmethod
     def of(cls, model: Model, slots: Sequence[int], grown: bool) -> "Truncation":
@@ -57,8 +59,8 @@ class Truncation:
 
     @property
     def error(self) -> float:
-        """The truncation error of the fit: none, as a step that lacks room is redone with more."""
-        return 0.0
+        """Of the fit. The fast samplers have none, as a step that lacks room is redone."""
+        return min(1.0, sum((self.last_stick or {}).values(), 0.0))
 
 
 @dataclass(frozen=True, eq=False)

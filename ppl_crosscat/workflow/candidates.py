@@ -9,6 +9,7 @@ import numpy as np
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.data.trials import Trials
 from ppl_crosscat.errors import InputError, suggestion
+from ppl_crosscat.general.model import GeneralModel
 from ppl_crosscat.generalization.learners.learner import is_learner
 from ppl_crosscat.generalization.learners.reading import settable
 from ppl_crosscat.generalization.setup import POOLING
@@ -84,7 +85,10 @@ def share_given(
 ) -> dict[str, tuple[str, ...]]:
     """Give each model those of the sites that it has. What is left must be the same for all."""
     read, given = {name: each.read for name, each in models.items()}, site_names(given)
-    known = {name: data_sites(x) if isinstance(x, Model) else () for name, x in read.items()}
+    known = {
+        name: data_sites(x) if isinstance(x, Model | GeneralModel) else ()
+        for name, x in read.items()
+    }
     observed = {site for sites in known.values() for site in sites}
     for site in given:
         if site not in observed:

@@ -1,6 +1,7 @@
 """The entry point: test the engine on one program."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,14 +11,19 @@ from ppl_crosscat.data.columns import Column
 from ppl_crosscat.data.read import TableLike, read_table
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.data.trials import Trials
-from ppl_crosscat.errors import InputError, checked_seed
+from ppl_crosscat.errors import InputError, NeedsGeneralSampler, checked_seed
 from ppl_crosscat.finding import Finding
+from ppl_crosscat.general.checking import check_general
+from ppl_crosscat.general.model import GeneralModel
+from ppl_crosscat.general.sampling.moves import general_moves
+from ppl_crosscat.general.sampling.sampler import GeneralSampler
 from ppl_crosscat.generalization.learners.learner import is_learner
 from ppl_crosscat.generalization.learners.reading import read_learner
 from ppl_crosscat.generalization.setup import Setup
 from ppl_crosscat.language.arguments import bind_arguments
 from ppl_crosscat.language.built_in import is_built_in
 from ppl_crosscat.language.execution import Program, program_name
+from ppl_crosscat.language.model import Model
 from ppl_crosscat.language.reading import read_program
 from ppl_crosscat.models.lookup import ModelLike, find_program, model_name
 from ppl_crosscat.tables.checking.geweke import check_invariance
@@ -28,7 +34,9 @@ from ppl_crosscat.tables.posterior.moves import Move
 from ppl_crosscat.tables.sampler import TableSampler
 from ppl_crosscat.tables.simulating import draw_from_prior
 from ppl_crosscat.workflow.checking_learners import check_gradients, check_sampler, tiny_trials
+from ppl_crosscat.workflow.hypotheses import read_any
 from ppl_crosscat.workflow.samplers import (
+    asks_for_general,
     can_enumerate,
     collapsed_sampler,
     enumeration_of,
@@ -85,14 +93,20 @@ def check(
             name, setup.trials, (), (*check_gradients(learner), check_sampler(setup, seed))
         )
     bind_arguments(program, arguments)
-    cells = _tiny_table(program, arguments, seed) if table is None else read_table(table)
-    read = read_program(program, cells, arguments)
+    general = asks_for_general(moves)
+    if table is None:
+        read = _on_tiny_table(program, arguments, seed, general)
+    else:
+        read = read_any(program, read_table(table), arguments, general)
+    if isinstance(read, GeneralModel):
+        sampler = GeneralSampler(read, general_moves(moves))
+        return Check(name, read.table, sampler.path, tuple(check_general(sampler, seed)))
     samplers = every_sampler(read) if moves is None else [table_sampler(read, moves)]
     findings = list(check_parts(read, seed))
     # A sampler cannot be judged on scores that are already known to be wrong.
     if all(finding.passed for finding in findings):
         findings += _check_samplers(samplers, seed)
-    return Check(name, cells, samplers[0].path, tuple(findings))
+    return Check(name, read.table, samplers[0].path, tuple(findings))
 
 
 def _check_samplers(samplers: list[TableSampler], seed: int) -> Iterator[Finding]:
@@ -111,20 +125,37 @@ def _check_samplers(samplers: list[TableSampler], seed: int) -> Iterator[Finding
             yield check_against_enumeration(sampler, exact, seed)
 
 
-def _tiny_table(program: Program, arguments: Mapping[str, Any], seed: int) -> Table:
-    blank = read_table(np.zeros(_SHAPE)).blank()
+def _on_tiny_table(
+    program: Program, arguments: Mapping[str, Any], seed: int, general: bool
+) -> Model | GeneralModel:
     try:
-        model = read_program(program, blank, arguments)
-        # Or a family that the program keeps for such columns would go untested.
-        if kinds := [kind for kind in model.given_types if kind != "binary"]:
-            typed = (Column.of(kind, np.arange(3.0)) for kind in kinds)
-            blank = replace(blank, columns=dict(zip(blank.features[1:], typed, strict=False)))
-            model = read_program(program, blank, arguments)
-        values = draw_from_prior(posterior_of(model), 1, seed)[1][0].copy()
+        if not general:
+            with suppress(NeedsGeneralSampler):
+                return read_program(program, _tiny_table(program, arguments, seed), arguments)
+        # Its checks draw their own cells, so these only have to be ones that it can produce.
+        ticks, errors = np.indices(_SHAPE).sum(0) % 2, []
+        for cells in (ticks, np.linspace(0.1, 0.9, ticks.size).reshape(_SHAPE)):
+            tiny = replace(read_table(cells), name="a tiny table")
+            try:
+                return read_any(program, tiny, arguments, general)
+            except InputError as error:
+                errors.append(error)
+        raise errors[0]
     except InputError as error:
         raise type(error)(
-            f"{error} (This was on an empty table of {_SHAPE[0]} by {_SHAPE[1]}. If the program "
+            f"{error} (This was on a table of {_SHAPE[0]} by {_SHAPE[1]}. If the program "
             "needs a table's names or values, give check that table.)"
         ) from None
+
+
+def _tiny_table(program: Program, arguments: Mapping[str, Any], seed: int) -> Table:
+    blank = read_table(np.zeros(_SHAPE)).blank()
+    model = read_program(program, blank, arguments)
+    # Or a family that the program keeps for such columns would go untested.
+    if kinds := [kind for kind in model.given_types if kind != "binary"]:
+        typed = (Column.of(kind, np.arange(3.0)) for kind in kinds)
+        blank = replace(blank, columns=dict(zip(blank.features[1:], typed, strict=False)))
+        model = read_program(program, blank, arguments)
+    values = draw_from_prior(posterior_of(model), 1, seed)[1][0].copy()
     values[-1, -1] = np.nan
     return replace(blank, values=values, name="a tiny table", note="simulated from the program")

@@ -11,6 +11,9 @@ from ppl_crosscat.data.read import TableLike
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.data.trials import Trials
 from ppl_crosscat.errors import InputError, whole_number
+from ppl_crosscat.general.enumeration import Listing, obstacle_to_listing
+from ppl_crosscat.general.model import GeneralModel
+from ppl_crosscat.general.peeking import reads_cells, require_unread
 from ppl_crosscat.language.conditioning import Explained, normaliser, site_names
 from ppl_crosscat.language.model import Model
 from ppl_crosscat.language.probing import priors_from_cells
@@ -102,9 +105,13 @@ def evidence_of(
     hypothesis: Hypothesis, given: tuple[str, ...], asked: EvidenceOptions, options: RunOptions
 ) -> Evidence:
     data = explained_by(hypothesis.read, given)
-    if isinstance(hypothesis.read, Model):
-        result = _of_table(hypothesis, data, asked, options)
-        peeking = tuple(x for x in priors_from_cells(hypothesis.read) if x in data.features)
+    if isinstance(read := hypothesis.read, Model | GeneralModel):
+        if isinstance(read, Model):
+            result = _of_table(hypothesis, data, asked, options)
+            peeking = tuple(x for x in priors_from_cells(read) if x in data.features)
+        else:
+            result = _of_general(hypothesis, read, data, asked, options)
+            peeking = tuple(data.features) if reads_cells(read, data.features) else ()
         note = f"{result.note} {_scope(data, given)}".strip()
         result = replace(result, note=note, given=given, priors_from_cells=peeking)
     elif asked.method not in ("auto", "estimate"):
@@ -125,10 +132,7 @@ def _of_table(
         # Two estimates share the error.
         asked = replace(asked, target_error=asked.target_error / 2**0.5)
     if uses_exact(model, asked.method):
-        exact = fit_exactly(hypothesis, hypothesis.settings("exact", asked.seed, 4), options)
-        assert exact.log_evidence is not None
-        value = exact.log_evidence
-        result = Evidence(value, 0.0, "exact", True, value, "Exact.", exact)
+        result = _exact(hypothesis, asked, options)
     else:
         result = _estimated(hypothesis, collapsed_sampler(model), asked, options)
     if divisor is None:
@@ -138,6 +142,49 @@ def _of_table(
     reduced = fit_reduced(divisor, hypothesis.name, asked.seed, asked.chains, options)
     weight = estimate_evidence(estimator_for(reduced, options), reduced, asked.target_error)
     return _divided(result, weight.log_evidence if weight.reliable else np.nan, weight.error)
+
+
+def _of_general(
+    hypothesis: Hypothesis,
+    model: GeneralModel,
+    data: Explained,
+    asked: EvidenceOptions,
+    options: RunOptions,
+) -> Evidence:
+    if asked.method == "pinning":
+        raise InputError(f"The method 'pinning' cannot run this program, as {model.reason}.")
+    features = model.table.features
+    dropped = [
+        *data.sites,
+        *(x.site for x in model.blocks if features[x.columns[0]] in data.features),
+    ]
+    weighed = [
+        *model.with_role("factor"),
+        *(x for x in model.with_role("data") if x not in dropped),
+    ]
+    if set(weighed) & set(model.data):
+        require_unread(model, dropped, data.features)
+    listable = not obstacle_to_listing(model)
+    if weighed and not listable:
+        asked = replace(asked, target_error=asked.target_error / 2**0.5)
+    if asked.method == "exact" or (asked.method == "auto" and listable):
+        result = _exact(hypothesis, asked, options)
+    else:
+        result = _estimated(hypothesis, choose_sampler(hypothesis), asked, options)
+    if not weighed:
+        return result
+    reduced = result.fit.code.without(dropped)
+    if listable:
+        return _divided(result, Listing(reduced).log_evidence, 0.0)
+    weight = _estimated(hypothesis, reduced, asked, options)
+    return _divided(result, weight.log_evidence if weight.reliable else np.nan, weight.error)
+
+
+def _exact(hypothesis: Hypothesis, asked: EvidenceOptions, options: RunOptions) -> Evidence:
+    exact = fit_exactly(hypothesis, hypothesis.settings("exact", asked.seed, 4), options)
+    value = exact.log_evidence
+    assert value is not None
+    return Evidence(value, 0.0, "exact", True, value, "Exact.", exact)
 
 
 def _estimated(

@@ -12,6 +12,10 @@ import numpy as np
 from ppl_crosscat.data.read import TableLike
 from ppl_crosscat.data.trials import Trials
 from ppl_crosscat.errors import InputError, checked_seed, whole_number
+from ppl_crosscat.general.enumeration import Listing
+from ppl_crosscat.general.model import GeneralModel
+from ppl_crosscat.general.sampling.moves import GENERAL_MOVES
+from ppl_crosscat.general.sampling.sampler import GeneralSampler
 from ppl_crosscat.generalization.result import TrialsFit
 from ppl_crosscat.generalization.sampling.maximum import find_maxima
 from ppl_crosscat.language.execution import program_name
@@ -21,7 +25,7 @@ from ppl_crosscat.runner.checkpoints import Progress
 from ppl_crosscat.runner.contract import vet_chains, vet_starts
 from ppl_crosscat.runner.executors import Executor
 from ppl_crosscat.runner.rounds import RunOptions, run_chains, with_effort
-from ppl_crosscat.runner.sampler import Sampler
+from ppl_crosscat.runner.sampler import Run, Sampler
 from ppl_crosscat.runner.sampler_fit import SamplerFit
 from ppl_crosscat.runner.settings import Settings
 from ppl_crosscat.tables.checking.parts import require_consistent_parts
@@ -32,6 +36,7 @@ from ppl_crosscat.tables.sampler import DRAWS, TableSampler
 from ppl_crosscat.tables.storage import DrawsAndMoves, Truncation
 from ppl_crosscat.workflow.hypotheses import Hypothesis, read_data
 from ppl_crosscat.workflow.samplers import (
+    asks_for_general,
     choose_sampler,
     collapsed_sampler,
     enumeration_of,
@@ -92,7 +97,7 @@ def fit(
         thin: Sweeps between draws (in the first round); 2 by default, 1 on large tables.
         max_sweeps: The budget for each chain when `draws` is not given.
         moves: The moves of one sweep, in order; by default `DEFAULT_MOVES` or, on a
-            large table, `BLOCKED_MOVES`.
+            large table, `BLOCKED_MOVES`. The general sampler has `GENERAL_MOVES`.
         max_systems: With method "exact", allow no more systems than this.
         progress: Whether to show a bar on stderr; by default, only on a terminal.
         checkpoint: A file in which to keep the run. The same call goes on from it.
@@ -114,7 +119,7 @@ def fit(
     for name, value in unused.items():
         if value is not None:
             raise InputError(f"{name} does not apply to method {method!r}.")
-    hypothesis = Hypothesis.of(data, model, arguments)
+    hypothesis = Hypothesis.of(data, model, arguments, general=asks_for_general(moves))
     settings = hypothesis.settings(method, seed, chains)
     if method == "exact":
         return fit_exactly(hypothesis, settings, options, draws, max_systems)
@@ -160,10 +165,11 @@ def fit_by_sampling(
 ) -> Any:
     """`effort` is as in `with_effort`. The chains of a table warm up from any `starts`."""
     start, settings = None, with_effort(sampler, settings, **effort)
+    if isinstance(sampler, TableSampler | GeneralSampler):
+        settings = replace(settings, moves=tuple(map(program_name, sampler.moves)))
     if isinstance(sampler, TableSampler):
         require_consistent_parts(sampler.model)
-        moves = tuple(map(program_name, sampler.moves))
-        settings = replace(settings, moves=moves, refinement=sampler.model.refinement)
+        settings = replace(settings, refinement=sampler.model.refinement)
         if starts:
             first = (sampler.start(settings.seed, chain) for chain in range(settings.chains))
             start = Progress(settings, tuple(map(sampler.placed, first, starts)))
@@ -187,7 +193,13 @@ def fit_exactly(
 ) -> TableFit:
     """Its draws are independent."""
     settings = replace(settings, draws=DRAWS if draws is None else whole_number("draws", draws, 1))
-    if not isinstance(model := hypothesis.read, Model):
+    if isinstance(model := hypothesis.read, GeneralModel):
+        if max_systems is not None:
+            raise InputError(
+                f"{hypothesis.name} needs the general sampler, which takes no max_systems."
+            )
+        return _fit_by_listing(Listing(GeneralSampler(model, GENERAL_MOVES)), settings, options)
+    if not isinstance(model, Model):
         if max_systems is not None:
             raise InputError(f"{hypothesis.name} is a procedure, which takes no max_systems.")
         procedure: Any = choose_sampler(hypothesis)
@@ -213,6 +225,15 @@ def fit_exactly(
         code=scorer,
         find_code=find_code,
     )
+
+
+def _fit_by_listing(listing: Listing, settings: Settings, options: RunOptions) -> TableFit:
+    draws = listing.sample(settings.seed, settings.chains, settings.draws)
+    found = result_of(listing.sampler, Run(replace(settings, stopped="exact"), draws, ()), options)
+    exact, best, shares = listing.summary()
+    last_stick = dict(zip(found.truncation.last_stick, shares, strict=True))
+    truncation = replace(found.truncation, last_stick=last_stick)
+    return replace(found, exact=exact, best_draw=best, truncation=truncation)
 
 
 def _fit_by_maximum(sampler: Any, settings: Settings, options: RunOptions) -> TrialsFit:

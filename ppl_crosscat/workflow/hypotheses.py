@@ -7,7 +7,15 @@ from typing import Any
 from ppl_crosscat.data.read import TableLike, read_table
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.data.trials import Trials
-from ppl_crosscat.errors import InputError, ProgramError, checked_seed, whole_number
+from ppl_crosscat.errors import (
+    InputError,
+    NeedsGeneralSampler,
+    ProgramError,
+    checked_seed,
+    whole_number,
+)
+from ppl_crosscat.general.model import GeneralModel
+from ppl_crosscat.general.reading.read import read_general
 from ppl_crosscat.generalization.learners.learner import is_learner
 from ppl_crosscat.generalization.setup import Setup
 from ppl_crosscat.language.arguments import bind_arguments
@@ -32,7 +40,8 @@ class Hypothesis:
     program: Program
     arguments: dict[str, Any]
     data: Table | Trials
-    read: Model | Setup | None  # of a program on a table, of a learner, or None for a procedure
+    # Of a program on a table, of a learner, or None for a procedure.
+    read: Model | GeneralModel | Setup | None
 
     @classmethod
     def of(
@@ -41,8 +50,12 @@ class Hypothesis:
         model: "ModelLike | Hypothesis | None",
         arguments: Mapping[str, Any] | None,
         generative: bool = False,
+        general: bool = False,
     ) -> "Hypothesis":
-        """With `generative`, it must give the data a probability, which a procedure does not."""
+        """With `generative`, it must give the data a probability, which a procedure does not.
+
+        With `general`, it is read for the general sampler even if a faster one could run it.
+        """
         if isinstance(model, Hypothesis):
             return model
         if model is None:
@@ -57,12 +70,17 @@ class Hypothesis:
                 f"{program_name(program)} is a learner, which is fitted to trials and not to a "
                 "table. Read them with read_trials, or give the command --examples."
             )
-        read = None if is_procedure(program) else read_program(program, data, arguments)
+        read = None if is_procedure(program) else read_any(program, data, arguments, general)
         return cls(name, program, arguments, data, read)
 
     @property
     def model(self) -> Model:
-        """For work that needs a program on a table."""
+        """For work that needs a program which the fast samplers can run."""
+        if isinstance(self.read, GeneralModel):
+            raise ProgramError(
+                f"This cannot be done with {self.name}, which needs the general sampler as "
+                f"{self.read.reason}."
+            )
         assert isinstance(self.read, Model)
         return self.read
 
@@ -89,13 +107,25 @@ class Hypothesis:
         )
 
 
+def read_any(
+    program: Program, table: Table, arguments: Mapping[str, Any], general: bool = False
+) -> Model | GeneralModel:
+    reason = "its moves were asked for"
+    if not general:
+        try:
+            return read_program(program, table, arguments)
+        except NeedsGeneralSampler as obstacle:
+            reason = str(obstacle)
+    return read_general(program, table, arguments, reason)
+
+
 def read_data(source: "TableLike | Trials") -> Table | Trials:
     return source if isinstance(source, Trials) else read_table(source)
 
 
 def explained_by(read: Any, given: Sequence[str] = ()) -> Explained:
     """The data that the evidence of a `Model`, `Setup` or `Learner` is the probability of."""
-    if isinstance(read, Model):
+    if isinstance(read, Model | GeneralModel):
         return explained(read, given)
     if given:
         raise InputError("given applies to a program on a table, and not to trials.")

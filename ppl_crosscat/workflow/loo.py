@@ -44,7 +44,7 @@ def loo(
     if not fit.diagnostics.converged:
         warnings.warn(fit.diagnostics.verdict, ConvergenceWarning, stacklevel=2)
     fit, most = fit.verified(), whole_number("max_refits", max_refits, 0)
-    variables = likelihood_variables(fit.run.draws, Sites.of(fit.read_model))
+    variables = likelihood_variables(fit.run.draws, Sites.of(fit.posterior_of_model().model))
     one_of("site", site, variables, InputError)
     data = fit.to_arviz(log_likelihood=True)
     scores = data.log_likelihood[variables[site]].values.reshape(fit.run.draws.log_joint.size, -1)

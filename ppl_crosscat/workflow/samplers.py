@@ -7,6 +7,12 @@ import xarray as xr
 
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.errors import InputError, ProgramError
+from ppl_crosscat.general import imputing  # noqa: F401  It adds itself to `impute`.
+from ppl_crosscat.general.annealing import GeneralEstimator
+from ppl_crosscat.general.model import GeneralModel
+from ppl_crosscat.general.result import GeneralFit
+from ppl_crosscat.general.sampling.moves import general_moves, is_general_move
+from ppl_crosscat.general.sampling.sampler import GeneralSampler
 from ppl_crosscat.generalization.evidence import ImportanceEstimator
 from ppl_crosscat.generalization.result import TrialsFit
 from ppl_crosscat.generalization.sampling.sampler import TraitSampler
@@ -56,12 +62,18 @@ def choose_sampler(hypothesis: Hypothesis, moves: Moves = None) -> Sampler:
     read, name = hypothesis.read, program_name(hypothesis.program)
     if isinstance(read, Model):
         return table_sampler(read, moves)
+    if isinstance(read, GeneralModel):
+        return GeneralSampler(read, general_moves(moves))
     if moves is not None:
         raise InputError(f"moves does not apply to {name}, which is not a program on a table.")
     if isinstance(read, Setup):
         return TraitSampler(read)
     assert isinstance(hypothesis.data, Table)
     return ProcedureSampler(hypothesis.data, hypothesis.program, hypothesis.arguments)
+
+
+def asks_for_general(moves: Moves) -> bool:
+    return isinstance(moves, list | tuple) and any(map(is_general_move, moves))
 
 
 def table_sampler(model: Model, moves: Moves = None) -> TableSampler:
@@ -113,6 +125,8 @@ def can_enumerate(model: Model, max_systems: int | None = None) -> bool:
 def estimator_for(fit: Fit, options: RunOptions, method: str = "auto") -> EvidenceEstimator:
     if isinstance(fit, TrialsFit):
         return ImportanceEstimator(fit, options)
+    if isinstance(fit, GeneralFit):
+        return GeneralEstimator(fit, options)
     assert isinstance(fit, TableFit)
     if method == "annealing" or (method != "pinning" and suits(fit)):
         return AnnealingEstimator(fit, options)
@@ -122,7 +136,8 @@ def estimator_for(fit: Fit, options: RunOptions, method: str = "auto") -> Eviden
 
 def result_of(sampler: Sampler, run: Run, options: RunOptions) -> Any:
     """The kind of fit that the sampler makes."""
-    kinds = {TableSampler: TableFit, ProcedureSampler: ProcedureFit, TraitSampler: TrialsFit}
+    kinds = {TableSampler: TableFit, GeneralSampler: GeneralFit}
+    kinds |= {ProcedureSampler: ProcedureFit, TraitSampler: TrialsFit}
     kind: Any = next((kinds[base] for base in kinds if isinstance(sampler, base)), SamplerFit)
     return kind.of(sampler, run, options, find_code)
 
@@ -133,6 +148,8 @@ def saved_fit(tree: xr.DataTree) -> TableFit | TrialsFit | SamplerFit:
         return SamplerFit.from_tree(tree, find_code)
     if "trials" in tree:
         return TrialsFit.from_tree(tree, find_code)
+    if "latent" in tree:
+        return GeneralFit.from_tree(tree, find_code)
     if read_record(tree, "settings").get("procedure"):
         return ProcedureFit.from_tree(tree, find_code, draws_type=ProcedureDraws)
     draws_type = OverlapDraws if "members" in tree["assignments"] else Draws
@@ -148,8 +165,10 @@ def find_code(fit: Fit, model: Any, arguments: Mapping[str, Any] | None, moves: 
         return model
     model = model or recorded_model(settings.model, settings.built_in)
     arguments = {**settings.arguments, **(arguments or {})}
-    hypothesis = Hypothesis.of(fit.table, model, arguments, generative=not settings.procedure)
-    if (hypothesis.read is None) != settings.procedure:
+    general = isinstance(fit, GeneralFit)
+    hypothesis = Hypothesis.of(fit.table, model, arguments, not settings.procedure, general)
+    kind = hypothesis.read is None, isinstance(hypothesis.read, GeneralModel)
+    if kind != (settings.procedure, general):
         raise InputError(f"This is not the model that made the fit ({settings.model}).")
     if isinstance(hypothesis.read, Model) and not settings.moves:
         sampler: Sampler = CollapsedSampler(posterior_of(hypothesis.read), ())

@@ -14,6 +14,11 @@ from ppl_crosscat.data.read import TableLike, read_table
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.data.trials import Trials
 from ppl_crosscat.errors import InputError, checked_seed, whole_number
+from ppl_crosscat.general.model import GeneralModel
+from ppl_crosscat.general.predicting import tables_from_prior, whole_tables
+from ppl_crosscat.general.result import GeneralFit
+from ppl_crosscat.general.sampling.moves import GENERAL_MOVES
+from ppl_crosscat.general.sampling.sampler import GeneralSampler
 from ppl_crosscat.generalization.result import TrialsFit
 from ppl_crosscat.models.lookup import ModelLike
 from ppl_crosscat.runner.arviz_bridge import from_tree
@@ -25,7 +30,7 @@ from ppl_crosscat.tables.posterior.draws import Draws
 from ppl_crosscat.tables.result import TableFit
 from ppl_crosscat.tables.simulating import draw_from_prior, draw_tables
 from ppl_crosscat.tables.solution import System, named_solution
-from ppl_crosscat.workflow.fitting import fit_reduced
+from ppl_crosscat.workflow.fitting import fit_by_sampling, fit_reduced
 from ppl_crosscat.workflow.hypotheses import Hypothesis
 from ppl_crosscat.workflow.samplers import posterior_of
 
@@ -109,6 +114,8 @@ def simulate(
         given = source.verified() if as_fitted else source.with_code(model, arguments)
         return _from_draws(given, table, "posterior", count, seed)
     hypothesis = Hypothesis.of(table, model, arguments, generative=True)
+    if isinstance(hypothesis.read, GeneralModel):
+        return _from_general_prior(hypothesis, hypothesis.read, count, seed)
     read, name = hypothesis.model, hypothesis.name
     if read.own is not None and read.own.factors:
         # Factors reshape the prior, which then has to be sampled.
@@ -121,10 +128,24 @@ def simulate(
     return Simulation(table, name, "prior", _finite(cells), draws)
 
 
+def _from_general_prior(
+    hypothesis: Hypothesis, model: GeneralModel, count: int, seed: int
+) -> Simulation:
+    sampler = GeneralSampler(model, GENERAL_MOVES).without(model.data)
+    if model.with_role("factor"):
+        prior = fit_by_sampling(sampler, hypothesis.settings("mcmc", seed, 4), RunOptions())
+        return _from_draws(prior, model.table, "prior", count, seed)
+    draws, cells = tables_from_prior(sampler, count, seed)
+    return Simulation(model.table, hypothesis.name, "prior", _finite(cells), draws)
+
+
 def _from_draws(source: TableFit, table: Table, kind: str, count: int, seed: int) -> Simulation:
     flat = source.run.draws.flat()
     draws = flat[np.resize(np.random.default_rng(seed).permutation(len(flat.log_joint)), count)]
-    cells = _finite(draw_tables(source.posterior_of_model(), draws, seed, kind == "posterior"))
+    if isinstance(source, GeneralFit):
+        cells = _finite(whole_tables(source.code, draws, seed))
+    else:
+        cells = _finite(draw_tables(source.posterior_of_model(), draws, seed, kind == "posterior"))
     return Simulation(
         table, source.settings.model, kind, cells, draws, source.diagnostics.converged
     )

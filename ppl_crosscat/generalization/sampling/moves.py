@@ -44,7 +44,7 @@ def nuts_people(
             moved = traits + shift @ stretch
             return population.score(moved, shared, person) + norm.logpdf(moved, mean, spreads).sum()
 
-        shift, score, report = nuts_from_origin(key, log_density, len(traits), step, depth)
+        shift, score, report, _ = nuts_from_origin(key, log_density, len(traits), step, depth)
         return traits + shift @ stretch, score, report
 
     keys, guesses = jax.random.split(key, len(means)), Guess.of(tuning.own, means, spreads)
@@ -105,7 +105,7 @@ def nuts_population(
         moved, log_jacobian = carried(shift)
         return log_joint(population, moved) + log_jacobian
 
-    shift, _, report = nuts_from_origin(
+    shift, _, report, _ = nuts_from_origin(
         key, log_density, population.size, tuning.steps[-1], _DEPTH_POOLED
     )
     return carried(shift)[0], report

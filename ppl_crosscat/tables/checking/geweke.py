@@ -55,7 +55,16 @@ def check_invariance(
         given = np.uint32(seed), np.arange(count), posterior.builder(any_table=True), tuning
         return Compiler()(_replicates, *given, moves=moves, slots=slots, draw=posterior.draw_prior)
 
+    values = free_names(model)[:_ITEMS]
+    names = [*_NAMES, *values, *(f"the spread of {name}" for name in values)]
     ends, log_weights = map(np.asarray, posterior.with_room(attempt))
+    return judge_drift(subject, ends, log_weights, names)
+
+
+def judge_drift(
+    subject: str, ends: np.ndarray, log_weights: np.ndarray, names: list[str]
+) -> Finding:
+    """`ends` has the axes (table, before and after, figure), and the first figure is a score."""
     weights = softmax(log_weights)
     effective = 1 / (weights**2).sum()
     if not effective >= _LEAST_EFFECTIVE:
@@ -72,8 +81,6 @@ def check_invariance(
     change = ranks[:, 1] - ranks[:, 0]
     mean = weights @ change
     z = mean / np.maximum(np.sqrt(weights**2 @ (change - mean) ** 2), 1e-9)
-    values = free_names(model)[:_ITEMS]
-    names = [*_NAMES, *values, *(f"the spread of {name}" for name in values)]
     worst = int(np.abs(z).argmax())
     if abs(z[worst]) >= LIMIT:
         return Finding(

@@ -33,7 +33,7 @@ _TALL, _VAGUE = 64, 25.0  # objects; and nats by which a usual draw falls short 
 _POWERS = np.concatenate([[0], expit(np.arange(-5, 7.0)), [1]])
 _FIRST_STEPS = 5  # in each stretch
 _LEAST_GROWTH, _MOST_GROWTH = 1.5, 6
-_AIM, _WIDEST = 1.5, 4.0  # nats between the two ways' mean log weights
+AIM, WIDEST = 1.5, 4.0  # nats between the two ways' mean log weights
 _RUNS = 3  # each way, for each chain at a time
 _PARTS = 10  # of a chain's draws, for the error of P(A | table)
 _STEP_COST = 1.5  # sweeps
@@ -133,10 +133,10 @@ class AnnealingEstimator:
                 parts = np.array(chains.each(partial(_both_ways, sampler, steps, draws, thin)))
                 gaps = _gaps(parts)
                 most = left() / (_STEP_COST * 2 * n_runs)
-                if not gaps.sum() > _AIM or most < _LEAST_GROWTH * steps.sum():
+                if not gaps.sum() > AIM or most < _LEAST_GROWTH * steps.sum():
                     break
                 steps = longer_path(steps, gaps, most)
-            met = gaps.sum() <= _WIDEST
+            met = gaps.sum() <= WIDEST
             problem = "" if met else "the runs from the two ends of the path do not meet"
             weights = np.zeros((settings.chains, 2, 0))
             while not weights.size or (met and _STEP_COST * n_runs * steps.sum() <= left()):
@@ -172,7 +172,7 @@ def longer_path(steps: np.ndarray, gaps: np.ndarray, most: float) -> np.ndarray:
     # The gaps are noisy, so no stretch is taken to be far easier than the rest.
     lengths = np.sqrt(steps * np.maximum(gaps, gaps.sum() / (10 * len(gaps))))
     wanted = np.clip(
-        lengths.sum() ** 2 / (_AIM / 2), *steps.sum() * np.array([_LEAST_GROWTH, _MOST_GROWTH])
+        lengths.sum() ** 2 / (AIM / 2), *steps.sum() * np.array([_LEAST_GROWTH, _MOST_GROWTH])
     )
     return np.ceil(min(wanted, most) * lengths / lengths.sum()).astype(int)
 

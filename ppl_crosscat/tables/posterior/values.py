@@ -58,7 +58,7 @@ def _nuts(
     def shifted(shift: Array) -> Array:
         return free + moving * tuning.scale * shift[spread]
 
-    shift, _, report = nuts_from_origin(
+    shift, _, report, _ = nuts_from_origin(
         key, lambda x: log_density(shifted(x)), size, tuning.step, max_depth
     )
     return shifted(shift), report

@@ -1,6 +1,7 @@
 """The cells that a table lacks, and those of new objects."""
 
 from collections.abc import Callable, Sequence
+from functools import singledispatch
 
 import numpy as np
 import pandas as pd
@@ -25,6 +26,7 @@ _NODES = 300  # for a number
 Placing = Callable[[Forecast], tuple[np.ndarray, np.ndarray]]
 
 
+@singledispatch
 def impute(
     fit: TableFit,
     objects: Sequence[str] | None = None,
@@ -41,7 +43,7 @@ def impute(
     describe the cell's place in the best solution. No answer depends on `seed`.
     """
     predictive = Predictive(fit, draws, seed)
-    rows, columns = _gaps(fit.table, objects, features)
+    rows, columns = gaps_of(fit.table, objects, features)
 
     def place(forecast: Forecast) -> tuple[np.ndarray, np.ndarray]:
         return np.zeros(len(rows)), forecast.homes(rows, columns)
@@ -63,7 +65,7 @@ def predict(
     """
     predictive = Predictive(fit, draws, seed)
     new = Newcomers(predictive, rows)
-    objects, columns = _gaps(new.table, None, features)
+    objects, columns = gaps_of(new.table, None, features)
 
     def place(forecast: Forecast) -> tuple[np.ndarray, np.ndarray]:
         log_weights, chances = new.place(forecast)
@@ -81,7 +83,7 @@ def fill(table: Table, answers: pd.DataFrame) -> pd.DataFrame:
     return frame
 
 
-def _gaps(
+def gaps_of(
     table: Table, objects: Sequence[str] | None, features: Sequence[str] | None
 ) -> tuple[np.ndarray, np.ndarray]:
     among = (
@@ -155,9 +157,8 @@ def _answers(
     slots = place(predictive.best)[1]
     frame = pd.DataFrame({"value": pd.Series(list(map(shown, columns, values)), dtype=object)})
     frame = frame.assign(probability=probability, error=error, **figures)
-    frame = frame.join(
-        reasons(predictive, features, slots if slots.ndim == 1 else slots.argmax(1), values)
-    )
+    slots = slots if slots.ndim == 1 else slots.argmax(1)
+    frame = frame.join(reasons(predictive.fit, shared.listed, features, slots, values))
     for i in measured:
         if spread[i]:
             frame.loc[i, "reason"] = f"{_humps(columns[i], spread[i])}; {frame.loc[i, 'reason']}"

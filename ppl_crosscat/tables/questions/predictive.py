@@ -46,7 +46,8 @@ class Predictive:
 
     def __init__(self, fit: TableFit, draws: int | None, seed: int = 0, warn: bool = True) -> None:
         check_fit(fit, warn, depth=4)
-        self.fit, self.table, self.model = fit, fit.table, fit.verified().read_model
+        self.fit, self.table = fit, fit.table
+        self.model = fit.verified().posterior_of_model().model
         self.wanted = None if draws is None else whole_number("draws", draws, 1)
         self.rng = np.random.default_rng(checked_seed(seed))
         most = max(fit.run.draws.categories.max(), fit.best_draw.categories.max())

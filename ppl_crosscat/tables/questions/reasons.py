@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from ppl_crosscat.tables.questions.predictive import Predictive
+from ppl_crosscat.tables.result import TableFit
 
 
 def numbers(sizes: np.ndarray) -> np.ndarray:
@@ -14,19 +14,27 @@ def numbers(sizes: np.ndarray) -> np.ndarray:
 
 
 def reasons(
-    predictive: Predictive,
+    fit: TableFit,
+    listed: np.ndarray,
     features: np.ndarray,
     slots: np.ndarray,
     values: np.ndarray,
     own: bool = False,
 ) -> pd.DataFrame:
-    """`system`, `category` and `reason` for each cell. An `own` cell is itself in the table."""
-    best, table = predictive.best, predictive.table
+    """`system`, `category` and `reason` for each cell. An `own` cell is itself in the table.
+
+    `listed` says which features' values can be listed.
+    """
+    best, table = fit.best_draw, fit.table
+    sorts = best.categories[: best.n_systems]
+    sizes = np.array(
+        [np.bincount(sort, minlength=int(sorts.max()) + 2) for sort in sorts.astype(int)]
+    )
     systems = best.systems[features]
 
     @cache
     def known(feature: int, slot: int) -> np.ndarray:
-        cells = table.values[best.sorts[best.systems[feature]] == slot, feature]
+        cells = table.values[sorts[best.systems[feature]] == slot, feature]
         return np.sort(cells[~np.isnan(cells)])
 
     def reason(feature: int, slot: int, value: float) -> str:
@@ -34,7 +42,7 @@ def reasons(
         first, last = np.searchsorted(cells, value), np.searchsorted(cells, value, "right")
         if not (n := len(cells) - own):
             return "no other member has a known value"
-        if predictive.forecaster.listed[feature]:
+        if listed[feature]:
             return f"{last - first - own:,} of {n:,} other members have {name_of(value)}"
         places = np.array([0, (n - 1) // 2, n // 2, n - 1])
         ordered = cells[places + own * (places >= first)]
@@ -44,7 +52,7 @@ def reasons(
     return pd.DataFrame(
         {
             "system": numbers(np.bincount(best.systems))[systems],
-            "category": numbers(best.sizes)[systems, slots],
+            "category": numbers(sizes)[systems, slots],
             "reason": list(map(reason, features, slots, values)),
         }
     )

@@ -37,7 +37,9 @@ def surprises(fit: TableFit, n: int = 20, *, draws: int | None = None) -> pd.Dat
     frame = pd.DataFrame({"value": pd.Series(labels, dtype=object)})
     frame = frame.assign(bits=nats.flat[worst] / np.log(2), error=error.flat[worst] / np.log(2))
     slots = predictive.best.sorts[predictive.best.systems[features], rows]
-    frame = frame.join(reasons(predictive, features, slots, values, own=True))
+    frame = frame.join(
+        reasons(fit, predictive.forecaster.listed, features, slots, values, own=True)
+    )
     return frame.set_axis(cell_index(table, rows, features))
 
 

@@ -144,7 +144,7 @@ def _fits(
     for name, candidate in share_arguments(found, arguments).items():
         hypothesis, limit = Hypothesis.of(table, *candidate), None
         if not isinstance(hypothesis.read, Model):
-            exact = listable(table.shape)
+            exact = hypothesis.read is None and listable(table.shape)
         else:
             # A prior that is not exchangeable has a limit of its own.
             limit = max_systems if hypothesis.read.parts.systems.exchangeable() else None

@@ -1,0 +1,1 @@
+"""Inference for any program that the samplers in `tables` cannot run."""

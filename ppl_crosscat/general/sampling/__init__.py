@@ -1,0 +1,1 @@
+"""The moves, and the sampler that makes them."""

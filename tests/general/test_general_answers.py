@@ -1,0 +1,45 @@
+"""The general sampler's posteriors and evidences, against sums that share no code with it."""
+
+import numpy as np
+import pytest
+from general_programs import CASES, TABLE, answers
+
+import ppl_crosscat as cc
+
+
+def assert_posterior(fit, features, objects):
+    # The pairs that mix worst have the largest error.
+    error = 4.5 * max(fit.diagnostics.quantities["mcse"].filter(like="same_").max(), 0.008)
+    assert fit.diagnostics.converged, fit.diagnostics.verdict
+    np.testing.assert_allclose(fit.same_system(), features, atol=error)
+    np.testing.assert_allclose(fit.same_category("feature1"), objects, atol=error)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CASES)
+def test_the_posterior_and_the_evidence(name):
+    program, scores = CASES[name]
+    log_evidence, features, objects = answers(scores())
+    found = cc.evidence(TABLE, program, method="estimate")
+    assert found.fit.settings.path[0].startswith("the general sampler")
+    assert found.reliable and found.log_evidence == pytest.approx(log_evidence, abs=4 * found.error)
+    assert_posterior(found.fit, features, objects)
+    print(
+        name,
+        found.log_evidence,
+        found.error,
+        log_evidence,
+        found.fit.settings.sweeps,
+        found.fit.seconds,
+        found.fit.diagnostics.acceptance,
+        found.fit.learned().index[:30].tolist(),
+    )
+
+
+def test_what_can_be_listed_is_exact():
+    program, scores = CASES["linked"]
+    log_evidence, _, objects = answers(scores())
+    found = cc.evidence(TABLE, program)
+    assert found.method == "exact" and found.log_evidence == pytest.approx(log_evidence, abs=1e-9)
+    np.testing.assert_allclose(found.fit.same_category(), objects, atol=1e-9)
+    assert found.fit.best.log_joint == pytest.approx(max(scores().values()))
