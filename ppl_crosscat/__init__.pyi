@@ -19,6 +19,7 @@ from .general.sampling.moves import GENERAL_MOVES as GENERAL_MOVES
 from .general.sampling.moves import exchange_labels as exchange_labels
 from .general.sampling.moves import gibbs_assignments as gibbs_assignments
 from .general.sampling.moves import reassign_with_parameters as reassign_with_parameters
+from .general.sampling.moves import swap_assignments as swap_assignments
 from .general.target import GeneralTarget as GeneralTarget
 from .generalization.analyses import beta_regression as beta_regression
 from .generalization.analyses import exclude as exclude

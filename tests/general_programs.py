@@ -58,7 +58,7 @@ def linked(table):
 
 def mixture(table, groups=3, cells=dist.Bernoulli):
     """With sticks, and the rates looked up by a matrix product."""
-    n, f = table.shape
+    f = table.shape[1]
     z = cc.partition("z", table.objects, cc.DirichletProcess(1.5), sticks=groups).assignments
     rate = numpyro.sample("rate", dist.Beta(0.4, 0.7).expand([groups, f]))
     numpyro.sample("cells", cells(jax.nn.one_hot(z, groups) @ rate), obs=table.values)

@@ -1,8 +1,8 @@
 """The evidence of a general program, by annealed importance sampling from its prior (Neal 2001).
 
-Such runs can fall far short while they agree with each other. Runs back from the posterior overshoot
-instead (Grosse, Ghahramani and Adams 2015), so the path is made longer until the two nearly meet.
-If they do not, the estimate is withheld.
+Such runs can fall far short while they agree with each other. Runs back from the posterior
+overshoot instead (Grosse, Ghahramani and Adams 2015), so the path is made longer until the two
+nearly meet. If they do not, the estimate is withheld.
 """
 
 import copy

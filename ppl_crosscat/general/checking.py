@@ -36,7 +36,7 @@ def check_general(sampler: GeneralSampler, seed: int) -> Iterator[Finding]:
 
 
 def _simulated(sampler: GeneralSampler, state: GeneralState, number: int) -> Data:
-    """Data from the program. The state is given the values behind it, which are a posterior draw."""
+    """Data from the program. The state gets the values behind it, which are a posterior draw."""
     state.values, drawn = sampler.prior_draw(state.seed, 2**30, number, data=None)
     return {name: np.where(np.isnan(x), np.nan, drawn[name]) for name, x in sampler.data.items()}
 

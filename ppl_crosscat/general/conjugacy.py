@@ -90,7 +90,7 @@ class Terms(NamedTuple):
 
 
 def form_of(kind: type | None, read: list[Parameter]) -> Form | None:
-    """The form that a distribution would need, if it can have one with all the parameters that it reads."""
+    """The form that a distribution needs, if it can have one with all that it reads."""
     gammas = [x.family is dist.Gamma for x in read]
     if any(gammas):
         return Form("rate", "rate") if all(gammas) and kind in _RATES else None

@@ -148,7 +148,7 @@ def sites_of(model: GeneralModel) -> Sites:
         length = dict(zip(("object", "feature"), model.table.shape, strict=True)).get(kind or "")
         if about.shape[axis] == length and _lies_in_order(model, site, axis):
             return kind
-        return about.plates[axis] and axis_name(*about.plates[axis], model.table)  # type: ignore[misc]
+        return (plate := about.plates[axis]) and axis_name(*plate, model.table)
 
     axes = {
         name: _distinct([named(*x) for x in view_axes(model, name)]) for name in shown_sites(model)

@@ -83,7 +83,7 @@ class Listing:
         return self.draws(picked, seed)[np.arange(chains * draws).reshape(chains, draws)]
 
     def summary(self) -> tuple[Exact, GeneralDraws, list[float]]:
-        """The probabilities, the likeliest solution, and the chance that each last stick is used."""
+        """The probabilities, the likeliest solution, and how often each last stick is used."""
         possible = self.numbers[self.log_joint > RULED_OUT / 2]
         every, weights = self.draws(possible), np.exp(self.log_joint[possible] - self.log_evidence)
         state, system = np.nonzero(every.categories[..., 0] != ABSENT)

@@ -25,21 +25,21 @@ class About(NamedTuple):
     """What holds of a site in every run."""
 
     role: Role | None  # None if it is deterministic
-    family: type | None
+    family: Any  # its distribution's class
     shape: tuple[int, ...]
     points: tuple[int, ...]
     reads: frozenset[str]  # the other sites from whose values it is computed
     plates: Plates
     owned: bool  # by `partition` or `observe`
     discrete: bool = False
-    lowest: int | None = None  # of a discrete site's values, where they are known
-    highest: int | None = None
     listed: bool = False  # whether every value is tried at each update
+    lowest: int = 0  # of those values
+    highest: int = 0
     share: bool = False  # whether it lies between 0 and 1
 
     @property
     def n_options(self) -> int:
-        return int(self.highest) - int(self.lowest) + 1 if self.listed else WINDOW  # type: ignore[arg-type]
+        return self.highest - self.lowest + 1 if self.listed else WINDOW
 
 
 class Owners(NamedTuple):
@@ -64,7 +64,12 @@ class Blocks(NamedTuple):
     @property
     def codes(self) -> Int[np.ndarray, "rows items"]:
         rows, items = np.indices(self.places.shape[1:])
-        return rows << self.item_bits | items
+        return np.asarray(rows << self.item_bits | items)
+
+
+def along(of_items: Any, axis: int, like: Any) -> Any:
+    """Shaped to go with a site whose `axis` has a slice for each item."""
+    return of_items.reshape([-1 if each == axis else 1 for each in range(like.ndim)])
 
 
 class Symmetry(NamedTuple):

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ppl_crosscat.errors import InputError, suggestion
+from ppl_crosscat.errors import InputError
 from ppl_crosscat.general.draws import GeneralDraws, sites_of, states_of
 from ppl_crosscat.general.labels import other_groupings
 from ppl_crosscat.general.model import GeneralModel
@@ -28,7 +28,7 @@ from ppl_crosscat.tables.result import TableFit
 from ppl_crosscat.tables.sites import Sites
 from ppl_crosscat.tables.storage import DrawsAndMoves, Truncation
 
-MAX_LAST_STICK = 0.05
+MAX_LAST_STICK = 0.1  # a bound on the error, which arises only where two groups share that stick
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -55,7 +55,7 @@ class GeneralFit(TableFit):
         if site not in self.groupings:
             raise InputError(
                 f"{site!r} is not a site with one label for each item."
-                f"{suggestion(site, self.groupings)} Those are: {', '.join(self.groupings) or 'none'}."
+                f" Those are: {', '.join(self.groupings) or 'none'}."
             )
         labels = self._groupings()[site].reshape(self.run.draws.log_joint.size, -1)
         names = {"object": self.table.objects, "feature": self.table.features}.get(

@@ -27,11 +27,11 @@ def labels_read(model: GeneralModel, values: Values, site: str) -> Int[Array, "2
     about, blocks = model.sites[site], model.discrete_blocks[site]
     names, places = [x for x in model.cells if x in blocks.owners], blocks.places[0]
     choosing, target = (
-        assigning(values, site, places, about.lowest or 0),
+        assigning(values, site, places, about.lowest),
         GeneralTarget(model, filled(model)),
     )
     owners = tabulate_terms(target, blocks, names, choosing, about.n_options)[1]
-    labels = values[site].ravel()[places.ravel()] - (about.lowest or 0)
+    labels = values[site].ravel()[places.ravel()] - about.lowest
     read = jnp.pad(
         1 + jnp.stack([labels, jnp.arange(places.size) // places.shape[1]]), ((0, 0), (0, 1))
     )

@@ -4,7 +4,7 @@ import base64
 import io
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
@@ -112,22 +112,24 @@ def _stable_parts(fit: TableFit) -> Iterator[Section]:
         yield from (Section("text", line.strip()) for line in details)
 
 
-def _answers(fit: TableFit) -> list[Section]:
+def _answers(fit: TableFit) -> Iterator[Section]:
     table = fit.table
     gappy = [table.objects[i] for i in np.flatnonzero(~table.observed.all(1))[:_ROWS]]
+    draws = None if table.values.size > 20_000 else _DRAWS
+    yield from _answer("The most surprising", lambda: surprises(fit, 15, draws=draws))
+    if gappy:
+        yield from _answer(
+            "The first that are missing", lambda: impute(fit, gappy).drop(columns="chances")
+        )
+
+
+def _answer(heading: str, ask: Callable[[], pd.DataFrame]) -> list[Section]:
     try:
         # The verdict heads the page.
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            parts = [
-                Section("heading", "The most surprising"),
-                _table(surprises(fit, 15, draws=None if table.values.size > 20_000 else _DRAWS)),
-            ]
-            if gappy:
-                answers = impute(fit, gappy).drop(columns="chances")
-                parts += [Section("heading", "The first that are missing"), _table(answers)]
+            return [Section("heading", heading), _table(ask())]
     except InputError as error:
-        return [Section("text", f"Surprising and missing cells are not shown. {error}")]
-    return parts
+        return [Section("text", f"{heading} are not shown. {error}")]
 
 
 def _trial_parts(fit: TrialsFit) -> Iterator[Section]:

@@ -24,16 +24,6 @@ def test_the_posterior_and_the_evidence(name):
     assert found.fit.settings.path[0].startswith("the general sampler")
     assert found.reliable and found.log_evidence == pytest.approx(log_evidence, abs=4 * found.error)
     assert_posterior(found.fit, features, objects)
-    print(
-        name,
-        found.log_evidence,
-        found.error,
-        log_evidence,
-        found.fit.settings.sweeps,
-        found.fit.seconds,
-        found.fit.diagnostics.acceptance,
-        found.fit.learned().index[:30].tolist(),
-    )
 
 
 def test_what_can_be_listed_is_exact():

@@ -14,6 +14,7 @@ from numpyro import handlers
 from variants import LogitNormal, edit
 
 import ppl_crosscat as cc
+from ppl_crosscat.errors import NeedsGeneralSampler
 from ppl_crosscat.language.reading import read_program
 from ppl_crosscat.tables.posterior.target import build_target
 
@@ -133,21 +134,11 @@ REFUSED = {
     "Site 'alpha' has an improper": with_alpha(
         dist.ImproperUniform(dist.constraints.positive, (), ())
     ),
-    "Site 'alpha' is discrete with": with_alpha(dist.Poisson(3.0)),
-    "Site 'f' depends on how the groups": with_site(
-        lambda z, c, x: numpyro.factor("f", z[0] * 1.0)
-    ),
-    "Site 'g' depends on how the groups": with_site(
-        lambda z, c, x: numpyro.factor("g", (c[0, 0] == c[0, 1]) * 1.0)
-    ),
     "Site 'h' depends on missing cells": with_site(lambda z, c, x: numpyro.factor("h", x.mean())),
     "the feature 'feature3' 0 times": with_features(["feature1", "feature2"]),
     "the feature 'feature1' 2 times": with_features(None, ["feature1"]),
     "Site 'x0': The table has no feature named 'tail'": with_features(["tail"]),
     "Site 'x': .* need NoisyAnd": with_overlap(lambda: cc.BetaBernoulli(1)),
-    "Site 'd' cannot be combined": with_overlap(
-        lambda: cc.NoisyAnd(numpyro.sample("d", dist.Gamma(1, 1)))
-    ),
     "Site 'category': Known names 'cat'": edit(categories=cc.Known({"cat": 1}, cc.SingleGroup())),
     "2 labels, but its prior allows at most 1": edit(
         categories=cc.Known({"object1": 1, "object2": 2}, cc.SingleGroup())
@@ -172,19 +163,13 @@ REFUSED = {
         family(likelihood=lambda _, logit: dist.Bernoulli(logit))
     ),
     "invalid scale": edit(LogitNormal(0.0, -1.0)),
-    "Partition 'extra' does not reach": with_unused_partition,
-    "site 'x' depend on assignments": with_dependent_delta,
     "'c' must partition table.features": with_swapped_levels,
     "must observe the table that the program was given": with_other_table,
-    "must call observe": two_levels,
-    "Site 'system_sticks' is changed": in_plate,
-    "Site 'system' is changed": handlers.condition(cc.crosscat, {"system": np.zeros(3, int)}),
-    "Site 'cells_rate.*' is changed": handlers.do(
-        cc.crosscat, {"cells_rate": np.ones((17, 3)) / 2}
-    ),
-    "Site 'category' is changed": handlers.block(handlers.seed(cc.crosscat, 0), hide=["category"]),
-    "'system_sticks' is changed": handlers.scale(cc.crosscat, 0.5),
-    "is changed by a handler": handlers.mask(cc.crosscat, False),
+    "call observe": two_levels,
+    "Site 'cells_rate.*' is hidden": handlers.do(cc.crosscat, {"cells_rate": np.ones((17, 3)) / 2}),
+    "Site 'category' is hidden": handlers.block(handlers.seed(cc.crosscat, 0), hide=["category"]),
+    "'system_sticks' has an improper, masked or scaled": handlers.scale(cc.crosscat, 0.5),
+    "has an improper, masked": handlers.mask(cc.crosscat, False),
     r"test_programs.py, line \d+: ZeroDivisionError": with_typo,
 }
 
@@ -193,6 +178,28 @@ REFUSED = {
 def test_no_site_is_ignored(message, program):
     with pytest.raises(cc.ProgramError, match=message):
         cc.fit(TABLE, program)
+
+
+HANDED_OVER = {
+    "site 'alpha' has values that cannot": with_alpha(dist.Poisson(3.0)),
+    "site 'f' looks values up": with_site(lambda z, c, x: numpyro.factor("f", z[0] * 1.0)),
+    "site 'g' looks values up": with_site(
+        lambda z, c, x: numpyro.factor("g", (c[0, 0] == c[0, 1]) * 1.0)
+    ),
+    "site 'd' is combined": with_overlap(
+        lambda: cc.NoisyAnd(numpyro.sample("d", dist.Gamma(1, 1)))
+    ),
+    "partition 'extra' does not reach": with_unused_partition,
+    "site 'x' depend on assignments": with_dependent_delta,
+    "site 'system_sticks' is changed": in_plate,
+    "site 'system' is changed": handlers.condition(cc.crosscat, {"system": np.zeros(3, int)}),
+}
+
+
+@pytest.mark.parametrize(("reason", "program"), HANDED_OVER.items())
+def test_what_the_fast_samplers_cannot_run_is_handed_over(reason, program):
+    with pytest.raises(NeedsGeneralSampler, match=reason):
+        read_program(program, TABLE, {})
 
 
 @pytest.mark.parametrize(

@@ -4,16 +4,15 @@ All of this is found by trial, so moves use it only to make proposals.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from ppl_crosscat.general.model import Blocks, GeneralModel, Owners
+from ppl_crosscat.general.model import Blocks, GeneralModel, Owners, along
 from ppl_crosscat.general.reading.probes import Probes
 
 _STATES = 24
-_SLICES = 3  # of a site, tried for whether they are private
 _NONE = -1
 
 
@@ -25,13 +24,12 @@ def with_blocks(model: GeneralModel, probes: Probes) -> GeneralModel:
             if (codes := _owner_codes(model, probes, name, places)) is not None:
                 break
         assert codes is not None
-        blocks = Blocks(places, {site: _owners(x) for site, x in codes.items()})
+        found[name] = Blocks(places, {site: _owners(x) for site, x in codes.items()})
         if len(places) == 1 and places.size > 1:
             if kind := _kind_of_item(model, codes):
                 items[name] = kind
             if places.shape[1] == 1 and model.sites[name].listed:
-                blocks = blocks._replace(private=_private(model, probes, name, blocks))
-        found[name] = blocks
+                found[name] = _with_private(model, probes, name, found[name])
     bearing = {x: found[x].places.size for x in found if set(found[x].owners) & set(model.cells)}
     if all(name in items or model.sites[name].shape == () for name in bearing):
         sorting = [name for name in bearing if items.get(name) == "object"]
@@ -53,14 +51,19 @@ def _layouts(model: GeneralModel, name: str) -> Iterator[np.ndarray]:
 
 
 def _owner_codes(
-    model: GeneralModel, probes: Probes, name: str, places: np.ndarray
+    model: GeneralModel,
+    probes: Probes,
+    name: str,
+    places: np.ndarray,
+    private: Mapping[str, int] | None = None,
 ) -> dict[str, np.ndarray] | None:
     """For each site, (states, points): the code of each term's owner. None if one has several.
 
-    Each bit of the code is found by changing just the assignments whose own codes have that bit.
+    Each bit of the code is found by changing just the assignments whose own codes have that bit,
+    together with their slices of the `private` sites.
     """
-    about, codes = model.sites[name], Blocks(places, {}).codes
-    names, rng = [name, *model.readers(name)], probes.rng
+    about, codes, private = model.sites[name], Blocks(places, {}).codes, private or {}
+    names, rng = [name, *model.readers(name), *private], probes.rng
     found: dict[str, list] = {site: [] for site in names}
     for _ in range(_STATES if codes.size > 1 else 1):
         state, block = probes.state(), places[rng.integers(len(places))]
@@ -69,11 +72,15 @@ def _owner_codes(
         if about.listed:
             steps = rng.integers(1, max(about.n_options, 2), old.shape)
             new = about.lowest + (old - about.lowest + steps) % about.n_options
-        outcomes = []
+        outcomes, other = [], probes.state() if private else {}
         for changes in (0, 1, *(codes >> bit & 1 for bit in range(int(codes.max()).bit_length()))):
             flat = state[name].ravel().copy()
             flat[block] = np.where(changes, new, old)
-            outcomes.append(probes({**state, name: flat.reshape(about.shape)}))
+            changed = {**state, name: flat.reshape(about.shape)}
+            for site, axis in private.items():
+                slices = along(np.broadcast_to(changes, codes.shape), axis, state[site])
+                changed[site] = np.where(slices, other[site], state[site])
+            outcomes.append(probes(changed))
         before, after, *parts = outcomes
         code = {
             x: np.where(own, 0, _NONE) for x, own in probes.changed(before, after, names).items()
@@ -116,36 +123,14 @@ def _kind_of_item(model: GeneralModel, codes: dict[str, np.ndarray]) -> str:
     return "object" if within["object"] else "feature"
 
 
-def _private(model: GeneralModel, probes: Probes, name: str, blocks: Blocks) -> dict[str, int]:
-    """The continuous sites with an axis along which each slice bears on one item's terms alone."""
-    n_items, found = blocks.places.size, {}
-    if any(x.moving for x in blocks.owners.values()):
-        return {}
-
-    def is_private(site: str, axis: int, item: int) -> bool:
-        state, other = probes.state(), probes.state()[site]
-        mine = (np.arange(n_items) == item).reshape(-1, *[1] * (other.ndim - axis - 1))
-        changed = {**state, site: np.where(mine, other, state[site])}
-        moved = probes.changed(probes(state), probes(changed), model.readers(site))
-        return all((blocks.owners[x].fixed[own.ravel()] == item).all() for x, own in moved.items())
-
+def _with_private(model: GeneralModel, probes: Probes, name: str, blocks: Blocks) -> Blocks:
+    """With the continuous sites that have a slice for each item, which no other item reads."""
     for site in model.continuous:
         about, readers = model.sites[site], set(model.readers(site))
-        if about.shape != about.points or not readers or not readers <= set(blocks.owners):
+        if about.shape != about.points or not readers or not readers <= set(model.readers(name)):
             continue
-        for axis in np.flatnonzero(np.equal(about.shape, n_items)).tolist():
-            if all(is_private(site, axis, i) for i in probes.rng.permutation(n_items)[:_SLICES]):
-                found[site] = axis
-    return found
-
-
-def with_private_owners(model: GeneralModel) -> GeneralModel:
-    """A private value's own prior belongs to its item too."""
-    found = {}
-    for name, blocks in model.discrete_blocks.items():
-        own = {
-            site: Owners(np.indices(model.sites[site].shape)[axis].ravel(), ())
-            for site, axis in blocks.private.items()
-        }
-        found[name] = blocks._replace(owners={**blocks.owners, **own})
-    return replace(model, discrete_blocks=found)
+        for axis in np.flatnonzero(np.equal(about.shape, blocks.places.size)).tolist():
+            private = {**blocks.private, site: axis}
+            if (codes := _owner_codes(model, probes, name, blocks.places, private)) is not None:
+                blocks = Blocks(blocks.places, {x: _owners(codes[x]) for x in codes}, private)
+    return blocks

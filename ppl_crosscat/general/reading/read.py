@@ -10,7 +10,7 @@ from ppl_crosscat.data.table import Table
 from ppl_crosscat.devices import computing
 from ppl_crosscat.errors import InputError, ProgramError
 from ppl_crosscat.general.model import GeneralModel
-from ppl_crosscat.general.reading.blocks import with_blocks, with_private_owners
+from ppl_crosscat.general.reading.blocks import with_blocks
 from ppl_crosscat.general.reading.conjugates import with_conjugates
 from ppl_crosscat.general.reading.probes import Probes
 from ppl_crosscat.general.reading.sites import read_sites
@@ -41,7 +41,7 @@ def read_general(
         _vet(model, probes)
         model = with_conjugates(model, probes)
         model = replace(model, quartiles={x: probes.quartiles[x] for x in model.continuous})
-        return with_private_owners(with_blocks(with_symmetries(model, probes), probes))
+        return with_blocks(with_symmetries(model, probes), probes)
 
 
 def _require_room(model: GeneralModel) -> None:

@@ -107,7 +107,7 @@ def _about(name: str, site: Site, reads: frozenset[str]) -> About:
         highest = _bound(getattr(prior.support, "upper_bound", None), np.max)
     labels = isinstance(prior, dist.CategoricalProbs | dist.CategoricalLogits)
     listed = None not in (lowest, highest) and (labels or highest - lowest < _MOST_LISTED)
-    return about._replace(lowest=lowest, highest=highest, listed=listed)
+    return about._replace(listed=True, lowest=lowest, highest=highest) if listed else about
 
 
 def _bound(bound: Any, extreme: Any) -> Any:
@@ -140,8 +140,8 @@ def _find_cells(script: Script, data: Data) -> dict[str, np.ndarray]:
         places = {name: tags[name] - _FIRST_TAG for name in moved}
         if found := {name: x.astype(int) for name, x in places.items() if holds(name, x)}:
             return found
-    for places in (numbers, numbers.T):
-        if found := {name: places for name in data if holds(name, places)}:
+    for whole in (numbers, numbers.T):
+        if found := {name: whole for name in data if holds(name, whole)}:
             return found
     return {}
 

@@ -105,5 +105,5 @@ def _changed(before: Outcome, after: Outcome) -> set[str]:
     return {
         name
         for name, both in (totals | values).items()
-        if not np.allclose(*both, 1e-10, 1e-9, True)
+        if not np.allclose(both[0], both[1], 1e-10, 1e-9, True)
     }

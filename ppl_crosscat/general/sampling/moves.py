@@ -12,7 +12,7 @@ from jax.flatten_util import ravel_pytree
 from ppl_crosscat.arrays import select
 from ppl_crosscat.errors import InputError
 from ppl_crosscat.general.labels import renumbered
-from ppl_crosscat.general.model import WINDOW, Blocks, GeneralModel, Symmetry
+from ppl_crosscat.general.model import WINDOW, Blocks, GeneralModel, Symmetry, along
 from ppl_crosscat.general.sampling.options import Choosing, tabulate_options
 from ppl_crosscat.general.sampling.scan import nearby_label, scan
 from ppl_crosscat.general.target import GeneralTarget
@@ -23,7 +23,7 @@ from ppl_crosscat.loops import Stream, repeat, when
 from ppl_crosscat.tables.posterior.moves import MoveInfo, named_moves
 
 _NEWTON_STEPS = 4
-_EXCHANGES = 2  # for each kind of label, in a sweep
+_EXCHANGES, _SWAPS = 2, 6  # for each site, in a sweep
 
 
 def gibbs_assignments(key: Array, target: GeneralTarget, values: Values) -> tuple[Values, MoveInfo]:
@@ -44,9 +44,8 @@ def _update_block(
     (values, tally), stream = carry, stream.part(number)
     about, blocks = target.model.sites[name], target.model.discrete_blocks[name]
     places = jnp.asarray(blocks.places)[number]
-    now, lowest = values[name].ravel()[places], about.lowest
-    if not about.listed:  # a window that lies at random around the present value
-        lowest = now - stream.part(0).below(WINDOW, blocks.codes)
+    now = values[name].ravel()[places]
+    lowest = about.lowest if about.listed else _window_start(stream.part(0), now)
     choosing = assigning(values, name, places, lowest)
     options = tabulate_options(target, blocks, choosing, about.n_options)
     groups = about.listed and places.shape[1] > 1
@@ -55,6 +54,11 @@ def _update_block(
         stream, target, values, choosing(chosen), gain, chosen != now - lowest
     )
     return values, tally + jnp.array([places.size, changed])
+
+
+def _window_start(stream: Stream, now: Array) -> Array:
+    """At random around the present values, so that it says nothing about which they are."""
+    return now - stream.below(WINDOW, jnp.arange(now.size).reshape(now.shape))
 
 
 def assigning(values: Values, name: str, places: Any, lowest: Any) -> Choosing:
@@ -106,13 +110,13 @@ def _reassign(key: Array, target: GeneralTarget, name: str, values: Values) -> t
     both, log_proposal = {name: labels}, jnp.zeros((2, n_items))
     for number, (site, axis) in enumerate(blocks.private.items()):
         noise = jax.random.normal(jax.random.fold_in(key, number), centres[site].shape)
-        kept = jax.vmap(partial(_along, axis=axis, like=values[site]))(held)
+        kept = jax.vmap(partial(along, axis=axis, like=values[site]))(held)
         both[site] = jnp.where(kept, values[site], centres[site] + scales[site] * noise)
         logs = jax.scipy.stats.norm.logpdf(both[site], centres[site], scales[site])
         log_proposal += jnp.moveaxis(logs, axis + 1, 1).reshape(2, n_items, -1).sum(-1)
 
     def choosing(options: Array) -> Values:
-        second = {x: _along(options.ravel(), axis, values[x]) for x, axis in blocks.private.items()}
+        second = {x: along(options.ravel(), axis, values[x]) for x, axis in blocks.private.items()}
         second[name] = options.reshape(about.shape)
         return values | {x: jnp.where(second[x], both[x][1], both[x][0]) for x in both}
 
@@ -121,10 +125,6 @@ def _reassign(key: Array, target: GeneralTarget, name: str, values: Values) -> t
     chosen, gain = scan(stream.part(2), options, side[None], False)
     gain += (log_proposal[chosen[0], items] - log_proposal[side, items]).sum()
     return _corrected(stream, target, values, choosing(chosen), gain, chosen != side)
-
-
-def _along(of_items: Array, axis: int, like: Array) -> Array:
-    return of_items.reshape([-1 if each == axis else 1 for each in range(like.ndim)])
 
 
 def _approximate(target: GeneralTarget, blocks: Blocks, values: Values) -> tuple[Values, Values]:
@@ -157,34 +157,58 @@ def exchange_labels(key: Array, target: GeneralTarget, values: Values) -> tuple[
     if not kinds:
         return values, MoveInfo()
 
+    def propose(stream: Stream, symmetry: Symmetry, values: Values) -> Values:
+        return renumbered(model, symmetry, values, _exchange(stream, model, symmetry, values))
+
+    proposals = [partial(propose, symmetry=symmetry) for symmetry in kinds]
+    return _metropolis(key, target, values, proposals, _EXCHANGES)
+
+
+def swap_assignments(key: Array, target: GeneralTarget, values: Values) -> tuple[Values, MoveInfo]:
+    """Swap two values of a site whose terms tie its values together, as a constraint does.
+
+    Changing one value at a time may be ruled out there. The ratio is p(new) / p(old).
+    """
+
+    def propose(stream: Stream, name: str, values: Values) -> Values:
+        flat = values[name].ravel()
+        pair = stream.below(len(flat), jnp.arange(2))
+        return {**values, name: flat.at[pair].set(flat[pair[::-1]]).reshape(values[name].shape)}
+
+    tied = [name for name, x in target.model.discrete_blocks.items() if len(x.places) > 1]
+    if not tied:
+        return values, MoveInfo()
+    return _metropolis(key, target, values, [partial(propose, name=x) for x in tied], _SWAPS)
+
+
+def _metropolis(
+    key: Array, target: GeneralTarget, values: Values, proposals: Sequence[Callable], rounds: int
+) -> tuple[Values, MoveInfo]:
+    """Try each of some symmetric proposals so many times."""
+
     def attempt(step: Array, carry: tuple[Values, Array, Array]) -> tuple[Values, Array, Array]:
         (old, log_joint, accepted), stream = carry, Stream.of(key).part(step)
-        new = old
-        for number, symmetry in enumerate(kinds):
-            # The first step exchanges nothing, and only scores the start.
-            now = (step > 0) & (step % len(kinds) == number)
-            new = renumbered(model, symmetry, new, _exchange(stream, model, symmetry, old, now))
+        each = [partial(propose, stream.part(0), values=old) for propose in proposals]
+        # The first step only scores the start, so that the program is compiled once.
+        new = select(step > 0, lax.switch(step % len(each), each), old)
         found = target.log_joint(new)
         accept = jnp.log(stream.uniform(0)) < found - log_joint
         return *select(accept, (new, found), (old, log_joint)), accepted + accept
 
-    count = _EXCHANGES * len(kinds)
-    values, _, accepted = repeat(
-        count + 1, attempt, (values, -jnp.inf * jnp.ones(()), jnp.array(-1))
-    )
+    count, start = rounds * len(proposals), (values, jnp.full((), -jnp.inf), jnp.array(-1))
+    values, _, accepted = repeat(count + 1, attempt, start)
     return values, MoveInfo(count, accepted)
 
 
-def _exchange(
-    stream: Stream, model: GeneralModel, symmetry: Symmetry, values: Values, now: Array
-) -> Array:
+def _exchange(stream: Stream, model: GeneralModel, symmetry: Symmetry, values: Values) -> Array:
+    """An order of the labels in which one that is in use changes places with another."""
     about, labels = model.sites[symmetry.sites[0]], values[symmetry.sites[0]].ravel()
     a = labels[stream.below(len(labels), 1)] - about.lowest
     b, order = nearby_label(stream.part(0), a, about.n_options), jnp.arange(about.n_options)
-    return jnp.where(now & ((order == a) | (order == b)), a + b - order, order)
+    return jnp.where((order == a) | (order == b), a + b - order, order)
 
 
-GENERAL_MOVES = (gibbs_assignments, reassign_with_parameters, exchange_labels)
+GENERAL_MOVES = (gibbs_assignments, reassign_with_parameters, exchange_labels, swap_assignments)
 _BY_NAME = {move.__name__: move for move in GENERAL_MOVES}
 
 

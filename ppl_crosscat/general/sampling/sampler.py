@@ -106,7 +106,7 @@ class GeneralSampler(Sampler[GeneralState, Draws]):
         return jax.device_get(({name: values[name] for name in self.model.sampled}, drawn))
 
     def start(self, seed: int, chain: int) -> GeneralState:
-        """Every second chain has its labels spread evenly, as groups merge sooner than they open."""
+        """Every second chain has its labels spread out, as groups merge sooner than they open."""
         model, rng = self.model, np.random.default_rng([seed, chain])
         values, tuning = self.prior_draw(seed, chain, 2**31 - 1, data=self.data)[0], None
         for name in label_sites(model) if chain % 2 == 0 else ():
@@ -263,7 +263,7 @@ class GeneralSampler(Sampler[GeneralState, Draws]):
         return self._scores({name: x[None] for name, x in state.values.items()}, 1)
 
     def signature_of(self, draws: Draws | None) -> np.ndarray | None:
-        """The scores of some draws with their values shuffled, as an edit may bear on other states."""
+        """The scores of some shuffled draws, as an edit may bear only on other states."""
         if draws is None:
             return None
         rng, states = np.random.default_rng(0), self._some(draws)[0]

@@ -83,7 +83,7 @@ def _regroup(stream: Stream, options: Options, now: Seated, shape: tuple[int, ..
     wanted = jnp.where(exchange, a + b - old, jnp.where(split, anchored, a))
 
     def reseat(counts: Array, labels: Array, wanted: Array) -> tuple[Array, Array, Array, Array]:
-        """Seat the members afresh. Also gives their score, and the chance of all but the anchors."""
+        """Seat the members afresh. Also gives their score, and the chance of the non-anchors."""
 
         def leave(item: Array, counts: Array) -> Array:
             at, label = first + item, get(labels, item)

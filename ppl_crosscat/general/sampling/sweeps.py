@@ -82,7 +82,7 @@ def prior_scale(model: GeneralModel) -> np.ndarray:
 def _nuts(
     key: Array, target: GeneralTarget, tuning: Tuning, values: Values
 ) -> tuple[Values, Array, Array]:
-    """All the continuous values at once. Their precision grows with the power, as a Normal's does."""
+    """All the continuous values at once. Their precision is taken to be linear in the power."""
     start, unravel = ravel_pytree({name: values[name] for name in target.model.continuous})
     precision = (1 - target.power) * prior_scale(
         target.model
