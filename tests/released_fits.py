@@ -63,7 +63,14 @@ class Drift(cc.Sampler):
         return draws
 
 
-PROGRAMS = {"overlap": shared, "observed": rated, "own_sampler": Drift()}
+def by_hand(table):
+    weights = numpyro.sample("weights", dist.Dirichlet(np.ones(3)))
+    kind = numpyro.sample("kind", dist.Categorical(weights).expand([len(table.objects)]))
+    logit = numpyro.sample("logit", dist.Normal(0, 2).expand([3, len(table.features)]))
+    numpyro.sample("cells", dist.Bernoulli(logits=logit[kind]), obs=table.values)
+
+
+PROGRAMS = {"general": by_hand, "overlap": shared, "observed": rated, "own_sampler": Drift()}
 
 
 def fits():
@@ -77,6 +84,7 @@ def fits():
     yield "learned", cc.fit(gaps, "hierarchical", **{**SHORT, "warmup": 200})
     yield "overlap", cc.fit("bugs_3_2", shared, **SHORT)
     yield "observed", cc.fit("bugs_3_2", rated, **{**SHORT, "warmup": 200})
+    yield "general", cc.fit(gaps, by_hand, **SHORT)
     yield "procedure", cc.fit("bugs_3_2", "subset_attention", chains=2, draws=20)
     yield "blocked", cc.fit(gaps, moves=cc.BLOCKED_MOVES, **SHORT)
     yield "trials_mcmc", cc.fit(trials, **SHORT)

@@ -68,7 +68,7 @@ def test_its_program_predicts_the_same(file):
     assert_holds(predictions(cc.load(file)), recorded(file)["chances"])
 
 
-@of("mixed", "blocked", "learned", "overlap", "observed")
+@of("mixed", "blocked", "learned", "overlap", "observed", "general")
 @pytest.mark.slow
 def test_its_chains_go_on(file):
     fit = cc.load(file)
