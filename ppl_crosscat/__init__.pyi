@@ -15,11 +15,12 @@ from .errors import Interrupted as Interrupted
 from .errors import ProgramError as ProgramError
 from .errors import TruncationWarning as TruncationWarning
 from .general.result import GeneralFit as GeneralFit
+from .general.sampling.assignments import exchange_labels as exchange_labels
+from .general.sampling.assignments import gibbs_assignments as gibbs_assignments
+from .general.sampling.assignments import swap_assignments as swap_assignments
 from .general.sampling.moves import GENERAL_MOVES as GENERAL_MOVES
-from .general.sampling.moves import exchange_labels as exchange_labels
-from .general.sampling.moves import gibbs_assignments as gibbs_assignments
-from .general.sampling.moves import reassign_with_parameters as reassign_with_parameters
-from .general.sampling.moves import swap_assignments as swap_assignments
+from .general.sampling.refitting import change_and_refit as change_and_refit
+from .general.sampling.refitting import reassign_with_parameters as reassign_with_parameters
 from .general.target import GeneralTarget as GeneralTarget
 from .generalization.analyses import beta_regression as beta_regression
 from .generalization.analyses import exclude as exclude

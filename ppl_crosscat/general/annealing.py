@@ -26,7 +26,8 @@ from ppl_crosscat.tables.evidence.annealing import AIM, WIDEST, longer_path
 POWERS = np.concatenate([[0], np.geomspace(1e-6, 0.01, 7), np.linspace(0.15, 1, 14) ** 2])
 _TRIALS = 4  # each way, for each chain and length
 _BATCHES, _RUNS = 2, 4  # for each chain at a time, and in each batch
-_APART = 10  # draws, between the starts of two runs back
+_LEAST_BATCHES = 8  # for each chain, as an error from fewer would often stop the runs too soon
+_APART = 5  # draws, between the starts of two runs back
 
 
 def anneal(
@@ -79,21 +80,43 @@ class GeneralEstimator:
             chains.on_sweeps = bar.update
             begin_stage(bar, "estimating the evidence", allowance * settings.chains)
             steps, n_runs = np.ones(len(POWERS) - 1, int), _BATCHES * _RUNS
+            apart = _APART * settings.thin
             while True:
-                found = chains.each(partial(_both_ways, sampler, steps, _APART * settings.thin))
+                found = chains.each(partial(_both_ways, sampler, steps, apart))
                 onward, back = (np.concatenate(x) for x in zip(*found, strict=True))
                 allowed = [parts for parts in onward if is_allowed(parts, steps)]
                 gaps = back.mean(0) - np.mean(allowed or onward, axis=0)
-                most = left() / (2 * _TRIALS + n_runs)
+                most = left() / (2 * _TRIALS + 2 * n_runs)
                 if not gaps.sum() > AIM or most < 1.5 * steps.sum():
                     break
                 steps = longer_path(steps, gaps, most)
             met = gaps.sum() <= WIDEST
-            problem = "" if met else "the runs from the two ends of the path do not meet"
-            masses = np.zeros((settings.chains, 0))
-            while not masses.size or (met and n_runs * steps.sum() <= left()):
-                masses = np.hstack([masses, chains.each(partial(_masses, sampler, steps))])
-                yield Replicates(masses[..., None], floor=floor, problem=problem, lasting=False)
+            masses, backs = np.zeros((settings.chains, 0)), back.sum(1)
+
+            def goes_on() -> bool:
+                return met and (n_runs + _BATCHES) * steps.sum() <= left()
+
+            while not masses.size or goes_on():
+                more, others = zip(
+                    *chains.each(partial(_masses, sampler, steps, apart)), strict=True
+                )
+                masses, backs = np.hstack([masses, more]), np.hstack([backs, *others])
+                if masses.shape[1] >= _LEAST_BATCHES or not goes_on():
+                    yield _judged(masses, backs, met)._replace(floor=floor)
+
+
+def _judged(masses: np.ndarray, backs: np.ndarray, met: bool) -> Replicates:
+    """The weights' variance comes mostly from large ones that are seldom drawn.
+
+    Runs back do draw those: their mean weight is the mean square over the evidence.
+    """
+    estimate = logsumexp(masses, b=1 / masses.size)
+    variance = np.expm1(np.clip(logsumexp(backs, b=1 / backs.size) - estimate, 0, 50))
+    problem = "" if met else "the runs from the two ends of the path do not meet"
+    if estimate > backs.mean() + WIDEST:
+        problem = "the runs from the prior found a mode that the chains missed"
+    variances = 0.0 if problem else variance / (masses.size * _RUNS)
+    return Replicates(masses[..., None], variances=variances, problem=problem, lasting=False)
 
 
 def _both_ways(
@@ -108,7 +131,13 @@ def _both_ways(
 
 
 def _masses(
-    sampler: GeneralSampler, steps: np.ndarray, state: GeneralState
-) -> tuple[GeneralState, np.ndarray]:
-    weights = [anneal(sampler, state, steps, back=False).sum() for _ in range(_BATCHES * _RUNS)]
-    return state, logsumexp(np.reshape(weights, (_BATCHES, _RUNS)), axis=1) - np.log(_RUNS)
+    sampler: GeneralSampler, steps: np.ndarray, apart: int, state: GeneralState
+) -> tuple[GeneralState, tuple[list, list]]:
+    """Batches of runs from the prior, and the log weight of one run back for each."""
+    masses, backs = [], []
+    for _ in range(_BATCHES):
+        weights = [anneal(sampler, state, steps, back=False).sum() for _ in range(_RUNS)]
+        masses.append(logsumexp(weights, b=1 / _RUNS))
+        sampler.sweep(state, [apart])
+        backs.append(anneal(sampler, state, steps, back=True).sum())
+    return state, (masses, backs)

@@ -41,6 +41,7 @@ _RATES: dict[type, Any] = {
     dist.Normal: lambda d, x: (jnp.asarray(d.scale, float) ** -2, 0.5, (x - d.loc) ** 2 / 2),
 }
 _LOWEST_TAG, _TAG_RANGE = 0.02, 0.08  # so that many sticks leave some length
+_LEAST_USUAL = 0.2
 _ROUNDING, _STICKS_ROUNDING = 1e-14, 1e-11
 # The constant of a term that was thought always to read a tag, and does not. It draws the chain
 # to that state, where the check of each draw then fails.
@@ -180,11 +181,17 @@ class Conjugates:
             pieces.append(own.ravel())
         return values, xp.concatenate(pieces)
 
+    @cached_property
+    def _is_rate(self) -> np.ndarray:
+        return np.isin(np.arange(self.size), self.firsts[self.widths == 1] + 1)
+
     def log_weights(self, key: Array, counts: Array) -> Array:
         """For `values_from`, so that its values are drawn from their posterior."""
-        is_rate = np.zeros(self.size, bool)
-        is_rate[self.firsts[self.widths == 1] + 1] = True
-        return jnp.where(is_rate, jnp.log(counts), jax.random.loggamma(key, counts))
+        return jnp.where(self._is_rate, jnp.log(counts), jax.random.loggamma(key, counts))
+
+    def usual_log_weights(self, counts: Array) -> Array:
+        """The same for values near their posterior means, but never so small that they round."""
+        return jnp.log(jnp.where(self._is_rate, counts, jnp.maximum(counts, _LEAST_USUAL)))
 
     def counts(self, terms: Mapping[str, Terms]) -> Array:
         counts = jnp.zeros(self.size)

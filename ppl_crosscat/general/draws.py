@@ -20,7 +20,9 @@ from ppl_crosscat.loops import put, repeat
 from ppl_crosscat.tables.posterior.draws import ABSENT, Draws, stored
 from ppl_crosscat.tables.sites import Sites, axis_name
 
-_REACH = 3.0  # of the logs at which a draw's conjugate form is tested
+_REACH = (
+    1.0  # around the logs of their means, of the values at which a draw's conjugate form is tested
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +40,7 @@ class Described(NamedTuple):
     values: dict[str, Any]
     last_sticks: Any
     misfits: dict[str, Any]
+    in_range: dict[tuple[str, str], Any]
 
 
 def with_parameters(
@@ -65,15 +68,14 @@ def describe(key: Array, model: GeneralModel, values: Values, data: Data) -> Des
         about = model.sites[name]
         used = read[name][0] - 1 + about.lowest if name in read else view(model, seen, name)
         last.append((used == about.highest).any())
+    terms = model.terms(values, data)
     trial = jax.random.uniform(key, (model.conjugates.size,), minval=-_REACH, maxval=_REACH)
-    fixed, logs = model.conjugates.values_from(trial)
-    misfits = model.misfits(
-        model.terms(values, data), model.script.at(values, data, fixed=fixed), logs
-    )
-    log_joint = GeneralTarget(model, data).log_joint(values)
-    return Described(
-        log_joint, cell_keys(model, values, read), shown, jnp.array(last, bool), misfits
-    )
+    usual = model.conjugates.usual_log_weights(model.conjugates.counts(terms))
+    fixed, logs = model.conjugates.values_from(usual + trial)
+    run = model.script.at(values, data, fixed=fixed)
+    log_joint, keys = GeneralTarget(model, data).log_joint(values), cell_keys(model, values, read)
+    misfits = model.misfits(terms, run, logs)
+    return Described(log_joint, keys, shown, jnp.array(last, bool), misfits, run.in_range())
 
 
 def describe_each(
@@ -124,6 +126,7 @@ def states_of(draws: Any) -> Values:
 
 def require_sound(model: GeneralModel, found: Described, possible: bool = True) -> None:
     """With `possible`, the states are meant to be ones that the program allows."""
+    model.require_in_range(found.in_range)
     for name, misfit in found.misfits.items():
         if np.any(misfit):
             site = min(model.sites[name].reads & set(model.conjugates.parameters), default=name)

@@ -44,7 +44,7 @@ def _impute(
         "Ask about fewer at a time.",
     )
     some = fit.run.draws[:, np.arange(each) * n_draws // each].flat()
-    cells = np.concatenate([x[:, rows, columns] for x in new_tables(sampler, some, 0)])
+    cells = np.concatenate([x[:, rows, columns] for x in new_tables(sampler, some, 0, "gaps")])
     discrete = {j for block in sampler.model.blocks if block.discrete for j in block.columns}
     listed = np.array(
         [

@@ -71,6 +71,10 @@ def shown_sites(model: GeneralModel) -> list[str]:
             return False
         if name in model.numbered or name in label_sites(model):
             return False
+        # A view through one of several sets of labels would show only some of its values.
+        several = {x.sites[0] for x in model.symmetries if len(x.sites) > 1}
+        if several & set(by.values()) or len(set(by.values())) < len(by):
+            return False
         # Most entries would be for an item and a feature that never meet.
         if any(looked_up(model, x) for x in by.values()) and len(by) < len(about.shape):
             return False

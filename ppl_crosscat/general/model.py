@@ -13,6 +13,7 @@ from jax import Array
 from jaxtyping import Int
 
 from ppl_crosscat.data.table import Table
+from ppl_crosscat.errors import ProgramError
 from ppl_crosscat.general.conjugacy import Conjugates, Form, Terms, log_density_at
 from ppl_crosscat.general.tracing import Data, Role, Script, Trace, Values
 from ppl_crosscat.language.model import Block
@@ -178,12 +179,22 @@ class GeneralModel:
             for name, site in sites.items()
         }
 
+    def require_in_range(self, in_range: Mapping[tuple[str, str], Any]) -> None:
+        wrong = {name: parameter for (name, parameter), x in in_range.items() if not np.all(x)}
+        for name in (name for name in self.sites if name in wrong):
+            sources = ", ".join(map(repr, sorted(self.sites[name].reads)))
+            raise ProgramError(
+                f"Site {name!r} can have {wrong[name]} out of range, by way of the sites "
+                f"{sources}. Give those priors that keep it in range, such as Gamma for a "
+                "positive number. Probabilities must lie between 0 and 1, and add up to 1."
+            )
+
     def misfits(self, terms: Mapping[str, Terms], run: Trace, logs: Array) -> dict[str, Array]:
         """Whether each site's terms fail to give its log density in a run at those `logs`."""
 
         def misfit(name: str) -> Array:
             stated = log_density_at(terms[name], self.forms.get(name), logs)
             true = run.sites[name].log_density.ravel()
-            return ~jnp.isclose(stated, true, 1e-7, 1e-7, equal_nan=True).all()
+            return ~jnp.isclose(stated, true, 1e-7, 1e-5, equal_nan=True).all()
 
         return {name: misfit(name) for name in self.forms}

@@ -39,8 +39,14 @@ def require_unread(
     """Dropping a site sums its values out only if nothing that is kept was computed from them."""
     kept = [name for name, about in model.sites.items() if about.role and name not in dropped]
     readers = [name for name in kept if model.sites[name].reads & set(dropped)]
-    if not readers and features and reads_cells(model, features):
-        readers = [name for name in kept if model.sites[name].role == "data"]
+    if readers and model.sites[readers[0]].role == "factor":
+        raise ProgramError(
+            f"The factor {readers[0]!r} reads data, and a factor is part of the prior. Put that "
+            "term in the distribution of the site that observes the data."
+        )
+    given = [name for name in kept if model.sites[name].role == "data"]
+    if not readers and given and features and reads_cells(model, features):
+        readers = given
     if readers:
         raise ProgramError(
             f"The distribution of {readers[0]!r} is computed from data that is not given, which "

@@ -1,7 +1,7 @@
 """What a general program expects of the cells: new tables, missing cells and likelihoods."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import numpy as np
@@ -14,6 +14,8 @@ from ppl_crosscat.general.sampling.sampler import GeneralSampler
 from ppl_crosscat.general.tracing import Data, Values, drawing
 from ppl_crosscat.runner.memory import check_pointwise
 from ppl_crosscat.tables.posterior.draws import Draws
+
+Drawn = Literal["all", "gaps", "none"]  # of the data
 
 _AT_ONCE = 500_000  # cells
 
@@ -40,9 +42,11 @@ def require_cells(model: GeneralModel, wanted: np.ndarray) -> None:
         )
 
 
-def new_tables(sampler: GeneralSampler, draws: Draws, seed: int) -> Iterator[np.ndarray]:
+def new_tables(
+    sampler: GeneralSampler, draws: Draws, seed: int, drawn: Drawn = "all"
+) -> Iterator[np.ndarray]:
     """A table for each of a row of draws, some at a time."""
-    for data in _each(sampler, draws, seed, new=True):
+    for data in _each(sampler, draws, seed, drawn):
         yield as_table(sampler.model, data)
 
 
@@ -80,7 +84,7 @@ def log_likelihoods(
             )
     require_cells(model, model.table.observed)
     check_pointwise(draws.log_joint.size, model.n_terms(list(model.data)))
-    parts = _each(sampler, draws.flat(), 0, new=False)
+    parts = _each(sampler, draws.flat(), 0, "none")
     scores = jax.tree.map(
         lambda *x: np.concatenate(x).reshape(*draws.log_joint.shape, *x[0].shape[1:]), *parts
     )
@@ -89,26 +93,25 @@ def log_likelihoods(
     }
 
 
-def _each(sampler: GeneralSampler, draws: Draws, seed: int, new: bool) -> Iterator[Data]:
+def _each(sampler: GeneralSampler, draws: Draws, seed: int, drawn: Drawn) -> Iterator[Data]:
     states, count = states_of(draws), len(draws.log_joint)
     size = min(200, max(1, _AT_ONCE // sampler.model.table.values.size))
     for first in range(0, count, size):
         numbers = np.arange(first, first + size)
         some = {name: x[np.minimum(numbers, count - 1)] for name, x in states.items()}
         found = sampler.call(
-            _predict, np.uint32(seed), numbers, some, sampler.data, model=sampler.model, new=new
+            _predict, np.uint32(seed), numbers, some, sampler.data, model=sampler.model, drawn=drawn
         )
         yield {name: np.asarray(x)[: count - first] for name, x in found.items()}
 
 
 def _predict(
-    seed: Array, numbers: Array, states: Values, data: Data, model: GeneralModel, new: bool
+    seed: Array, numbers: Array, states: Values, data: Data, model: GeneralModel, drawn: Drawn
 ) -> Data:
     def one(row: tuple[Array, Values]) -> Any:
         keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), row[0]))
-        sites = with_parameters(
-            keys[0], model, row[1], data, drawing(keys[1]) if new else None
-        ).sites
+        new = {"all": drawing(keys[1]), "gaps": drawing(keys[1], data), "none": None}[drawn]
+        sites = with_parameters(keys[0], model, row[1], data, new).sites
         return {name: sites[name].value if new else sites[name].log_density for name in data}
 
     return lax.map(one, (numbers, states))

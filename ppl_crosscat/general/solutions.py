@@ -14,10 +14,11 @@ from jaxtyping import Float, Int
 
 from ppl_crosscat.general.model import GeneralModel
 from ppl_crosscat.general.reading.probes import filled
-from ppl_crosscat.general.sampling.moves import assigning
+from ppl_crosscat.general.sampling.assignments import assigning
 from ppl_crosscat.general.sampling.options import tabulate_terms
 from ppl_crosscat.general.target import GeneralTarget
 from ppl_crosscat.general.tracing import Values
+from ppl_crosscat.language.own_sites import RULED_OUT
 
 _DIGITS = 10
 
@@ -55,15 +56,23 @@ def cell_keys(
         keys = np.pi * size * keys + labels
     bearing = (set(x.owners) & set(model.cells) for x in model.discrete_blocks.values())
     if not read and any(bearing):
-        data = filled(model)
-        data |= {name: np.full_like(data[name], data[name].ravel()[0]) for name in model.cells}
-        tags = jax.lax.optimization_barrier(model.conjugates.tagged())
-        sites = model.script.at(values, data, fixed=tags).sites
-        terms = {
-            x: jnp.nan_to_num(sites[x].log_density.ravel()).round(_DIGITS) for x in model.cells
-        }
-        keys = _by_cell(model, {name: jnp.stack([x, 0 * x]) for name, x in terms.items()})
+        data, tags = filled(model), jax.lax.optimization_barrier(model.conjugates.tagged())
+        # Two distributions may cross at one value.
+        for end, weight in ((0, 1), (-1, np.pi)):
+            usual = {name: _everywhere(model, name, end) for name in model.cells}
+            sites = model.script.at(values, data | usual, fixed=tags).sites
+            terms = {name: jnp.clip(sites[name].log_density.ravel(), RULED_OUT) for name in usual}
+            keys += weight * _by_cell(model, {x: jnp.stack([y, 0 * y]) for x, y in terms.items()})
+        keys = keys.round(_DIGITS)
     return keys.reshape(2, *model.table.shape)
+
+
+def _everywhere(model: GeneralModel, name: str, end: int) -> np.ndarray:
+    """A site's lowest or highest point, in the place of each."""
+    data = model.data[name]
+    points = data.reshape(-1, *data.shape[len(model.sites[name].points) :])
+    known = points[~np.isnan(points.reshape(len(points), -1)).any(1)]
+    return np.broadcast_to(np.unique(known, axis=0)[end], data.shape) if len(known) else data
 
 
 def solution(

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import Array
+from numpyro.distributions import constraints
 from numpyro.primitives import Messenger
 
 from ppl_crosscat.data.table import Table
@@ -53,6 +54,16 @@ class Trace(NamedTuple):
     deterministic: dict[str, Message]
     free: Values  # as they were chosen
     partitions: list[Partition]
+
+    def in_range(self) -> dict[tuple[str, str], Array]:
+        """Of each parameter of each site. NumPyro does not check those that are computed."""
+        found = {}
+        for name, (role, own, *_) in self.sites.items():
+            for parameter, value in own.get_args().items() if role != "factor" else ():
+                if not constraints.is_dependent(rule := own.arg_constraints[parameter]):
+                    rounded = value * (1 - 1e-12) + 1e-300
+                    found[name, parameter] = jnp.all(rule(value) | rule(rounded))
+        return found
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,10 +110,16 @@ class Script:
         return self.run(choose, drawing(keys()) if data is None else data)
 
 
-def drawing(key: Array) -> Choose:
-    """In place of the data."""
+def drawing(key: Array, known: Data | None = None) -> Choose:
+    """In place of the data; or only of the gaps in what is `known`."""
     keys = _keys(key)
-    return lambda _, likelihood, shape: likelihood.expand(_points(likelihood, shape)).sample(keys())
+
+    def draw(name: str, likelihood: dist.Distribution, shape: tuple[int, ...]) -> Array:
+        new = likelihood.expand(_points(likelihood, shape)).sample(keys())
+        own = (known or {}).get(name, np.nan)
+        return jnp.where(jnp.isnan(own), new, own)
+
+    return draw
 
 
 def key_of(seed: Array, numbers: Any) -> Array:

@@ -162,7 +162,7 @@ def _of_general(
         *model.with_role("factor"),
         *(x for x in model.with_role("data") if x not in dropped),
     ]
-    if set(weighed) & set(model.data):
+    if weighed:
         require_unread(model, dropped, data.features)
     listable = not obstacle_to_listing(model)
     if weighed and not listable:

@@ -17,7 +17,7 @@ import ppl_crosscat as cc
 from ppl_crosscat.general import annealing
 from ppl_crosscat.general.checking import check_annealing, check_invariance
 from ppl_crosscat.general.reading.read import read_general
-from ppl_crosscat.general.sampling import moves, scan, sweeps
+from ppl_crosscat.general.sampling import assignments, refitting, scan, sweeps
 from ppl_crosscat.general.sampling.sampler import GeneralSampler
 
 STATES = list(itertools.product(range(3), repeat=4))
@@ -73,7 +73,7 @@ def test_a_misread_program_is_corrected_for(model, monkeypatch):
     )
     p_value, moved = after_a_sweep(misread)
     assert p_value > 1e-3 and moved > 0.3
-    monkeypatch.setattr(moves, "_corrected", lambda stream, target, old, new, *_: (new, 0))
+    monkeypatch.setattr(assignments, "corrected", lambda stream, target, old, new, *_: (new, 0))
     assert after_a_sweep(misread)[0] < 1e-5
 
 
@@ -112,12 +112,13 @@ def favouring_the_start(key, log_density, *rest, nuts=sweeps.nuts_from_origin):
     ("program", "move", "module", "name", "mistake"),
     [
         (tuned, cc.reassign_with_parameters, jax.scipy.stats.norm, "logpdf", lambda x, *_: 0 * x),
-        (labelled, cc.exchange_labels, moves, "nearby_label", always_lower),
+        (labelled, cc.exchange_labels, assignments, "nearby_label", always_lower),
         (labelled, cc.exchange_labels, sweeps, "nuts_from_origin", favouring_the_start),
-        (counted, cc.gibbs_assignments, moves, "_window_start", lambda stream, now: now),
-        (counted, cc.swap_assignments, moves, "select", lambda _, new, old: new),
+        (counted, cc.gibbs_assignments, assignments, "_window_start", lambda stream, now: now),
+        (counted, cc.swap_assignments, assignments, "select", lambda _, new, old: new),
+        (labelled, cc.change_and_refit, refitting, "_log_volume", lambda x: -jnp.log(x).sum()),
     ],
-    ids=["reassign", "exchange", "nuts", "window", "swap"],
+    ids=["reassign", "exchange", "nuts", "window", "swap", "refit"],
 )
 def test_gewekes_test_passes_a_move_and_fails_its_broken_version(
     monkeypatch, program, move, module, name, mistake

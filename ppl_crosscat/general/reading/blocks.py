@@ -18,7 +18,7 @@ _NONE = -1
 
 def with_blocks(model: GeneralModel, probes: Probes) -> GeneralModel:
     """The whole of a site is one block if it can be; else a slice of it, or each assignment."""
-    found, sorting, items = {}, [], {}
+    found, items, partial = {}, {}, False
     for name in model.discrete:
         for places in _layouts(model, name):
             if (codes := _owner_codes(model, probes, name, places)) is not None:
@@ -28,12 +28,22 @@ def with_blocks(model: GeneralModel, probes: Probes) -> GeneralModel:
         if len(places) == 1 and places.size > 1:
             if kind := _kind_of_item(model, codes):
                 items[name] = kind
+                partial |= kind == "object" and not _reaches_every_object(model, codes)
             if places.shape[1] == 1 and model.sites[name].listed:
                 found[name] = _with_private(model, probes, name, found[name])
-    bearing = {x: found[x].places.size for x in found if set(found[x].owners) & set(model.cells)}
-    if all(name in items or model.sites[name].shape == () for name in bearing):
-        sorting = [name for name in bearing if items.get(name) == "object"]
-    return replace(model, discrete_blocks=found, sorting=tuple(sorting), items=items)
+    bearing = [name for name in found if set(found[name].owners) & set(model.cells)]
+    plain = not partial and all(name in items or model.sites[name].shape == () for name in bearing)
+    sorting = tuple(name for name in bearing if plain and items.get(name) == "object")
+    return replace(model, discrete_blocks=found, sorting=sorting, items=items)
+
+
+def _reaches_every_object(model: GeneralModel, codes: dict[str, np.ndarray]) -> bool:
+    """If not, some have known labels or those of another site."""
+    reached = np.zeros(model.table.values.size, bool)
+    for name in set(codes) & set(model.cells):
+        owned = (codes[name] != _NONE).any(0)
+        reached[model.cells[name].reshape(len(owned), -1)[owned]] = True
+    return bool(reached.reshape(model.table.shape).any(1).all())
 
 
 def _layouts(model: GeneralModel, name: str) -> Iterator[np.ndarray]:

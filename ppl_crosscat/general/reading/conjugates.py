@@ -1,7 +1,8 @@
 """Which sites can be integrated out.
 
-Only the distributions in `conjugacy` may read such a site. And in random states, with values near
-the ends of their range, the terms made from its tags must give the program's own log densities.
+Only the distributions in `conjugacy` may read such a site. And in random states, with values
+from the ends of their range, from the prior and from the posterior, the terms made from its tags
+must give the program's own log densities.
 """
 
 from dataclasses import replace
@@ -17,7 +18,8 @@ from ppl_crosscat.general.model import GeneralModel
 from ppl_crosscat.general.reading.probes import Probes
 from ppl_crosscat.general.tracing import Data, Values
 
-_STATES = 40
+_STATES = 60
+_FARTHEST = 30.0  # of the log of a rate
 _REACH = 4.5  # so that a share lies between 1e-4 and 1 - 1e-4
 
 
@@ -69,9 +71,9 @@ def _try(trial: GeneralModel, probes: Probes, names: list[str]) -> dict[str, boo
     )
     for number in range(_STATES):
         state = probes.state(scattered=number % 2 == 0)
-        logs = probes.rng.uniform(-_REACH, _REACH, trial.conjugates.size)
+        logs, near_posterior = _logs(trial, probes, number % 3), np.array(number % 3 == 2)
         tagged = {name: np.array(name in names) for name in tags}
-        arguments = state, probes.data, logs, tagged, tags, units
+        arguments = state, probes.data, logs, near_posterior, tagged, tags, units
         misfits, unread = jax.device_get(
             probes.call(_misfits, *arguments, model=trial, others=tuple(others))
         )
@@ -81,17 +83,31 @@ def _try(trial: GeneralModel, probes: Probes, names: list[str]) -> dict[str, boo
     return mixed
 
 
+def _logs(trial: GeneralModel, probes: Probes, kind: int) -> np.ndarray:
+    """Widely spread; the same, with rates from their prior; or close to some centre."""
+    logs = probes.rng.uniform(-1, 1, trial.conjugates.size) * (1 if kind == 2 else _REACH)
+    drawn = probes.prior[probes.rng.integers(len(probes.prior))].values
+    for name, parameter in trial.conjugates.parameters.items():
+        if kind == 1 and parameter.family is dist.Gamma:
+            own = trial.conjugates.counts_of(name, logs)
+            own[:, 0], own[:, 1] = np.clip(drawn[name].ravel(), -_FARTHEST, _FARTHEST), 0
+    return logs
+
+
 def _misfits(
     state: Values,
     data: Data,
     logs: Array,
+    near_posterior: Array,
     tagged: dict[str, Array],
     tags: Values,
     units: Values,
     model: GeneralModel,
     others: tuple[str, ...],
 ) -> Any:
-    true, logs = model.conjugates.values_from(logs)
+    counts = model.conjugates.counts(model.terms(state, data))
+    usual = jax.numpy.nan_to_num(model.conjugates.usual_log_weights(counts))
+    true, logs = model.conjugates.values_from(logs + near_posterior * usual)
     true |= {name: state[name] for name in others}
     both = (
         true | {name: jax.numpy.where(tagged[name], own[name], true[name]) for name in own}

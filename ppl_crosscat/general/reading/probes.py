@@ -10,7 +10,6 @@ import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 from jax.experimental import checkify
-from numpyro.distributions import constraints
 
 from ppl_crosscat.general.conjugacy import CONJUGATE, Conjugates, Parameter
 from ppl_crosscat.general.model import GeneralModel
@@ -39,14 +38,8 @@ def from_prior(seed: Array, numbers: Array, data: Data | None, script: Script) -
     """To be compiled."""
     run = script.forward(key_of(seed, numbers), data)
     drawn = {name: x.value.astype(float) for name, x in run.sites.items() if x.role == "data"}
-    in_range = {}
-    for name, (role, own, *_) in run.sites.items():
-        for parameter, value in own.get_args().items() if role != "factor" else ():
-            if not constraints.is_dependent(rule := own.arg_constraints[parameter]):
-                rounded = value * (1 - 1e-12) + 1e-300
-                in_range[name, parameter] = jnp.all(rule(value) | rule(rounded))
     terms = {name: site.log_density for name, site in run.sites.items()}
-    return Drawn(run.free, drawn if data is None else {}, terms, in_range)
+    return Drawn(run.free, drawn if data is None else {}, terms, run.in_range())
 
 
 def filled(model: GeneralModel) -> Data:

@@ -65,15 +65,9 @@ def _vet(model: GeneralModel, probes: Probes) -> None:
         if problem := probes(probes.state()).error.get():
             name = program_name(model.script.program)
             raise ProgramError(f"{name} reads past the end of an array: {problem}")
+    for drawn in probes.prior:
+        model.require_in_range(drawn.in_range)
     for name in probes.prior[0].terms:
-        for site, parameter in probes.prior[0].in_range:
-            if site == name and not all(x.in_range[site, parameter] for x in probes.prior):
-                sources = ", ".join(map(repr, sorted(model.sites[name].reads)))
-                raise ProgramError(
-                    f"Site {name!r} can have {parameter} out of range, by way of the sites "
-                    f"{sources}. Give those priors that keep it in range, such as Gamma for a "
-                    "positive number. Probabilities must lie between 0 and 1, and add up to 1."
-                )
         if any(np.isnan(x.terms[name]).any() for x in probes.prior):
             raise ProgramError(
                 f"Site {name!r} is NaN for some solutions. Guard the case, such as a division by "

@@ -42,7 +42,7 @@ from ppl_crosscat.tables.summaries import scalar_traces
 # Work is counted in terms that are scored.
 _OVERHEAD, _GRADIENTS = 2000, 40  # in a sweep
 _STEP_WORK, _BUDGET_WORK = 4e7, 2e9
-_TUNING_ROUNDS, _SCALED_ROUNDS = 30, 22
+_TUNING_ROUNDS, _HELD_ROUNDS, _SCALED_ROUNDS = 30, 8, 22
 _ACCEPTANCE, _GAIN, _MEMORY = 0.9, 2.0, 0.6
 
 
@@ -106,12 +106,18 @@ class GeneralSampler(Sampler[GeneralState, Draws]):
         return jax.device_get(({name: values[name] for name in self.model.sampled}, drawn))
 
     def start(self, seed: int, chain: int) -> GeneralState:
-        """Every second chain has its labels spread out, as groups merge sooner than they open."""
+        """Even chains have their discrete values spread out, as groups merge sooner than they open.
+
+        The first has every switch on.
+        """
         model, rng = self.model, np.random.default_rng([seed, chain])
         values, tuning = self.prior_draw(seed, chain, 2**31 - 1, data=self.data)[0], None
-        for name in label_sites(model) if chain % 2 == 0 else ():
-            about = model.sites[name]
-            values[name] = about.lowest + rng.integers(about.n_options, size=about.shape)
+        for name in model.discrete:
+            if chain % 2 == 0 and (about := model.sites[name]).listed:
+                spread = rng.permutation(values[name].size + about.n_options)[: values[name].size]
+                values[name] = about.lowest + spread.reshape(about.shape) % about.n_options
+                if chain == 0 and about.n_options == 2 and name not in label_sites(model):
+                    values[name] = np.full(about.shape, about.highest)
         for name, (low, _, high) in model.quartiles.items():
             values[name] = np.asarray(np.clip(values[name], low, high))
         if model.continuous:
@@ -125,6 +131,7 @@ class GeneralSampler(Sampler[GeneralState, Draws]):
         lengths: Sequence[int],
         powers: Any = 1.0,
         data: Data | None = None,
+        moving: bool = True,
     ) -> Stretches:
         """Move the state through up to `STRETCHES` stretches."""
         n, place = len(lengths), np.array([state.seed, state.number, state.sweeps], np.uint32)
@@ -133,7 +140,9 @@ class GeneralSampler(Sampler[GeneralState, Draws]):
             np.pad(np.broadcast_to(np.asarray(powers, float), n + 1), (0, STRETCHES - n), "edge"),
         )
         given = place, state.values, self.data if data is None else data, state.tuning, *plan
-        found = self.call(sweep_stretches, *given, model=self.model, moves=self.moves)
+        found = self.call(
+            sweep_stretches, *given, np.bool_(moving), model=self.model, moves=self.moves
+        )
         found = jax.tree.map(lambda x: np.asarray(x)[:n], found)
         state.values = {name: np.asarray(x[-1]) for name, x in found.values.items()}
         state.sweeps += int(np.sum(lengths))
@@ -177,7 +186,10 @@ class GeneralSampler(Sampler[GeneralState, Draws]):
     # Warm-up
 
     def warm_up_steps(self, settings: Settings, earlier: Run | None) -> list[Step]:
-        """The first rounds tune NUTS, and the chains that start from the prior are annealed."""
+        """The first round tunes NUTS. Meanwhile the odd chains are annealed from the prior.
+
+        The even ones hold their discrete values until the continuous ones have come to fit them.
+        """
         if earlier is not None:
             shorter = divergent_share(earlier.draws) > MAX_DIVERGENT
             return [on_each(_shorten_steps)] * shorter + super().warm_up_steps(settings, earlier)
@@ -203,7 +215,11 @@ class GeneralSampler(Sampler[GeneralState, Draws]):
         self, number: int, sweeps: int, state: GeneralState
     ) -> tuple[GeneralState, Stretches]:
         powers = np.minimum((np.array([number, number + 1]) + 1) / (_TUNING_ROUNDS / 2), 1) ** 2
-        found = self.sweep(state, [sweeps], powers if state.number % 2 else 1.0)
+        if state.number % 2:
+            found = self.sweep(state, [sweeps], powers)
+        else:
+            held = state.tuning is not None and number < _HELD_ROUNDS
+            found = self.sweep(state, [sweeps], moving=not held)
         state.move_counts[:] = 0
         return state, found
 

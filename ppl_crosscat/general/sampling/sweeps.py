@@ -1,6 +1,7 @@
 """The one compiled loop of sweeps, for fits, annealing and checks alike."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -37,12 +38,14 @@ def sweep_stretches(
     tuning: Tuning | None,
     lengths: Int[Array, " stretches"],
     powers: Float[Array, " stretches_and_end"],
+    moving: Array,
     model: GeneralModel,
     moves: tuple[Callable, ...],
 ) -> Stretches:
     """The likelihood's power changes evenly within a stretch.
 
     `place` is the seed, the chain's number and the first sweep's, on which all randomness depends.
+    Unless they are `moving`, the discrete values are held.
     """
     size = 0 if tuning is None else len(tuning.scale)
 
@@ -55,22 +58,32 @@ def sweep_stretches(
             power = jnp.where(step + 1 == length, high, low + (high - low) * (step + 1) / length)
             target, values = GeneralTarget(model, data, power), done.values
             level = when(low != high, lambda _: target.log_parts(values)[1], jnp.zeros(()))
-            stream, infos = Stream.of(key_of(place[0], (place[1], first + step))), []
-            for number, move in enumerate(moves):
-                values, info = move(stream.part(number).key(), target, values)
-                infos.append(jnp.stack([jnp.asarray(x, int) for x in info[:2]]))
+            stream = Stream.of(key_of(place[0], (place[1], first + step)))
+            values, tally = when(
+                moving, partial(_moved, stream, target, moves), (values, done.tally)
+            )
             nuts, squares = done.nuts, done.squares
             if tuning is not None:
                 values, counts, slope = _nuts(stream.part(len(moves)).key(), target, tuning, values)
                 nuts, squares = nuts + counts, squares + slope**2
             log_weight = done.log_weight + level * (high - low) / length
-            return Stretches(values, log_weight, done.tally + jnp.stack(infos, -1), nuts, squares)
+            return Stretches(values, log_weight, tally, nuts, squares)
 
         zeros = jnp.zeros(()), jnp.zeros((2, len(moves)), int), jnp.zeros(3), jnp.zeros(size)
         done = repeat(length, sweep, Stretches(values, *zeros))
         return (done.values, first + length), done
 
     return lax.scan(stretch, (values, place[2]), (lengths, powers[:-1], powers[1:]))[1]
+
+
+def _moved(
+    stream: Stream, target: GeneralTarget, moves: tuple[Callable, ...], carry: tuple[Values, Array]
+) -> tuple[Values, Array]:
+    values, infos = carry[0], []
+    for number, move in enumerate(moves):
+        values, info = move(stream.part(number).key(), target, values)
+        infos.append(jnp.stack([jnp.asarray(x, int) for x in info[:2]]))
+    return values, carry[1] + jnp.stack(infos, -1)
 
 
 def prior_scale(model: GeneralModel) -> np.ndarray:
