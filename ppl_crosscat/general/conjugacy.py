@@ -148,7 +148,7 @@ class Conjugates:
             point, place = (each.stop for each in found[name])
         return found
 
-    def counts_of(self, name: str, counts: Array) -> Float[Array, "points width_and_total"]:
+    def counts_of(self, name: str, counts: Any) -> Float[Any, "points width_and_total"]:
         return counts[self._slices()[name][1]].reshape(-1, self.parameters[name].width + 1)
 
     def tagged(self, unit_rates: bool = False) -> dict[str, np.ndarray]:

@@ -46,7 +46,10 @@ def log_mean_over(shared, cells):
     ids=["mixture", "switch"],
 )
 def test_a_wide_prior_does_not_hide_the_main_mode(program, cells, shared):
-    found, expected = cc.evidence(cells, program, seed=1, max_sweeps=12_000), log_mean_over(shared, cells)
+    found, expected = (
+        cc.evidence(cells, program, seed=1, max_sweeps=12_000),
+        log_mean_over(shared, cells),
+    )
     assert found.fit.diagnostics.converged
     if program is wide_switch:
         assert found.fit.learned().loc["on", "mean"] > 0.99 and found.reliable
