@@ -127,6 +127,7 @@ def test_a_form_that_fails_only_in_a_rare_state_is_caught():
         cc.evidence(TABLE, program)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("prior", "mean"),
     [

@@ -29,6 +29,7 @@ def listed():
     return cc.fit(TABLE, mixture, method="exact")
 
 
+@pytest.mark.slow
 def test_a_truncation_that_binds_fails_the_verdict(listed):
     share = softmax(SCORES) @ (STATES == 2).any(1)
     assert listed.truncation.last_stick == {"z": pytest.approx(share)}
@@ -38,6 +39,7 @@ def test_a_truncation_that_binds_fails_the_verdict(listed):
     assert listed.same_group("z").loc["object1", "object2"] == pytest.approx(expected, abs=0.03)
 
 
+@pytest.mark.slow
 def test_a_missing_cell_is_imputed(listed):
     filled = np.where(np.isnan(CELLS), 1, CELLS)
     expected = np.exp(logsumexp([log_mixture(z, filled) for z in STATES]) - logsumexp(SCORES))
