@@ -1,6 +1,7 @@
 """The examples of the manual run, and give the right answers."""
 
 import json
+import math
 import re
 import runpy
 import warnings
@@ -103,6 +104,16 @@ def long_runs(printed, **_):
 def people(result, **_):
     assert result.correlations.loc["categories", "r"].idxmax() == "crosscat"
     assert result.correlations.loc[("pairs", "crosscat"), "r"] > 0.9
+
+
+def general(fit, **_):
+    cells, total, first_two = fit.table.values, 0.0, 0.0
+    for sort in (sort for sort in oracle.partitions(8) if max(sort) < 3):
+        weight = math.perm(3, max(sort) + 1) * math.prod(map(math.factorial, np.bincount(sort)))
+        weight *= math.exp(sum(oracle.log_feature(column, sort, 0.25) for column in cells.T))
+        total, first_two = total + weight, first_two + weight * (sort[0] == sort[1])
+    assert fit.diagnostics.converged
+    assert fit.same_category().iloc[0, 1] == approx(first_two / total, abs=0.05)
 
 
 def pictures(folder, **_):
