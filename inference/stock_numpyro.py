@@ -101,7 +101,7 @@ def stock_sampler(values, start, sweeps, seed):
 def report(name, trace, seconds):
     ess = float(az.ess(xr.Dataset({"x": (("chain", "draw"), trace)}))["x"])
     print(
-        f"{name:14} {1e3 * seconds / trace.shape[1]:7.2f} ms a sweep, mean log joint "
+        f"{name:14} {1e3 * seconds / trace.size:7.2f} ms a sweep, mean log joint "
         f"{trace.mean():.1f}, ESS {ess:6.0f} in {seconds:5.1f} s: {ess / seconds:7.1f} a second"
     )
     return ess / seconds
@@ -129,9 +129,9 @@ def main():
     }
     traces, seconds = {name: [] for name in sides}, dict.fromkeys(sides, 0.0)
     for name, sample in [*sides.items()] * TURNS:
-        began = time.perf_counter()
+        began = time.process_time()
         traces[name].append(sample())
-        seconds[name] += time.perf_counter() - began
+        seconds[name] += time.process_time() - began
     ours, stock = (report(name, np.hstack(traces[name]), seconds[name]) for name in sides)
     print(f"Effective draws a second, over stock: {ours / stock:.0f}")
 
