@@ -29,7 +29,7 @@ def model():
     return read_general(mixture, TABLE, {}, "a test")
 
 
-def after_a_sweep(model, count=8000):
+def after_a_sweep(model, count=12_000):
     """The chi-squared p-value of exact draws after a move, and the share that changed."""
     sampler, ends = GeneralSampler(model, (cc.gibbs_assignments,)), []
     state, starts = sampler.start(0, 0), np.random.default_rng(0).choice(STATES, count, p=CHANCES)
