@@ -113,4 +113,6 @@ def check_annealing(sampler: GeneralSampler, seed: int) -> Finding:
     products = np.exp(-found)
     z = np.log(products.mean()) / max(np.sqrt(np.expm1(found.var()) / len(found)), 1e-9)
     verdict = "agree" if abs(z) < LIMIT else "disagree"
-    return Finding(subject, abs(z) < LIMIT, f"{gap} {verdict} ({abs(z):.1f} standard errors).")
+    return Finding(
+        subject, bool(abs(z) < LIMIT), f"{gap} {verdict} ({abs(z):.1f} standard errors)."
+    )
