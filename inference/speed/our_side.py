@@ -5,14 +5,13 @@ import os
 import sys
 import time
 
-from ppl_crosscat.workflow.samplers import table_sampler
-
 os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
 
 from timing import race
 
 import ppl_crosscat as cc
 from ppl_crosscat.language.reading import read_program
+from ppl_crosscat.workflow.samplers import table_sampler
 
 
 def chain(truth, seed, _):
