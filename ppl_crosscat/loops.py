@@ -20,6 +20,7 @@ import numpy as np
 from jax import Array, lax
 from jax.core import eval_jaxpr
 from jax.experimental.xla_metadata import set_xla_metadata
+from jax.interpreters.partial_eval import dce_jaxpr
 
 Carry = TypeVar("Carry")
 Arguments = ParamSpec("Arguments")
@@ -85,6 +86,13 @@ def _as_one_kernel(code: Any) -> list[Array]:
     return lax.optimization_barrier(results)[0]
 
 
+def pruned(function: Callable[[], Carry]) -> Carry:
+    """Its result, without the operations that it does not need, which might keep a kernel apart."""
+    code, like = jax.make_jaxpr(function, return_shape=True)()
+    needed, _ = dce_jaxpr(code.jaxpr, [True] * len(code.jaxpr.outvars))
+    return jax.tree.unflatten(jax.tree.structure(like), eval_jaxpr(needed, code.consts))
+
+
 def _operations(code: Any) -> Iterator[Any]:
     for operation in code.eqns:
         yield operation
@@ -120,6 +128,11 @@ def get(array: Any, *index: Any) -> Array:
     sizes = (1,) * len(index) + rest
     part = lax.dynamic_slice(array, _corner(array, index), sizes, allow_negative_indices=False)
     return part.reshape(rest)
+
+
+def row_of(array: Any, row: Any) -> Any:
+    """`get`, for an array that may be None."""
+    return None if array is None else get(array, row)
 
 
 def put(array: Array, value: Any, *index: Any) -> Array:
@@ -170,6 +183,10 @@ class Stream(NamedTuple):
         bits = min(jnp.finfo(jnp.result_type(float)).nmant - 1, 31)
         whole = (self._word(number) >> np.uint32(32 - bits)).astype(jnp.int32)
         return (whole.astype(float) + 0.5) * 2.0**-bits
+
+    def logistic(self, number: Any) -> Array:
+        uniform = self.uniform(number)
+        return jnp.log(uniform / (1 - uniform))
 
     def below(self, limit: Any, number: Any) -> Array:
         return (self.uniform(number) * limit).astype(jnp.int32)

@@ -85,7 +85,7 @@ def normaliser(model: Model, data: Explained) -> Model | None:
     if own is not None and (shown or set(kept) & set(own.data_sites)):
         _require_unread(model, data, shown)
     without = replace(table, values=np.where(np.isin(table.features, shown), table.values, np.nan))
-    if own is None or not (kept or own.size):
+    if own is None or not (kept or model.has_values):
         return replace(model, table=without, own=None, quartiles=None, constrained=False)
     own = own.without(dict.fromkeys(data.sites, True))
     return replace(model, table=without, own=own, constrained=model.constrained and bool(kept))

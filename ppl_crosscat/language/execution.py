@@ -35,10 +35,12 @@ Assign = Callable[[Partition], Array]
 # (a site's name, its distribution, the shape wanted) -> its value on the unconstrained scale
 Choose = Callable[[str, dist.Distribution, tuple[int, ...]], Array]
 
+MOST_COUNTED = 200  # values of a latent count that has no upper bound
+
 
 class Parts(NamedTuple):
     systems: Any
-    categories: Any
+    categories: Any  # in the first system, if they differ
     families: tuple[CellFamily, ...]
 
 
@@ -85,6 +87,7 @@ class Execution(Messenger):
         self.names: set[str] = set()
         self.terms: dict[str, Array] = {}
         self.values: dict[str, Array] = {}
+        self.unlisted: dict[str, Array] = {}  # the chance of the values that a site cannot take
 
     def run(self, program: Program, table: Table, arguments: Mapping[str, Any]) -> Evaluation:
         with blaming(program_name(program)), ONE_PROGRAM_AT_A_TIME, self, warnings.catch_warnings():
@@ -94,7 +97,7 @@ class Execution(Messenger):
             raise NeedsGeneralSampler("the program does not call observe()")
         first = self.observations[0]
         families = tuple(observation.family for observation in self.observations)
-        parts = Parts(first.systems.prior, first.categories.prior, families)
+        parts = Parts(first.systems.prior, first.categories.first_prior, families)
         self.outcome = Evaluation(parts, self.terms, self.values)
         return self.outcome
 
@@ -170,12 +173,20 @@ class Execution(Messenger):
 
     def _discrete(self, name: str, prior: dist.Distribution) -> tuple[Array, Array]:
         """A standard normal picks the value by its quantile, so all free values are real."""
-        if not prior.has_enumerate_support or prior.event_shape:
-            raise NeedsGeneralSampler(f"site {name!r} has values that cannot be listed")
-        free, options = self.choose(name, prior, prior.shape()), prior.enumerate_support()
-        below = jnp.cumsum(jnp.exp(prior.log_prob(options)), axis=0)[:-1]
+        free, options = self.choose(name, prior, prior.shape()), _options(name, prior)
+        below = jnp.cumsum(jnp.exp(prior.log_prob(options)), axis=0)
+        self.unlisted[name], below = 1 - below[-1].min(), below[:-1]
         value = jnp.take_along_axis(options, (below < ndtr(free)).sum(0, keepdims=True), 0)[0]
         return value, dist.Normal().log_prob(free).sum()
+
+
+def _options(name: str, prior: dist.Distribution) -> Array:
+    if prior.has_enumerate_support and not prior.event_shape:
+        return prior.enumerate_support()
+    if prior.event_shape or not hasattr(prior.support, "lower_bound"):
+        raise NeedsGeneralSampler(f"site {name!r} has values that cannot be listed")
+    counts = jnp.arange(MOST_COUNTED).reshape(-1, *(1,) * len(prior.shape()))
+    return counts + prior.support.lower_bound + jnp.zeros(prior.shape(), int)
 
 
 def _needs_mending(msg: Message) -> bool:

@@ -13,7 +13,7 @@ from ppl_crosscat.data.columns import Kind
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.language.built_in import is_built_in
 from ppl_crosscat.language.execution import Parts, Program
-from ppl_crosscat.language.own_sites import OwnSites
+from ppl_crosscat.language.own_sites import OwnSites, SystemSites
 from ppl_crosscat.language.sites import Observed
 
 Result = TypeVar("Result")
@@ -94,6 +94,16 @@ class Model:
     @property
     def learns(self) -> bool:
         return self.own is not None and self.own.size > 0
+
+    @property
+    def by_system(self) -> SystemSites | None:
+        """The sites, if any, whose values travel with a system."""
+        return None if self.own is None else self.own.by_system
+
+    @property
+    def has_values(self) -> bool:
+        """Whether a draw holds more than partitions, and so its log joint is a density."""
+        return self.learns or self.by_system is not None
 
     @property
     def weighed(self) -> bool:

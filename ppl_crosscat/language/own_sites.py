@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from jax.flatten_util import ravel_pytree
 from numpyro.distributions.transforms import biject_to
 
 from ppl_crosscat.data.table import Table
-from ppl_crosscat.language.execution import Assign, Evaluation, Execution, Program
+from ppl_crosscat.language.execution import Assign, Evaluation, Execution, Parts, Program
 from ppl_crosscat.language.partitioning import Partition
 from ppl_crosscat.language.sites import Observed, Plates
 
@@ -29,9 +29,37 @@ def lumped(statement: Partition) -> Array:
     return jnp.zeros_like(statement.assignments)
 
 
+class SystemSites(NamedTuple):
+    """Latent sites with an entry for each system's stick, drawn independently.
+
+    One system's entries make one real vector. Run with that vector at every stick, the program
+    gives the prior and the families of such a system, however many systems there are.
+    """
+
+    shapes: dict[str, tuple[int, ...]]  # of the whole sites
+    quartiles: np.ndarray  # of the vector's prior
+    # What depends on the vector: each such parameter of the families, by its place among their
+    # leaves, and each such site. True for one with an entry for each feature.
+    parameters: dict[int, bool]
+    sites: dict[str, bool]
+    reach_cells: np.ndarray  # for each entry of the vector, whether a family depends on it
+
+    @property
+    def usual(self) -> np.ndarray:
+        return self.quartiles[1]
+
+    @property
+    def rows(self) -> dict[str, tuple[int, ...]]:
+        """The shape of one system's part of each site."""
+        return {name: shape[1:] for name, shape in self.shapes.items()}
+
+
 @dataclass(frozen=True, eq=False)
 class OwnSites:
-    """A program as a function of one real vector, `free`, that holds all its latent values."""
+    """A program as a function of one real vector, `free`, that holds its latent values.
+
+    Those of `by_system` are not in it. They are part of a solution.
+    """
 
     program: Program
     table: Table
@@ -46,6 +74,7 @@ class OwnSites:
     # Of each data site that is unscaled, and whose values are the same in every run.
     data: dict[str, Observed] = field(default_factory=dict)
     omitted: Mapping[str, Any] = field(default_factory=dict)  # masks of points that do not count
+    by_system: SystemSites | None = None
 
     @property
     def observed(self) -> tuple[str, ...]:
@@ -66,20 +95,56 @@ class OwnSites:
     @property
     def is_discrete(self) -> np.ndarray:
         """For each entry of `free`."""
-        sizes = np.array([math.prod(shape) for shape in self.shapes.values()], int)
-        return np.repeat(np.array([name in self.discrete for name in self.shapes], bool), sizes)
+        return self._are_discrete(self.shapes)
+
+    @property
+    def is_discrete_by_system(self) -> np.ndarray:
+        """For each of one system's values."""
+        return self._are_discrete({} if self.by_system is None else self.by_system.rows)
+
+    def _are_discrete(self, shapes: Mapping[str, tuple[int, ...]]) -> np.ndarray:
+        sizes = np.array([math.prod(shape) for shape in shapes.values()], int)
+        return np.repeat(np.array([name in self.discrete for name in shapes], bool), sizes)
 
     @cached_property
     def evaluate(self) -> Any:
-        """`evaluate(free, labels=None)` gives an `Evaluation`. Its parts never depend on labels."""
+        """`evaluate(free, labels=None, system=None)` gives an `Evaluation`.
+
+        Its parts are those of a system whose own values are `system`, or else the usual ones.
+        """
+
+        def evaluate(free: Any, labels: Any = None, system: Any = None) -> Evaluation:
+            outcome = self.execute(free, labels, system=system).outcome
+            return outcome._replace(parts=self._shared(outcome.parts))
+
         # Traced once for each shape, however many moves use it.
-        return jax.jit(lambda free, labels=None: self.execute(free, labels).outcome)
+        return jax.jit(evaluate)
+
+    def _shared(self, parts: Parts) -> Parts:
+        """One number in place of the same for each feature, which kernels score far faster."""
+        each = {} if self.by_system is None else self.by_system.parameters
+        leaves, kind = jax.tree.flatten(parts.families)
+        leaves = [x if each.get(place, True) else x[0] for place, x in enumerate(leaves)]
+        return parts._replace(families=jax.tree.unflatten(kind, leaves))
+
+    def log_prior(self, terms: Mapping[str, Array]) -> tuple[Any, Any]:
+        """From an evaluation: that of `free` with any data, and that of one system's values."""
+        rows = {} if self.by_system is None else self.by_system.shapes
+        shared = (x for name, x in terms.items() if name not in (*self.weighing, *rows))
+        return sum(shared), sum(terms[name] / shape[0] for name, shape in rows.items())
 
     def execute(
-        self, free: Any, labels: tuple[Any, Any] | None = None, altered: Collection[str] = ()
+        self,
+        free: Any,
+        labels: tuple[Any, Any] | None = None,
+        altered: Collection[str] = (),
+        system: Any = None,
     ) -> Execution:
-        _, unravel = ravel_pytree([np.zeros(shape) for shape in self.shapes.values()])
-        pieces = dict(zip(self.shapes, unravel(free), strict=True))
+        pieces = unravelled(free, self.shapes)
+        if (sites := self.by_system) is not None:
+            own = sites.usual if system is None else system
+            own = own if isinstance(own, dict) else unravelled(own, sites.rows)
+            pieces |= {name: jnp.broadcast_to(x, sites.shapes[name]) for name, x in own.items()}
 
         def assign(statement: Partition) -> Array:
             if labels is None:
@@ -93,24 +158,37 @@ class OwnSites:
         execution.run(self.program, self.table, self.arguments)
         return execution
 
-    def draw(self, key: Array, assign: Assign = lumped) -> tuple[Array, Evaluation]:
-        """Run the program forward, and return `free` with the outcome."""
-        pieces = [jnp.zeros(0)]
+    def draw(
+        self, key: Array, assign: Assign = lumped, free: Array | None = None
+    ) -> tuple[Array, Array, Execution]:
+        """Run the program forward, given any `free`. Returns that, one system's values, and the run."""
+        given = {} if free is None else unravelled(free, self.shapes)
+        pieces: dict[str, Array] = {}
 
-        def choose(_: str, prior: dist.Distribution, shape: tuple[int, ...]) -> Array:
-            own = jax.random.fold_in(key, len(pieces))
-            if prior.support.is_discrete:
-                free = jax.random.normal(own, shape)
+        def choose(name: str, prior: dist.Distribution, shape: tuple[int, ...]) -> Array:
+            own = jax.random.fold_in(key, len(pieces) + 1)
+            if name in given:
+                pieces[name] = given[name]
+            elif prior.support.is_discrete:
+                pieces[name] = jax.random.normal(own, shape)
             else:
                 # A draw that rounds to the edge of its support has no finite free value.
-                free = biject_to(prior.support).inv(prior.sample(own))
-                free = jnp.nan_to_num(free, nan=0.0, posinf=30.0, neginf=-30.0)
-            pieces.append(free.ravel())
-            return free
+                drawn = biject_to(prior.support).inv(prior.sample(own))
+                pieces[name] = jnp.nan_to_num(drawn, nan=0.0, posinf=30.0, neginf=-30.0)
+            return pieces[name]
 
         execution = Execution(assign, choose, omitted=self.omitted)
-        outcome = execution.run(self.program, self.table, self.arguments)
-        return jnp.concatenate(pieces), outcome
+        execution.run(self.program, self.table, self.arguments)
+        rows = () if self.by_system is None else self.by_system.shapes
+        both = [pieces[name] for name in self.shapes], [pieces[name][0] for name in rows]
+        shared, system = (ravel_pytree([jnp.zeros(0), *each])[0] for each in both)
+        return shared, system, execution
+
+
+def unravelled(vector: Any, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Any]:
+    ends = np.cumsum([0, *map(math.prod, shapes.values())])
+    each = zip(shapes.items(), ends, ends[1:], strict=False)
+    return {name: vector[start:end].reshape(shape) for (name, shape), start, end in each}
 
 
 def on_sticks(statement: Partition, labels: Array) -> Array:

@@ -1,10 +1,11 @@
 """The statements that divide features and objects. Each expands to ordinary NumPyro sites."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -41,6 +42,16 @@ class Partition:
     def n_draws(self) -> int:
         return _n_draws(self.items, self.within)
 
+    @property
+    def by_system(self) -> bool:
+        """Whether its prior has a parameter for each stick of `within`."""
+        return _by_system(self.prior, self.within)
+
+    @property
+    def first_prior(self) -> StickBreaking:
+        """That within the first stick."""
+        return _with_each_row(lambda x: x[0], self.prior, self.within)
+
 
 def partition(
     name: str,
@@ -60,6 +71,7 @@ def partition(
         require_type(name, "within", within, Partition, "the result of an earlier partition()")
     if isinstance(prior, Attention):
         return _attend(name, tuple(items), prior, within)
+    _check_rows(name, prior, within)
     least = 1
     if isinstance(prior, Known):
         if isinstance(prior.prior, Attention) or _attends(within):
@@ -68,7 +80,7 @@ def partition(
             prior = prior.placed(tuple(items), None if within is None else within.items)
         least = max(1, len(prior.sizes))
     if sticks is None:
-        sticks = max(least, _choose_sticks(name, prior, _n_draws(items, within)))
+        sticks = max(least, _choose_sticks(name, prior, _n_draws(items, within), within))
     n_sticks = min(
         whole_number(f"Site {name!r}: sticks", sticks, least), prior.max_groups or sticks
     )
@@ -77,9 +89,13 @@ def partition(
         if n_sticks == 1:
             assignments = numpyro.deterministic(name, jnp.zeros((*copies, len(items)), int))
         else:
-            breaks, allowed = _breaks(prior, within, n_sticks)
+            rows = _with_each_row(lambda x: x[:, None], prior, within)
+            (taken, left), allowed = _breaks(rows, within, n_sticks)
+            # Where the number of groups is sampled, the last of them takes all that is left.
+            breaks = dist.Beta(taken, left + (left == 0))
             shares = numpyro.sample(f"{name}_sticks", breaks.expand((*copies, n_sticks - 1)))
-            logits = jnp.where(allowed, log_stick_lengths(shares)[..., None, :], -jnp.inf)
+            logits = log_stick_lengths(shares, left == 0)
+            logits = jnp.where(allowed, logits[..., None, :], -jnp.inf)
             groups = dist.Categorical(logits=logits, validate_args=False)
             assignments = numpyro.sample(name, groups.expand((*copies, len(items))))
     return announce(Partition(name, tuple(items), prior, within, n_sticks, assignments))
@@ -99,23 +115,46 @@ def _attends(within: Partition | None) -> bool:
     return within is not None and isinstance(within.prior, Attention)
 
 
+def _is_row(leaf: Any, within: Partition | None) -> bool:
+    return within is not None and np.shape(leaf) == (within.n_sticks,)
+
+
+def _by_system(prior: StickBreaking, within: Partition | None) -> bool:
+    return any(_is_row(leaf, within) for leaf in jax.tree.leaves(prior))
+
+
+def _with_each_row(change: Callable[[Any], Any], prior: Any, within: Partition | None) -> Any:
+    return jax.tree.map(lambda x: change(x) if _is_row(x, within) else x, prior)
+
+
+def _check_rows(name: str, prior: PartitionPrior, within: Partition | None) -> None:
+    inner = prior.prior if isinstance(prior, Known) else prior
+    for leaf in jax.tree.leaves(inner) if inner.is_built_in else ():
+        if np.ndim(leaf) and not _is_row(leaf, within):
+            rows = "" if within is None else f", or one for each of {within.name!r}'s {within.n_sticks} sticks"
+            raise ProgramError(
+                f"Site {name!r}: each parameter of {type(inner).__name__} must be one number{rows}; "
+                f"one has shape {np.shape(leaf)}."
+            )
+
+
 def _breaks(
     prior: PartitionPrior, within: Partition | None, n_sticks: int
-) -> tuple[dist.Distribution, Any]:
-    """The shares that the sticks break off, and which sticks each item may take."""
+) -> tuple[tuple[Any, ...], Any]:
+    """The Beta parameters of the shares broken off, and which sticks each item may take."""
     index = np.arange(n_sticks - 1)
     if _attends(within):
         attended = np.array([True, False])[:, None, None]
-        return dist.Beta(*prior.sticks(index)), attended | (np.arange(n_sticks) == 0)
+        return prior.sticks(index), attended | (np.arange(n_sticks) == 0)
     if not isinstance(prior, Known):
-        return dist.Beta(*prior.sticks(index)), True
+        return prior.sticks(index), True
     codes = np.array(prior.codes)[:, None]
     allowed = (codes == UNKNOWN) | (codes == np.arange(n_sticks))
     if within is None or prior.anchor is None:
-        return dist.Beta(*prior.sticks(index)), allowed
+        return prior.sticks(index), allowed
     bound = (jnp.arange(within.n_sticks) == within.assignments[prior.anchor])[:, None]
     pairs = zip(prior.sticks(index), prior.prior.sticks(index), strict=True)
-    return dist.Beta(*(jnp.where(bound, *pair) for pair in pairs)), allowed | ~bound[..., None]
+    return tuple(jnp.where(bound, *pair) for pair in pairs), allowed | ~bound[..., None]
 
 
 def overlap(
@@ -144,8 +183,10 @@ def _n_draws(items: Sequence[str], within: Partition | None) -> int:
     )
 
 
-def _choose_sticks(name: str, prior: StickBreaking, n_draws: int) -> int:
-    if prior.is_concrete():
+def _choose_sticks(
+    name: str, prior: StickBreaking, n_draws: int, within: Partition | None = None
+) -> int:
+    if prior.is_concrete() and not _by_system(prior, within):
         n_sticks = prior.sticks_needed(n_draws, TRUNCATION_TOLERANCE)
         if prior.truncation_error(n_draws, n_sticks) <= TRUNCATION_TOLERANCE:
             return n_sticks
@@ -162,8 +203,11 @@ def _choose_sticks(name: str, prior: StickBreaking, n_draws: int) -> int:
     return n_sticks
 
 
-def log_stick_lengths(shares: Array) -> Array:
-    """Stick lengths from the shares broken off; the last stick takes all that is left."""
+def log_stick_lengths(shares: Array, whole: Any = False) -> Array:
+    """Stick lengths from the shares broken off. The last, or one marked `whole`, takes the rest."""
     edge = jnp.zeros((*shares.shape[:-1], 1))
-    left = jnp.concatenate([edge, jnp.cumsum(jnp.log1p(-shares), axis=-1)], axis=-1)
-    return left + jnp.concatenate([jnp.log(shares), edge], axis=-1)
+    taken, left = jnp.log(shares), jnp.log1p(-shares)
+    if isinstance(whole, jax.Array) or np.any(whole):
+        taken, left = jnp.where(whole, 0, taken), jnp.where(whole, -jnp.inf, left)
+    left = jnp.concatenate([edge, jnp.cumsum(left, axis=-1)], axis=-1)
+    return left + jnp.concatenate([taken, edge], axis=-1)

@@ -17,6 +17,7 @@ class Part:
     """
 
     static: ClassVar[tuple[str, ...]] = ()
+    varies_by: ClassVar[str] = "feature"  # what an array of parameters runs over
 
     def __init_subclass__(cls) -> None:
         jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)
@@ -68,7 +69,7 @@ class Part:
                 raise ProgramError(f"{where} must be {what}, not {str(shown).rstrip('.')}.")
             array = given.astype(float)  # type: ignore[assignment]
         if array.ndim > most_axes:
-            allowed = "one number or one per feature" if most_axes else "one number"
+            allowed = f"one number or one per {self.varies_by}" if most_axes else "one number"
             raise ProgramError(f"{where} must be {allowed}; it has shape {array.shape}.")
         setattr(self, name, array)  # a list would not be a leaf of the pytree
 

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
+import jax
 import numpy as np
 
 from ppl_crosscat.errors import whole_number
@@ -17,10 +18,11 @@ class StickBreaking(Part, ABC):
 
     # In words, how it departs from an exchangeable partition. Some samplers need one.
     departure: ClassVar[str] = ""
+    varies_by = "system"
 
     @property
     def max_groups(self) -> int | None:
-        """The most groups that the prior allows, if there is a limit."""
+        """The most groups that the prior allows, if there is a limit that is known beforehand."""
         return None
 
     @abstractmethod
@@ -88,7 +90,7 @@ class DirichletProcess(PartitionPrior):
         self.validate()
 
     def validate(self) -> None:
-        self.require_positive("alpha")
+        self.require_positive("alpha", per_feature=True)
 
     def sticks(self, index: Any) -> tuple[Any, Any]:
         return 1.0, self.alpha
@@ -101,15 +103,20 @@ class DirichletProcess(PartitionPrior):
 
 
 class PitmanYor(PartitionPrior):
-    """The Dirichlet process with a `discount`, which expects a long tail of small groups."""
+    """The Dirichlet process with a `discount`, which expects a long tail of small groups.
+
+    `alpha` must be above minus the discount.
+    """
 
     def __init__(self, alpha: Any, discount: Any) -> None:
         self.alpha, self.discount = alpha, discount
         self.validate()
 
     def validate(self) -> None:
-        self.require_positive("alpha")
-        self.require("discount", "at least 0 and below 1", lambda x: (x >= 0) & (x < 1))
+        self.require("discount", "at least 0 and below 1", lambda x: (x >= 0) & (x < 1), 1)
+        self.require("alpha", "a finite number", most_axes=1)
+        if self.is_concrete():
+            self.require("alpha", "above minus the discount", lambda x: x > -self.discount, 1)
 
     def sticks(self, index: Any) -> tuple[Any, Any]:
         return 1 - self.discount, self.open(index + 1)
@@ -122,21 +129,29 @@ class PitmanYor(PartitionPrior):
 
 
 class FiniteDirichlet(PartitionPrior):
-    """At most `groups` groups, with weights from Dirichlet(alpha / groups, ..., alpha / groups)."""
+    """At most `groups` groups, with weights from Dirichlet(alpha / groups, ..., alpha / groups).
 
-    static = ("groups",)
+    `groups` may be sampled, which makes a mixture of finite mixtures (Miller and Harrison 2018).
+    """
 
-    def __init__(self, groups: int, alpha: Any) -> None:
-        self.groups = whole_number("groups in FiniteDirichlet", groups, 1, MAX_STICKS)
-        self.alpha = alpha
+    static = ("limit",)
+
+    def __init__(self, groups: Any, alpha: Any) -> None:
+        self.groups, self.alpha, self.limit = groups, alpha, None
+        if not isinstance(groups, jax.Array):
+            self.limit = whole_number("groups in FiniteDirichlet", groups, 1, MAX_STICKS)
         self.validate()
 
     def validate(self) -> None:
-        self.require_positive("alpha")
+        self.require("groups", "a whole number of at least 1", lambda x: (x >= 1) & (x % 1 == 0), 1)
+        self.require_positive("alpha", per_feature=True)
 
     @property
-    def max_groups(self) -> int:
-        return self.groups
+    def max_groups(self) -> int | None:
+        return self.limit
+
+    def __repr__(self) -> str:
+        return f"FiniteDirichlet(groups={self.limit or self.groups}, alpha={self.alpha})"
 
     def sticks(self, index: Any) -> tuple[Any, Any]:
         return self.join(1), self.open(index + 1)
@@ -145,7 +160,7 @@ class FiniteDirichlet(PartitionPrior):
         return size + self.alpha / self.groups
 
     def open(self, n_groups: Any) -> Any:
-        return (self.groups - n_groups) * self.alpha / self.groups
+        return (self.groups > n_groups) * (self.groups - n_groups) * self.alpha / self.groups
 
 
 class SingleGroup(PartitionPrior):

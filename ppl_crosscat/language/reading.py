@@ -25,6 +25,7 @@ from ppl_crosscat.language.own_sites import OwnSites
 from ppl_crosscat.language.partitioning import Partition
 from ppl_crosscat.language.priors import IndianBuffet
 from ppl_crosscat.language.sites import Observed
+from ppl_crosscat.language.system_sites import with_system_sites
 from ppl_crosscat.language.vetting import survey_prior, vet_cells, vet_parts, vet_sites
 
 
@@ -56,7 +57,8 @@ def read_program(program: Program, table: Table, arguments: Mapping[str, Any]) -
             Block(cells.name, cells.columns, cells.discrete) for cells in run.observations
         )
         sites = first.systems.name, first.categories.name, *(block.site for block in blocks)
-        _check_sources(sources, sites)
+        _check_sources(sources)
+        varying = _varying(sources.parts, first.categories, sites)
         own = OwnSites(
             program,
             table,
@@ -68,16 +70,21 @@ def read_program(program: Program, table: Table, arguments: Mapping[str, Any]) -
             weighing=tuple(name for name in run.terms if "labels" in sources.terms[name]),
             plates=run.plates,
         )
-        families = tuple(cells.family for cells in run.observations)
-        parts, quartiles = Parts(first.systems.prior, first.categories.prior, families), None
+        parts, quartiles = run.outcome.parts, None
         has_sites = bool(run.terms or run.values)
         if own.weighing and isinstance(parts.systems, Attention):
             raise NeedsGeneralSampler(f"site {own.weighing[0]!r} is combined with Attention")
+        if varying and (not shapes or parts.systems.departure or parts.categories.departure):
+            raise NeedsGeneralSampler(varying)
         if has_sites:
             _check_overlap(parts, [*run.terms, *run.values])
-            quartiles = survey_prior(own, sites)
+            drawn = survey_prior(own, sites)
+            if varying:
+                partitions, columns = (first.systems, first.categories), [x.columns for x in blocks]
+                own, drawn = with_system_sites(own, drawn, partitions, columns, varying)
+            quartiles = np.quantile(drawn, [0.25, 0.5, 0.75], axis=0).reshape(3, -1)
             own = _with_data(own, run, data_sources, quartiles[1])
-        if not all(part.is_concrete() for part in (*parts[:2], *families)):
+        if not all(part.is_concrete() for part in (*parts[:2], *parts.families)):
             parts = own.evaluate(np.zeros(0) if quartiles is None else quartiles[1]).parts
         parts = jax.tree.map(lambda x: np.asarray(x, float), parts)
         vet_parts(parts, sites)
@@ -161,11 +168,18 @@ def _check_table(cells: Observation, table: Table) -> None:
         )
 
 
-def _check_sources(sources: Evaluation, sites: tuple[str, ...]) -> None:
-    """`sources` has, in place of each array, the kinds of value that it was computed from."""
-    for site, part in zip(sites, (*sources.parts[:2], *sources.parts.families), strict=True):
+def _varying(sources: Parts, categories: Partition, sites: tuple[str, ...]) -> str:
+    """In words, any way in which the priors or the families differ from group to group."""
+    for site, part in zip(sites, (*sources[:2], *sources.families), strict=True):
         if any(source - {"free"} for source in jax.tree.leaves(part)):
-            raise NeedsGeneralSampler(f"the parameters of site {site!r} depend on assignments")
+            return f"the parameters of site {site!r} depend on assignments"
+    return f"the prior of site {sites[1]!r} differs by stick" if categories.by_system else ""
+
+
+def _check_sources(sources: Evaluation) -> None:
+    """`sources` has, in place of each array, the kinds of value that it was computed from."""
+    if any("hidden" in source for source in jax.tree.leaves(sources.parts)):
+        raise NeedsGeneralSampler("the parameters of a site depend on missing cells")
     for site, source in (*sources.terms.items(), *sources.values.items()):
         if "hidden" in source:
             raise ProgramError(

@@ -1,6 +1,7 @@
 """Numerical checks on a program, made before any sampler is compiled."""
 
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -22,6 +23,7 @@ from ppl_crosscat.language.partitioning import Partition
 from ppl_crosscat.language.statements import at_site
 
 _PRIOR_DRAWS = 400
+_UNLISTED = 1e-5  # the most of a count's prior that may lie beyond its listed values
 _RELABELLINGS, _LABELS = 300, 10_000_000
 _CELLS_AT_ONCE = 1_000_000
 _ROUNDING, _HARMLESS = 1e-5, 1e-3  # relative to a site's size; and the most, in nats
@@ -42,25 +44,37 @@ def vet_parts(parts: Parts, sites: tuple[str, ...]) -> None:
 
 
 def survey_prior(own: OwnSites, sites: tuple[str, ...]) -> np.ndarray:
-    """The quartiles of `free`, after checking that its prior keeps every parameter in range.
+    """Draws of `free`, after checking that its prior keeps every parameter in range.
 
     A sampler would quietly avoid values out of range, and the evidence would lose their share.
     """
     if not own.size:
-        return np.zeros((3, 0))
+        return np.zeros((1, 0))
+
+    def draw(key: Array) -> tuple[Array, Parts, dict[str, Array]]:
+        free, _, run = own.draw(key)
+        return free, run.outcome.parts, run.unlisted
+
     keys = jax.random.split(jax.random.key(0), _PRIOR_DRAWS)
-    free, outcome = jax.jit(lambda keys: lax.map(own.draw, keys))(keys)
-    for extreme in (np.min, np.max):
-        parts = jax.tree.map(lambda x, f=extreme: f(np.asarray(x, float), axis=0), outcome.parts)
-        try:
-            vet_parts(parts, sites)
-        except ProgramError as error:
-            names = ", ".join(map(repr, own.shapes))
-            raise ProgramError(
-                f"{error} That value was drawn by way of the sites {names}. Give them priors "
-                "that keep it in range, such as Gamma or LogNormal for a positive number."
-            ) from None
-    return np.quantile(np.asarray(free), [0.25, 0.5, 0.75], axis=0)
+    free, parts, unlisted = jax.tree.map(np.asarray, jax.jit(partial(lax.map, draw))(keys))
+    for name, chance in unlisted.items():
+        if chance.max() > _UNLISTED:
+            raise NeedsGeneralSampler(f"site {name!r} has too many values to list")
+    # A prior's parameters may bound each other, so its extremes need not be in range together.
+    priors = [jax.tree.map(itemgetter(i), parts[:2]) for i in range(len(free))]
+    try:
+        for pair in priors:
+            vet_parts(Parts(*pair, ()), sites[:2])
+        for extreme in (np.min, np.max):
+            families = jax.tree.map(partial(extreme, axis=0), parts.families)
+            vet_parts(Parts(*priors[0], families), sites)
+    except ProgramError as error:
+        names = ", ".join(map(repr, own.shapes))
+        raise ProgramError(
+            f"{error} That value was drawn by way of the sites {names}. Give them priors "
+            "that keep it in range, such as Gamma or LogNormal for a positive number."
+        ) from None
+    return free
 
 
 def vet_sites(own: OwnSites, free: np.ndarray, systems: Partition, categories: Partition) -> bool:

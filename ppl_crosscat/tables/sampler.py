@@ -109,7 +109,8 @@ class TableSampler(Sampler[Own, Draws]):
             continuous = [name for name in own.shapes if name not in own.discrete]
             ways = {
                 "NUTS": continuous,
-                "Metropolis": own.discrete,
+                "Metropolis": [name for name in own.discrete if name in own.shapes],
+                "carried by each system": own.by_system.shapes if own.by_system else (),
                 "weighed in every move": own.weighing,
             }
             steps += [f"{', '.join(names)}: {how}" for how, names in ways.items() if names]
@@ -231,14 +232,16 @@ class TableSampler(Sampler[Own, Draws]):
     def _draw_bytes(self, n_systems: int) -> int:
         (n_objects, n_features), own = self.model.table.shape, self.model.own
         labels = min(n_systems, self.posterior.most_slots.systems) * n_objects + n_features
-        return labels + 100 + (0 if own is None else 16 * own.size)
+        sites = self.model.by_system
+        values = (own.size if own else 0) + (n_features * len(sites.usual) if sites else 0)
+        return labels + 100 + 16 * values
 
     # The model
 
     def refinement_for(self, run: Run) -> int:
         """Nodes are chosen before the values are learned, so they are tried again on the draws."""
         level = self.model.refinement
-        if not (self.model.learns and any(plan.nodes for plan in plans_of(self.model))):
+        if not (self.model.has_values and any(plan.nodes for plan in plans_of(self.model))):
             return level
         flat = run.draws.flat()
         some = flat[np.linspace(0, len(flat.log_joint) - 1, _RESCORED).astype(int)]
@@ -270,6 +273,9 @@ class TableSampler(Sampler[Own, Draws]):
         some = draws[places % n_chains, -1 - places // n_chains * n_draws * n_chains // count]
         n_free = 0 if some.free is None else some.free.shape[-1]
         if type(draws) is not self.posterior.draws_type or n_free != (own.size if own else 0):
+            return False
+        sites = self.model.by_system
+        if np.shape(some.system_values)[2:] != np.shape(sites and sites.usual):
             return False
         if signature is not None and not same_signature(self.signature_of(draws), signature):
             return False

@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from ppl_crosscat.runner.compiling import Compiler
 from ppl_crosscat.tables.posterior.builder import TargetBuilder
+from ppl_crosscat.tables.posterior.by_feature import site_values
 from ppl_crosscat.tables.posterior.draws import Draws
 from ppl_crosscat.tables.posterior.learning import Position
 from ppl_crosscat.tables.posterior.posterior import Posterior
@@ -44,7 +45,7 @@ def _draw_priors(
         key = jax.random.fold_in(jax.random.key(seed), number)
         (state, free), cells, _, short = draw(key, builder, slots)
         own = builder.own
-        values = {} if own is None else own.evaluate(free, (state.systems, state.categories)).values
+        values = {} if own is None else site_values(own, free, state)
         return (state, cells, values), short
 
     return lax.map(one, numbers)

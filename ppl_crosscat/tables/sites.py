@@ -45,5 +45,13 @@ def axis_name(plate: str, size: int, table: Table) -> str:
 
 def free_names(model: Model) -> list[str]:
     """The site behind each free value."""
-    shapes = {} if model.own is None else model.own.shapes
+    return _entry_names({} if model.own is None else model.own.shapes)
+
+
+def system_value_names(model: Model) -> list[str]:
+    """The same for the values that travel with a system."""
+    return _entry_names({} if model.by_system is None else model.by_system.rows)
+
+
+def _entry_names(shapes: dict[str, tuple[int, ...]]) -> list[str]:
     return [f"the site {name!r}" for name, shape in shapes.items() for _ in np.ndindex(shape)]

@@ -34,6 +34,8 @@ _EXACT = {
 _LIBRARY = {
     "sorts": ("sort", "object"),
     "hashes": ("sort",),
+    "mean": ("sort", "system_value"),
+    "spread": ("sort", "system_value"),
     "members": ("set", "member"),
     "sizes": ("set", "member"),
     "chance": ("set",),
@@ -100,9 +102,9 @@ class StoredTableFit(Fit):
             tree["exact"] = xr.Dataset({name: (_EXACT[name], x) for name, x in known.items()})
         if self.libraries:
             arrays = zip(*((*pool, *sets) for pool, sets in self.libraries), strict=True)
-            stacked = zip(_LIBRARY.items(), map(np.stack, arrays), strict=True)
+            named = zip(_LIBRARY.items(), arrays, strict=True)
             tree["library"] = xr.Dataset(
-                {name: (("chain", *dims), x) for (name, dims), x in stacked}
+                {name: (("chain", *dims), np.stack(x)) for (name, dims), x in named if x[0] is not None}
             )
         if self.tuning is not None:
             tuning = self.tuning._asdict().items()
@@ -143,11 +145,16 @@ class StoredTableFit(Fit):
         if "tuning" in tree:
             found["tuning"] = Tuning(*(tree["tuning"][name].values for name in Tuning._fields))
         if "library" in tree:
-            chains = zip(*(tree["library"][name].values for name in _LIBRARY), strict=True)
-            found["libraries"] = tuple((Pool(*x[:2]), Sets(*x[2:])) for x in chains)
+            chains = range(tree["library"].sizes["chain"])
+            found["libraries"] = tuple(_library(tree["library"], chain) for chain in chains)
         if "program" in tree:
             found["signature"] = tree["program"]["signature"].values
         return found
+
+
+def _library(group: Any, chain: int) -> tuple[Pool, Sets]:
+    arrays = [group[name].values[chain] if name in group else None for name in _LIBRARY]
+    return Pool(*arrays[:4]), Sets(*arrays[4:])
 
 
 def _sites(tree: Any, variables: dict[str, str]) -> Sites:

@@ -18,10 +18,10 @@ _ROUNDS = 1 + sum(_WINDOWS) + _LAST_ROUNDS
 
 def first_tuning(quartiles: np.ndarray) -> Tuning:
     low, centre, high = quartiles
-    return Tuning(centre, (high - low) / 4, _first_step(centre), np.float64(_RATE))
+    return Tuning(centre, (high - low) / 4, first_step(centre), np.float64(_RATE))
 
 
-def _first_step(centre: np.ndarray) -> np.float64:
+def first_step(centre: np.ndarray) -> np.float64:
     return np.float64(0.7 / max(len(centre), 1) ** 0.25)
 
 
@@ -48,5 +48,5 @@ def tune(tuning: Tuning, run: Callable[[Tuning, int], Draws], sweeps: int) -> Tu
         tuning = tuning._replace(centre=np.median(free, axis=(0, 1)))
         if window < len(_WINDOWS):
             scale = np.maximum(np.sqrt(free.var(1).mean(0)), tuning.step * tuning.scale / 4)
-            tuning = tuning._replace(scale=scale, step=_first_step(scale))
+            tuning = tuning._replace(scale=scale, step=first_step(scale))
     return tuning._replace(rate=np.float64(_RATE))

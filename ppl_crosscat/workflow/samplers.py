@@ -37,7 +37,7 @@ from ppl_crosscat.tables.blocked.sampler import (
     is_blocked_move,
 )
 from ppl_crosscat.tables.checking.parts import without_posterior
-from ppl_crosscat.tables.collapsed.moves.catalogue import find_moves
+from ppl_crosscat.tables.collapsed.moves.catalogue import find_moves, with_system_values
 from ppl_crosscat.tables.collapsed.sampler import CollapsedSampler, require_collapsible
 from ppl_crosscat.tables.evidence.annealing import AnnealingEstimator, suits
 from ppl_crosscat.tables.evidence.estimator import PinningEstimator
@@ -93,7 +93,10 @@ def collapsed_sampler(model: Model, moves: Moves = None) -> CollapsedSampler:
     posterior = posterior_of(model)
     if isinstance(posterior, OverlapPosterior):
         return OverlapSampler(posterior, overlap_moves(moves))
-    return CollapsedSampler(posterior, find_moves(moves, model.constrained))
+    chosen = find_moves(moves, model.constrained)
+    if model.by_system is not None:
+        chosen = with_system_values(chosen, next(iter(model.by_system.shapes)))
+    return CollapsedSampler(posterior, chosen)
 
 
 def every_sampler(model: Model) -> list[TableSampler]:

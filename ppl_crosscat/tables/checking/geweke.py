@@ -22,7 +22,7 @@ from ppl_crosscat.tables.posterior.posterior import Posterior
 from ppl_crosscat.tables.posterior.state import Slots, StateLike
 from ppl_crosscat.tables.posterior.target import TargetLike
 from ppl_crosscat.tables.posterior.values import Tuning
-from ppl_crosscat.tables.sites import free_names
+from ppl_crosscat.tables.sites import free_names, system_value_names
 from ppl_crosscat.tables.tuning import first_tuning
 
 _SWEEPS = 6
@@ -55,7 +55,7 @@ def check_invariance(
         given = np.uint32(seed), np.arange(count), posterior.builder(any_table=True), tuning
         return Compiler()(_replicates, *given, moves=moves, slots=slots, draw=posterior.draw_prior)
 
-    values = free_names(model)[:_ITEMS]
+    values = [*free_names(model)[:_ITEMS], *system_value_names(model)]
     names = [*_NAMES, *values, *(f"the spread of {name}" for name in values)]
     ends, log_weights = map(np.asarray, posterior.with_room(attempt))
     return judge_drift(subject, ends, log_weights, names)
@@ -123,7 +123,10 @@ def _replicates(
             figures = _figures(target_at(target, learning, free), state.canonical())
             if tuning is None:
                 return figures
-            return jnp.hstack([figures, free[:_ITEMS], jnp.abs(free - tuning.centre)[:_ITEMS]])
+            values = (free - tuning.centre)[:_ITEMS]
+            if builder.own is not None and (sites := builder.own.by_system) is not None:
+                values = jnp.append(values, state.system_values[state.systems[0]] - sites.usual)
+            return jnp.hstack([figures, values, jnp.abs(values)])
 
         end, full = lax.scan(sweep, start, jax.random.split(key, _SWEEPS))
         both = jax.tree.map(lambda *arrays: jnp.stack(arrays), start, end)

@@ -57,10 +57,12 @@ def without_posterior(model: Model) -> str:
 
 def _versions(model: Model) -> list[Parts]:
     """The parts at the three quartiles of any learned values."""
-    if model.own is None or model.quartiles is None or not model.learns:
+    if model.own is None or model.quartiles is None or not model.has_values:
         return [model.parts]
+    systems = (None, None) if model.by_system is None else model.by_system.quartiles[::2]
     with computing():
-        others = [model.own.evaluate(free).parts for free in model.quartiles[::2]]
+        each = zip(model.quartiles[::2], systems, strict=True)
+        others = [model.own.evaluate(free, None, system).parts for free, system in each]
     return [model.parts, *jax.tree.map(lambda x: np.asarray(x, float), others)]
 
 

@@ -20,7 +20,7 @@ from ppl_crosscat.tables.collapsed.compiled import (
 )
 from ppl_crosscat.tables.collapsed.findings import Findings
 from ppl_crosscat.tables.collapsed.moves.jump import tabulate
-from ppl_crosscat.tables.posterior.builder import target_of
+from ppl_crosscat.tables.posterior.builder import parts_at, target_of
 from ppl_crosscat.tables.posterior.draws import Draws
 from ppl_crosscat.tables.posterior.learning import Learning, Position
 from ppl_crosscat.tables.posterior.library import Library, Pool, Sets, in_room, pool_capacity
@@ -133,6 +133,9 @@ class Chain:
         uniforms = rng.random(n_features + state.slots.systems * n_objects)
         # The slots of a padded state may exceed what the prior allows.
         groups = np.minimum(groups, self.posterior.most_groups)
+        if (own := self.model.own) is not None and self.model.has_values:
+            priors = self.call(parts_at, state.free, own=own)[0][:2]
+            groups = np.minimum(groups, [_allowed(*x) for x in zip(priors, groups, strict=True)])
         state.solution = self.posterior.start_from(
             scattered(uniforms, groups, n_features, state.slots)
         )
@@ -210,3 +213,9 @@ class Chain:
         solutions, scores, values, free, nuts = jax.tree.map(lambda x: np.asarray(x)[:count], kept)
         draws = self.posterior.draws_of(solutions, scores)
         return replace(draws, values=values, free=free, nuts=nuts)
+
+
+def _allowed(prior: Any, wanted: int) -> int:
+    """As many of the groups `wanted` as a prior allows, whose limit may be a learned value."""
+    counts = np.arange(1.0, wanted)
+    return 1 + int((jax.tree.map(np.asarray, prior).open(counts) + 0 * counts > 0).sum())

@@ -1,18 +1,23 @@
 """Improve a solution until no single change helps."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from ppl_crosscat.arrays import log, select
-from ppl_crosscat.loops import fused
+from ppl_crosscat.loops import Stream, fused, repeat
 from ppl_crosscat.tables.collapsed.chain import Chain
 from ppl_crosscat.tables.collapsed.moves.features import Options, scan_features
 from ppl_crosscat.tables.collapsed.moves.objects import scan_objects
+from ppl_crosscat.tables.collapsed.moves.system_values import walk_values
 from ppl_crosscat.tables.posterior.draws import Draws
 from ppl_crosscat.tables.posterior.state import State
 from ppl_crosscat.tables.posterior.target import Target
+
+_STEPS = 10  # of each system's values, in a round
 
 
 def best_of_parts(draws: Draws, n_parts: int) -> list[Draws]:
@@ -37,11 +42,18 @@ def _climb(target: Target, state: State) -> tuple[State, Array]:
         best, score = select(improves, (trial, new), (best, score))
         state, info = scan_objects(best_category, jax.random.key(0), target, best)
         state, _ = scan_features(_best_system, jax.random.key(0), target, state)
+        if target.by_system is not None:
+            state = repeat(_STEPS, partial(_improve_values, target), state)
         return best, score, select(info.out_of_categories, best, state), improves
 
     start = state, jnp.array(-jnp.inf), state, jnp.array(True)
     state, log_joint, *_ = lax.while_loop(lambda carry: carry[3], step, start)
     return state.canonical(), log_joint
+
+
+def _improve_values(target: Target, number: Array, state: State) -> State:
+    key = Stream.of(jax.random.key(0)).part(number).key()
+    return walk_values(jnp.zeros_like, key, target, state)[0]
 
 
 def best_category(weights: Array, _: Array) -> Array:

@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from ppl_crosscat.loops import Stream, put
 from ppl_crosscat.tables.collapsed.moves.jump import jump_systems
+from ppl_crosscat.tables.posterior.by_feature import site_values
 from ppl_crosscat.tables.posterior.learning import Learning, Position, advance, target_at
 from ppl_crosscat.tables.posterior.library import Library
 from ppl_crosscat.tables.posterior.moves import Move
@@ -55,8 +56,7 @@ def run_block(
         labels = jax.tree.map(lambda x: x.astype(small) if x.dtype == np.int32 else x, state)
         if learning is None or learning.builder.own is None:
             return labels, log_joint, {}, None, None
-        values = learning.builder.own.evaluate(free, (state.systems, state.categories)).values
-        return labels, log_joint, values, free, report
+        return labels, log_joint, site_values(learning.builder.own, free, state), free, report
 
     def one_sweep(number: Array, carry: tuple) -> tuple:
         at, tally, report = advance(moves, stream.part(number).key(), target, learning, carry[0])

@@ -83,7 +83,8 @@ class CollapsedSampler(TableSampler[CollapsedState]):
     def start(self, seed: int, chain: int) -> CollapsedState:
         state, shape = CollapsedState(**self._common_start(seed, chain)), self.model.table.shape
         if self._jumps:
-            state.library = empty_library(shape[0], self.chain(state).pool_capacity)
+            values = self.model.by_system and self.model.by_system.usual
+            state.library = empty_library(shape[0], self.chain(state).pool_capacity, values)
         self.chain(state).scatter()
         return state
 

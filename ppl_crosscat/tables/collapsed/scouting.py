@@ -92,7 +92,8 @@ class Scouting:
         for members, systems, score in zip(*(np.asarray(x)[:count] for x in found), strict=True):
             systems = systems[: len(chain.model.table.features)]
             used, systems = np.unique(systems, return_inverse=True)
-            solution = Draws(systems, pool.sorts[members[used]], np.zeros(()))
+            values = None if pool.mean is None else pool.mean[members[used]][systems]
+            solution = Draws(systems, pool.sorts[members[used]], np.zeros(()), system_values=values)
             self.found.optima[np.sort(pool.hashes[members[used]]).tobytes()] = Optimum(
                 score, solution
             )

@@ -25,6 +25,7 @@ from ppl_crosscat.tables.collapsed.sampler import CollapsedSampler
 from ppl_crosscat.tables.evidence.guide import Anchors
 from ppl_crosscat.tables.evidence.path import Guides, from_guide, travel
 from ppl_crosscat.tables.posterior.draws import Draws
+from ppl_crosscat.tables.posterior.logistic import Logistic, guess_at
 from ppl_crosscat.tables.posterior.state import Slots
 from ppl_crosscat.tables.result import TableFit
 
@@ -98,8 +99,13 @@ class _Annealer:
         state.slots = state.slots.holding(Slots(*(n + 1 for n in named)), posterior.most_slots)
         shape = posterior.room or chain.model.table.shape
         guides = self.anchors.guides(self.lessons, shape, state.slots, posterior.most_groups)
-        values = (free.mean(0), np.maximum(free.std(0), 1e-9)) if chain.model.learns else ()
-        return chain.call.put(Guides(*guides, *values))
+        values, by_system = Logistic.like(free) if chain.model.learns else None, None
+        if (sites := chain.model.by_system) is not None:
+            own = Logistic.like(self.lessons.system_values[:, self.anchors.features])
+            # A system with no anchor is guided as `scan_features` draws a new one.
+            spare = (np.tile(x, (state.slots.systems - named.systems, 1)) for x in guess_at(sites))
+            by_system = Logistic(*map(np.concatenate, zip(own, spare, strict=True)))
+        return chain.call.put(Guides(*guides, values, by_system))
 
 
 class AnnealingEstimator:
@@ -116,7 +122,7 @@ class AnnealingEstimator:
         allowance = max((settings.max_sweeps or settings.sweeps) // 2, self.least_sweeps)
         if settings.stopped == "modes":
             allowance = settings.sweeps
-        floor = self.fit.best.log_joint if self.fit.tuning is None else -np.inf
+        floor = -np.inf if self.fit.read_model.has_values else self.fit.best.log_joint
 
         def left() -> int:
             return settings.sweeps + allowance - max(x.state.sweeps for x in chains.states)

@@ -64,7 +64,7 @@ class PinningEstimator:
     def _replicates(self, chains: Chains, log_shares: np.ndarray) -> Replicates:
         masses, errors = np.transpose([(x.log_mass, x.mass_error) for _, x in chains.states])
         # With learned values a log joint is a density.
-        is_part = self.kind.best_is_bound and self.fit.tuning is None
+        is_part = self.kind.best_is_bound and not self.fit.read_model.has_values
         ran_out = "the budget ran out before the posterior was pinned down"
         with np.errstate(invalid="ignore"):
             log_estimates = masses[:, None] - log_shares

@@ -5,48 +5,53 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
-from jax.scipy.stats import logistic
 from jaxtyping import Float
 
 from ppl_crosscat.arrays import first_empty, log, pick
-from ppl_crosscat.loops import Stream, fused, get, put, repeat, when
+from ppl_crosscat.loops import Stream, fused, get, put, repeat, row_of, when
 from ppl_crosscat.tables.collapsed.moves.features import Options, scan_features
+from ppl_crosscat.tables.collapsed.moves.system_values import walk_values
 from ppl_crosscat.tables.evidence.guide import Guide
 from ppl_crosscat.tables.posterior.learning import Learning, Position, target_at
+from ppl_crosscat.tables.posterior.logistic import Logistic
 from ppl_crosscat.tables.posterior.seats import Usher, Visit
 from ppl_crosscat.tables.posterior.state import Slots, State
 from ppl_crosscat.tables.posterior.target import Target
 from ppl_crosscat.tables.posterior.values import redraw_values
 
 _DEPTH = 3  # of NUTS
-_WIDTH = np.sqrt(3) / np.pi  # of a logistic whose standard deviation is 1
 
 
 class Guides(NamedTuple):
     features: Guide
     sorts: Guide  # with a row for each system slot
-    # Of any learned values. A logistic's tails are as heavy as most posteriors'.
-    mean: Float[Any, " values"] = None
-    spread: Float[Any, " values"] = None
+    free: Logistic | None = None  # of any learned values
+    system_values: Logistic | None = None  # with a row for each system slot
 
     def sort(self, system: Array) -> Guide:
         return Guide(*(get(array, system) for array in self.sorts))
+
+    def log_system(self, target: Target, state: State, system: Array, values: Any) -> Array:
+        """Of one system's sort, with these values."""
+        sort, prior = get(state.categories, system), target.given(values).categories
+        total = self.sort(system).log_prob(prior, sort)
+        if self.system_values is None:
+            return total
+        return total + Logistic(*(get(x, system) for x in self.system_values)).log_prob(values)
 
     def log_prob(self, target: Target, position: Position) -> Array:
         (state, free), used = position, position.state.system_sizes() > 0
 
         def plus(system: Array, total: Array) -> Array:
-            own = self.sort(system).log_prob(target.categories, get(state.categories, system))
+            own = self.log_system(target, state, system, row_of(state.system_values, system))
             return total + jnp.where(get(used, system), own, 0)
 
         total = self.features.log_prob(target.systems, state.systems)
-        if self.mean is None:
+        if self.free is None:
             return repeat(state.systems.max() + 1, plus, total)
         # Only a loop of fixed length can be differentiated.
-        total = lax.fori_loop(0, len(used), plus, total)
-        return total + logistic.logpdf(free, self.mean, _WIDTH * self.spread).sum()
+        return lax.fori_loop(0, len(used), plus, total) + self.free.log_prob(free)
 
 
 @fused
@@ -55,20 +60,22 @@ def from_guide(
 ) -> tuple[Position, Array]:
     """A draw, and which slots ran out. `free` has the shape of the learned values."""
     stream = Stream.of(key)
-    if guides.mean is not None:
-        free = guides.mean + _WIDTH * guides.spread * jax.random.logistic(key, free.shape)
+    if guides.free is not None:
+        free = guides.free.draw(stream.part(-1))
+    values = None if guides.system_values is None else guides.system_values.draw(stream.part(-2))
     target = target_at(target, learning, free)
-    layout, prior = target.layout, target.categories.weights()
+    layout = target.layout
     over_features = target.systems.weights()
     systems, short = guides.features.draw(stream.part(0), over_features, layout.n_features)
 
     def draw(system: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        prior = target.given(row_of(values, system)).categories.weights()
         sort, full = guides.sort(system).draw(stream.part(system + 1), prior, layout.n_objects)
         return put(carry[0], sort, system), carry[1] | full
 
     empty = jnp.zeros(guides.sorts.log_chances.shape[:2], jnp.int32), jnp.zeros((), bool)
     sorts, full = repeat(systems.max() + 1, draw, empty)
-    position = Position(State(systems, sorts, slots.categories), free)
+    position = Position(State(systems, sorts, slots.categories, values), free)
     return position, jnp.stack([short, full])
 
 
@@ -97,10 +104,13 @@ def travel(
         now = target_at(target, learning, free)
         log_ratio = now.log_joint(state) - guides.log_prob(now, Position(state, free))
         log_weight += (power - power_at(number)) * log_ratio
-        state, full = _move_objects(stream.part(0), now, guides, power, state)
+        reseat = partial(_move_objects, stream.part(0), guides, power)
+        state, full = now.each_system(state, reseat, (state, jnp.zeros((), bool)))
         choose = partial(_choose_system, now.systems.weights(), guides.features, power)
         state, info = scan_features(choose, stream.part(1).key(), now, state)
-        if learning is not None and guides.mean is not None:
+        tempering = partial(_tempered_system, now, guides, power, state)
+        state, _ = walk_values(jnp.log, stream.part(3).key(), now, state, tempering)
+        if learning is not None and guides.free is not None:
             free = _move_values(stream.part(2), learning, guides, power, Position(state, free))
         short |= jnp.stack([jnp.asarray(info.out_of_systems), info.out_of_categories | full])
         return (Position(state, free), log_weight), short
@@ -116,11 +126,16 @@ def _between(power: Array, log_p: Array, log_q: Array) -> Array:
 
 @fused
 def _move_objects(
-    stream: Stream, target: Target, guides: Guides, power: Array, state: State
+    stream: Stream,
+    guides: Guides,
+    power: Array,
+    target: Target,
+    systems: Array,
+    carry: tuple[State, Array],
 ) -> tuple[State, Array]:
     """A Gibbs scan. Also says if the slots ran out."""
-    layout, prior = target.layout, target.categories.weights()
-    usher = Usher.of(layout, state.systems, state.slots.systems)
+    state, layout, prior = carry[0], target.layout, target.categories.weights()
+    usher = Usher.of(layout, systems, state.slots.systems)
 
     def decide(visit: Visit, short: Array) -> tuple[Array, Array]:
         item, system, old, sizes, fits = visit
@@ -134,7 +149,7 @@ def _move_objects(
         uniform = stream.uniform(system * layout.n_objects + item)
         return pick(_between(power, log_p, log_q), uniform), short | full
 
-    start = usher.seated(state.categories, state.slots.categories), jnp.zeros((), bool)
+    start = usher.seated(state.categories, state.slots.categories), carry[1]
     seats, short = repeat(layout.n_objects, lambda item, x: usher.visit(item, decide, x), start)
     return state.replace(categories=seats.labels), short
 
@@ -145,6 +160,18 @@ def _choose_system(
     """A new system's sort has its prior under both p and q, so it is drawn as usual."""
     log_q = guide.options(options.feature, prior, options.sizes, options.fresh)
     return pick(_between(power, log(options.prior) + options.fits, log_q), uniforms[0])
+
+
+def _tempered_system(
+    target: Target,
+    guides: Guides,
+    power: Array,
+    state: State,
+    system: Array,
+    values: Array,
+    log_p: Array,
+) -> Array:
+    return _between(power, log_p, guides.log_system(target, state, system, values))
 
 
 def _move_values(

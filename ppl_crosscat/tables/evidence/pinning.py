@@ -14,9 +14,11 @@ from ppl_crosscat.tables.collapsed.climb import climb
 from ppl_crosscat.tables.collapsed.moves.features import Options, gibbs_choice, scan_features
 from ppl_crosscat.tables.collapsed.moves.objects import scan_objects
 from ppl_crosscat.tables.collapsed.moves.swaps import swap_pairs
+from ppl_crosscat.tables.collapsed.moves.system_values import metropolis_system_values
 from ppl_crosscat.tables.evidence.pinned_mass import annealed_masses, fixed_mass
 from ppl_crosscat.tables.evidence.splitting import PARTICLES, Pins, Splitting, mean_and_error
 from ppl_crosscat.tables.posterior.draws import Draws
+from ppl_crosscat.tables.posterior.logistic import Logistic
 from ppl_crosscat.tables.posterior.moves import Move, MoveInfo
 from ppl_crosscat.tables.posterior.state import State
 from ppl_crosscat.tables.posterior.target import Target
@@ -24,6 +26,7 @@ from ppl_crosscat.tables.posterior.target import Target
 _CANDIDATES = 20  # times a particle's sweeps, as both grow with the number of modes
 _IMPUTATIONS, _ROUGH = 4000, 100  # for the reference, and for choosing it
 _MASS_ERROR = 0.1  # for one chain, at which annealing stops
+_SETTLING = 6  # rounds of sweeps, for values that start alike and take small steps
 _ANNEALINGS = 3  # each three times as slow as the last
 
 
@@ -48,7 +51,7 @@ def gibbs_within(pins: Pins) -> tuple[Move, ...]:
 
         return scan_features(choose, key, target, state)
 
-    return objects, features
+    return objects, features, metropolis_system_values
 
 
 class Pinning(Splitting):
@@ -70,7 +73,7 @@ class Pinning(Splitting):
         self.sorts, self.anchors = reference.categories, anchors[: len(reference.categories)]
         self.held = held & (reference.systems == np.arange(len(self.sorts))[:, None])
         self.put_surest_first(chain, reference)
-        if chain.model.learns:
+        if chain.model.has_values:
             self.log_mass, self.mass_error = self._anneal(chain, draws.free)
 
     def anchored(self, draws: Draws) -> np.ndarray:
@@ -90,10 +93,12 @@ class Pinning(Splitting):
     def _anneal(self, chain: Chain, free: np.ndarray) -> tuple[float, float]:
         copies = self.reference[None][np.zeros(PARTICLES, int)]
         particles = replace(copies, free=free[self.rng.integers(len(free), size=PARTICLES)])
-        for _ in range(2):
+        for _ in range(2 if particles.system_values is None else _SETTLING):
             particles = self.move(chain, particles, len(self.order), rate=1)
         free = particles.free
-        guess = free.mean(0), np.maximum(free.std(0), 1e-9)
+        if particles.system_values is not None:
+            free = np.hstack([free, particles.system_values[:, self.anchors].reshape(PARTICLES, -1)])
+        guess = Logistic.like(free)
         state = chain.positions(self.reference).state
         where = (
             chain.learning,

@@ -114,7 +114,11 @@ class OverlapTarget(NamedTuple):
 
 class OverlapBuilder(TargetBuilder):
     def target(
-        self, free: Array | None = None, tables: bool = True, room: Room | None = None
+        self,
+        free: Array | None = None,
+        tables: bool = True,
+        room: Room | None = None,
+        system: Any = None,
     ) -> Any:
         buffet, categories, (family,) = self.fixed_parts
         values = jnp.asarray(self.values)

@@ -7,19 +7,24 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from ppl_crosscat.arrays import look_up, matches
 from ppl_crosscat.language.execution import Parts
 from ppl_crosscat.language.known import UNKNOWN
 from ppl_crosscat.language.model import Model
-from ppl_crosscat.language.own_sites import RULED_OUT, OwnSites
+from ppl_crosscat.language.own_sites import RULED_OUT, OwnSites, SystemSites
 from ppl_crosscat.language.parts import Part
 from ppl_crosscat.language.priors import PartitionPrior
+from ppl_crosscat.loops import pruned
+from ppl_crosscat.tables.posterior.by_feature import by_feature, parts_by_system
 from ppl_crosscat.tables.posterior.cells.group import Room
+from ppl_crosscat.tables.posterior.cells.layout import Layout
+from ppl_crosscat.tables.posterior.logistic import Logistic, guess_at
 from ppl_crosscat.tables.posterior.scoring.mixture import Mixture
 from ppl_crosscat.tables.posterior.scoring.plan import Plan
-from ppl_crosscat.tables.posterior.seating import tabulate_prior
+from ppl_crosscat.tables.posterior.seating import Seating, tabulate_prior
 from ppl_crosscat.tables.posterior.state import Slots, State
 from ppl_crosscat.tables.posterior.target import Target, build_target
 
@@ -52,35 +57,57 @@ class TargetBuilder(_WithOwnSites):
         other.values = values
         return other
 
-    def parts(self, free: Array | None) -> Parts:
-        return self.fixed_parts if self.own is None else self.own.evaluate(free).parts
+    def parts(self, free: Array | None, system: Any = None) -> Parts:
+        """`system` has the values of one system, or is a `State` for those of each feature's."""
+        if self.own is None:
+            return self.fixed_parts
+        if not isinstance(system, State):
+            return self.own.evaluate(free, None, system).parts
+        parts = self.own.evaluate(free).parts
+        if self.own.by_system is None:
+            return parts
+        columns = [plan.columns for plan in self.plans]
+        each = parts_by_system(free, system.system_values, self.own)
+        return parts._replace(families=by_feature(self.own, each.families, system.systems, columns))
 
     def target(
-        self, free: Array | None = None, tables: bool = True, room: Room | None = None
+        self,
+        free: Array | None = None,
+        tables: bool = True,
+        room: Room | None = None,
+        system: Any = None,
     ) -> Target:
-        """The posterior over partitions at these learned values. `tables` speed up the moves."""
+        """The posterior over partitions at these learned values. `tables` speed up the moves.
+
+        Its cells are scored as `system` says, which is as in `parts`.
+        """
         plans = [plan if tables else plan._replace(radices=()) for plan in self.plans]
-        systems, categories, families = self.parts(free)
+        systems, categories, families = self.parts(free, system)
         members = tuple(plan.prepare(family) for plan, family in zip(plans, families, strict=True))
         columns = tuple(plan.columns for plan in plans)
         family = Mixture(members, columns, tuple(1 if p.radices else p.depth for p in plans))
         target = self._of_parts(systems, categories, family, room)
         if self.own is None:
             return target
-        terms = self.own.evaluate(free).terms
-        offset = sum(term for name, term in terms.items() if name not in self.own.weighing)
-        log_factor = _LogFactor(self.own, free) if self.own.weighing else target.log_factor
-        return target._replace(offset=target.offset + offset, log_factor=log_factor)
+        return target._replace(
+            offset=target.offset + self.own.log_prior(self.own.evaluate(free).terms)[0],
+            log_factor=_LogFactor(self.own, free) if self.own.weighing else target.log_factor,
+            by_system=self.own.by_system and _BySystem(self, free),
+        )
 
     def _of_parts(
         self, systems: Any, categories: PartitionPrior, family: Mixture, room: Room | None
     ) -> Target:
         return build_target(systems, categories, family, self.values, room)
 
+    @property
+    def moving(self) -> bool:
+        return any(plan.moving for plan in self.plans)
+
     def retargeted(self, target: Target, free: Array) -> Target:
         """`target` at other values. Its cells are laid out again only if their statistics move."""
         new = self.target(free)
-        if any(plan.moving for plan in self.plans):
+        if self.moving:
             return new
         return new._replace(laid_out=target.layout.rescored(new.layout))
 
@@ -105,7 +132,7 @@ class TargetBuilder(_WithOwnSites):
 
     def marginals(self, add_up: Callable[[Array], Array], free: Array) -> Callable[[Target], Array]:
         """Score the totals that `add_up` makes, adding up only once if the values cannot matter."""
-        if any(plan.moving for plan in self.plans):
+        if self.moving:
             return lambda target: target.cells.log_marginal(add_up(target.statistics))
         totals = add_up(self.target(free, tables=False).statistics)
         return lambda target: target.cells.log_marginal(totals)
@@ -116,7 +143,7 @@ class TargetBuilder(_WithOwnSites):
         cells = self.marginals(lambda x: jnp.einsum("nfk,nsf->skf", own.astype(x.dtype), x), near)
 
         def log_density(free: Array) -> Array:
-            target = self.target(free, tables=False)
+            target = self.target(free, tables=False, system=state)
             return target.log_prior(state) + cells(target).sum()
 
         return log_density
@@ -134,6 +161,56 @@ class _LogFactor(_WithOwnSites):
         terms = self.own.evaluate(self.free, (state.systems, state.categories)).terms
         own = jnp.stack([terms[name] for name in self.own.weighing])
         return jnp.where(own > RULED_OUT, own, RULED_OUT).sum()
+
+
+class _BySystem(Part):
+    """The program is run within the kernels, cut down to what they ask of it."""
+
+    def __init__(self, builder: TargetBuilder, free: Array | None) -> None:
+        self.builder, self.free = builder, free
+
+    @property
+    def _sites(self) -> SystemSites:
+        assert self.builder.own is not None and self.builder.own.by_system is not None
+        return self.builder.own.by_system
+
+    @property
+    def guess(self) -> Logistic:
+        return guess_at(self._sites)
+
+    @property
+    def reach_cells(self) -> np.ndarray:
+        return self._sites.reach_cells
+
+    def prior(self, values: Array) -> tuple[Seating, Array]:
+        return pruned(lambda: _system_prior(self.builder, self.free, values))
+
+    def layout(self, values: Array, target: Target) -> Layout:
+        if not self._sites.parameters:
+            return target.layout
+
+        def layout() -> Layout:
+            new, constants = _system_cells(self.builder, self.free, values)
+            if not self.builder.moving:
+                return target.layout.rescored(new)
+            # The target's offset has the constants at the usual values.
+            shifts = None if constants is None else (constants - target.constants).sum(0)
+            return target.layout._replace(groups=new.groups, shifts=shifts)
+
+        return pruned(layout)
+
+
+@jax.jit
+def _system_prior(builder: TargetBuilder, free: Array, values: Array) -> tuple[Seating, Array]:
+    assert builder.own is not None
+    parts, terms, _ = builder.own.evaluate(free, None, values)
+    return tabulate_prior(parts.categories, len(builder.values))[0], builder.own.log_prior(terms)[1]
+
+
+@jax.jit
+def _system_cells(builder: TargetBuilder, free: Array, values: Array) -> tuple[Layout, Any]:
+    target = builder.target(free, system=values)
+    return target.layout, target.constants
 
 
 def target_of(builder: TargetBuilder, free: Array | None = None, room: Room | None = None) -> Any:

@@ -19,7 +19,7 @@ def score_cells(
 
     def one(position: Position) -> Array:
         state, free = position
-        target, scored = fixed or (shown.target(free), whole.target(free))
+        target, scored = fixed or (x.target(free, system=state) for x in (shown, whole))
         own, totals = look_up(state.categories, state.systems).T, target.own_totals(state)
         others = jnp.take_along_axis(totals, own[:, None], 0) - target.statistics
         score = _predict(target, others, scored.statistics)
@@ -43,15 +43,13 @@ def _in_any_category(target: Target, state: State, cells: Array) -> Array:
     members = matches(state.systems, state.slots.systems).astype(float)
     sizes = look_up(group_sizes(state.categories, n_slots), state.systems)  # (features, slots)
     n_groups, alone = (sizes > 0).sum(1), jnp.take_along_axis(sizes, own.T, 1).T == 1
-    new = own.max() + 1
+    new, prior, features = own.max() + 1, target.seatings(state), state.systems
 
     def add(slot: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
         at_home = own == slot
         others = totals[slot] - at_home[:, None] * target.statistics
-        joining = look_up(target.categories.log_join, sizes[:, slot] - at_home)
-        seat = jnp.where(
-            slot == new, look_up(target.categories.log_open, n_groups - alone), joining
-        )
+        joining = prior.log_join[features, sizes[:, slot] - at_home]
+        seat = jnp.where(slot == new, prior.log_open[features, n_groups - alone], joining)
         fits = _predict(target, others, target.statistics)
         weight = seat + look_up((fits @ members).T, state.systems).T - fits
         if target.log_factor is not None or target.known_objects is not None:

@@ -39,6 +39,10 @@ class Draws:
     # The learned values on their unconstrained scale, and what NUTS did since the draw before.
     free: Float[Any, "*draws values"] = stored("value", default=None)
     nuts: NutsCounts = stored("count", default=None)
+    # On the same scale, the values that travel with each feature's system.
+    system_values: Float[Any, "*draws features values"] = stored(
+        "feature", "system_value", default=None, kw_only=True
+    )
 
     @classmethod
     def from_slots(
@@ -82,7 +86,7 @@ class Draws:
         return self._map(lambda array: np.reshape(array, (size, *np.shape(array)[n_axes:])))
 
     def bare(self) -> Self:
-        """The partitions alone."""
+        """The solutions alone."""
         return replace(self, values={}, free=None, nuts=None)
 
     @property
@@ -100,6 +104,12 @@ class Draws:
         """The share of the draws in which each pair has a system in common."""
         systems = self.flat().systems
         return together(systems, np.ones(len(systems)))
+
+    def values_by_system(self) -> Float[np.ndarray, "*draws systems values"]:
+        """`system_values`, with a row for each of `categories`."""
+        rows = range(self.categories.shape[-2])
+        member = np.stack([self.members(row).argmax(-1) for row in rows], axis=-1)
+        return np.take_along_axis(self.system_values, member[..., None], -2)
 
     @property
     def system_sizes(self) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -11,10 +12,13 @@ from jax import Array
 from scipy.special import softmax
 
 from ppl_crosscat.arrays import padded
+from ppl_crosscat.language.execution import Parts
 from ppl_crosscat.language.families.base import CellFamily, described, levels_of
 from ppl_crosscat.language.model import Model
+from ppl_crosscat.language.own_sites import OwnSites
 from ppl_crosscat.runner.compiling import Compiler
 from ppl_crosscat.tables.posterior.builder import parts_at
+from ppl_crosscat.tables.posterior.by_feature import by_feature, parts_by_system
 from ppl_crosscat.tables.posterior.draws import Draws
 from ppl_crosscat.tables.posterior.scoring.plan import plans_of, usual_values
 
@@ -70,16 +74,42 @@ class Forecast:
         self.systems = draw.systems.astype(int)
         self.sorts = draw.categories[: int(draw.n_systems)]
         self.sizes = np.array([np.bincount(sort, minlength=shared.n_slots) for sort in self.sorts])
-        self.parts = self.model.parts
-        if self.model.learns:
+        self.parts, self._free = self.model.parts, draw.free
+        if self.model.by_system is not None:
+            self.parts = self._parts_of(draw)
+        elif self.model.learns:
             parts, _ = self.call(parts_at, draw.free, own=self.model.own)
             self.parts = jax.tree.map(np.asarray, parts)
         pairs = zip(shared.plans, self.parts.families, strict=True)
         self.families = [plan.conjugate(family) for plan, family in pairs]
 
-    def seats(self, sizes: np.ndarray, new: Any) -> np.ndarray:
-        """One more object's chance of each slot, beside these (..., slots) sizes."""
+    def _parts_of(self, draw: Draws) -> Parts:
+        """The families are by feature, and the categories' prior has a column of parameters."""
+        own, values = self.model.own, draw.values_by_system()[: len(self.sorts)]
+        assert own is not None
+        rows = np.resize(values, (padded(len(values), 8, 1), values.shape[1]))
+        each = jax.tree.map(np.asarray, self.call(parts_by_system, draw.free, rows, own=own))
+        return Parts(
+            jax.tree.map(itemgetter(0), each.systems),
+            jax.tree.map(lambda x: x[: len(values), None], each.categories),
+            by_feature(own, each.families, self.systems, [x.columns for x in self.shared.plans]),
+        )
+
+    def new_prior(self, rng: np.random.Generator) -> Any:
+        """That of a new system's sort, with any values of its own drawn from their prior."""
+        if self.model.by_system is None:
+            return self.parts.categories
+        seed = np.uint32(rng.integers(2**32))
+        return jax.tree.map(np.asarray, self.call(_new_prior, seed, self._free, own=self.model.own))
+
+    def seats(self, sizes: np.ndarray, new: Any, system: int | None = None) -> np.ndarray:
+        """One more object's chance of each slot, beside these (..., slots) sizes.
+
+        They are those of one `system`, or else have a row for each.
+        """
         prior, n_groups = self.parts.categories, (sizes > 0).sum(-1, keepdims=True)
+        if system is not None and self.model.by_system is not None:
+            prior = jax.tree.map(itemgetter((system, 0)), prior)
         opening = np.where(n_groups > 0, np.maximum(prior.open(n_groups), 0), 1)
         weights = np.where(
             np.arange(sizes.shape[-1]) == new, opening, prior.join(sizes) * (sizes > 0)
@@ -189,6 +219,10 @@ def _pieces(values: np.ndarray, block: _Block, cost: int) -> Iterator[tuple[slic
         some = values[start : start + size, block.columns]
         piece[: len(some)] = some
         yield slice(start, start + len(some)), piece
+
+
+def _new_prior(seed: Array, free: Array, own: OwnSites) -> Any:
+    return own.draw(jax.random.key(seed), free=free)[2].outcome.parts.categories
 
 
 def _described(family: CellFamily, cells: Array, usual: Array) -> tuple[Array, Array]:

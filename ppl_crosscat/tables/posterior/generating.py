@@ -12,6 +12,7 @@ from ppl_crosscat.language.families.base import draw_each
 from ppl_crosscat.language.own_sites import on_sticks
 from ppl_crosscat.language.partitioning import Partition
 from ppl_crosscat.tables.posterior.builder import TargetBuilder
+from ppl_crosscat.tables.posterior.by_feature import parts_by_system
 from ppl_crosscat.tables.posterior.learning import Position
 from ppl_crosscat.tables.posterior.scoring.mixture import in_table_order
 from ppl_crosscat.tables.posterior.state import Slots, State
@@ -38,14 +39,26 @@ def draw_prior(
     def assign(statement: Partition) -> Array:
         return on_sticks(statement, draw(statement.prior))
 
-    free, log_weight = None, jnp.zeros(())
+    free, values, log_weight = None, None, jnp.zeros(())
     if builder.own is None:
         for prior in builder.fixed_parts[:2]:
             draw(prior)
+    elif builder.own.by_system is None:
+        free, _, run = builder.own.draw(values_key, assign)
+        log_weight += sum(run.terms[name] for name in builder.own.observed)
     else:
-        free, outcome = builder.own.draw(values_key, assign)
-        log_weight += sum(outcome.terms[name] for name in builder.own.observed)
-    position = Position(State(labels[0], labels[1], slots.categories).canonical(), free)
+        own, keys = builder.own, jax.random.split(values_key, slots.systems + 1)
+        free = own.draw(keys[0])[0]
+        values = jax.vmap(lambda key: own.draw(key, free=free)[1])(keys[1:])
+        draw(builder.parts(free).systems)
+        sorts, full = jax.vmap(
+            lambda key, prior: builder.draw_sorts(key, prior, labels[0], slots._replace(systems=1))
+        )(jax.random.split(sorts_key, slots.systems), parts_by_system(free, values, own).categories)
+        labels.append(sorts[:, 0])
+        short.append(full.any())
+        terms = own.evaluate(free, tuple(labels)).terms
+        log_weight += sum(terms[name] for name in own.observed)
+    position = Position(State(labels[0], labels[1], slots.categories, values).canonical(), free)
     return position, draw_table(cells_key, builder, position, False), log_weight, jnp.stack(short)
 
 
@@ -56,7 +69,7 @@ def draw_table(key: Array, builder: TargetBuilder, position: Position, given_cel
     own, blocks = look_up(state.categories, state.systems).T, []
     drawn = draw_parameters(parameters_key, builder, position, given_cells)
     for i, (plan, family) in enumerate(
-        zip(builder.plans, builder.parts(free).families, strict=True)
+        zip(builder.plans, builder.parts(free, state).families, strict=True)
     ):
         at = own[:, np.array(plan.columns)], np.arange(len(plan.columns))
         cells = family.likelihood(**{name: x[at] for name, x in drawn[i].items()})
@@ -69,10 +82,10 @@ def draw_parameters(
 ) -> list[dict[str, Array]]:
     """For each call of `observe`, its family's parameters as (category slots, features, ...)."""
     state, free = position
-    totals = builder.target(free, tables=False).own_totals(state).swapaxes(0, 1)
+    totals = builder.target(free, tables=False, system=state).own_totals(state).swapaxes(0, 1)
     drawn = []
     for i, (plan, family) in enumerate(
-        zip(builder.plans, builder.parts(free).families, strict=True)
+        zip(builder.plans, builder.parts(free, state).families, strict=True)
     ):
         own_key, own = jax.random.fold_in(key, i), totals[: plan.depth, :, np.array(plan.columns)]
         if given_cells:

@@ -3,6 +3,7 @@
 A library only proposes. Any library leaves the posterior invariant, and a good one mixes.
 """
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,10 +13,12 @@ from jaxtyping import Float, Int, UInt
 from ppl_crosscat.arrays import scrambled
 from ppl_crosscat.tables.posterior.cells.group import filled
 from ppl_crosscat.tables.posterior.draws import Draws
+from ppl_crosscat.tables.posterior.logistic import Logistic
 from ppl_crosscat.tables.posterior.set_partitions import all_subsets
 
 SET_SIZE = 6  # the most systems that one jump replaces
 SETS_PER_SORT = 8
+_BORROWED = 8  # visits
 UNUSED = np.uint64(2**64 - 1)  # the hash or key of padding
 
 Labels = Any  # a NumPy or a JAX array
@@ -26,6 +29,9 @@ class Pool(NamedTuple):
 
     sorts: Int[np.ndarray, "pool objects"]  # canonical
     hashes: np.ndarray
+    # Of the values that each sort's system has had, if any travel with it.
+    mean: Float[Any, "pool values"] = None
+    spread: Float[Any, "pool values"] = None
 
     @property
     def size(self) -> int:
@@ -61,6 +67,7 @@ class Library(NamedTuple):
     log_mass: Float[Array, " sets"]  # roughly each one's prior, given its members' sizes
     keys: UInt[Array, " sets"]  # the sum of the members' tags
     below: Array  # the running sum of `chance`
+    values: Logistic | None  # for each sort's system. Its prior and fits are at their mean
 
 
 def pool_capacity(n_objects: int, n_features: int) -> int:
@@ -79,9 +86,10 @@ def set_keys(members: Labels, present: Labels) -> Labels:
     return (scrambled(members) * present.astype(np.uint64)).sum(-1)
 
 
-def empty_library(n_objects: int, capacity: int) -> tuple[Pool, Sets]:
-    """Next to nothing, in the shapes of a full library."""
+def empty_library(n_objects: int, capacity: int, values: Any = None) -> tuple[Pool, Sets]:
+    """Next to nothing, in the shapes of a full library. `values` are those of some system."""
     draws = Draws(np.zeros((1, 1), int), np.zeros((1, 1, n_objects), int), np.zeros(1))
+    draws = replace(draws, system_values=None if values is None else values[None, None])
     pool = collect_pool(draws, np.ones(1), capacity)
     return pool, no_sets(capacity)
 
@@ -100,10 +108,29 @@ def collect_pool(draws: Draws, visits: np.ndarray, capacity: int) -> Pool:
     )
     hashes, first, which = np.unique(sort_hashes(sorts), return_index=True, return_inverse=True)
     kept = np.sort(np.argsort(-np.bincount(which, weights), kind="stable")[:capacity])
-    return Pool(
+    pool = Pool(
         _padded(sorts[first[kept]].astype(np.int16), capacity),
         _padded(hashes[kept], capacity, UNUSED),
     )
+    if draws.system_values is None:
+        return pool
+    mean, spread = _usual_values(draws.values_by_system()[sizes > 0], which)
+    return pool._replace(mean=_padded(mean[kept], capacity), spread=_padded(spread[kept], capacity, 1))
+
+
+def _usual_values(values: np.ndarray, which: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and the spread of a further row, for the rows of each number in `which`."""
+
+    def sums(terms: np.ndarray) -> np.ndarray:
+        return np.column_stack([np.bincount(which, column) for column in terms.T])
+
+    counts = np.bincount(which)[:, None]
+    mean = sums(values) / counts
+    squares = sums((values - mean[which]) ** 2)
+    # A sort that was seldom seen borrows the spread of the others.
+    pooled = (squares.sum(0) + 0.1) / ((counts - 1).sum() + 1)
+    variance = (squares + _BORROWED * pooled) / (counts - 1 + _BORROWED)
+    return mean, np.sqrt(variance * (1 + 1 / counts))
 
 
 def collect_sets(draws: Draws, visits: np.ndarray, pool: Pool) -> Sets:

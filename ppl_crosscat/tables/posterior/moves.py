@@ -25,6 +25,15 @@ class MoveInfo(NamedTuple):
     out_of_systems: ArrayLike = False
     out_of_categories: ArrayLike = False
 
+    @classmethod
+    def none(cls) -> "MoveInfo":
+        """In the types that a loop can carry."""
+        return cls(*jnp.zeros(2, jnp.int32), *jnp.zeros(2, bool))
+
+    def plus(self, other: "MoveInfo") -> "MoveInfo":
+        pairs = zip(self, other, strict=True)
+        return MoveInfo(*(jnp.add(a, jnp.asarray(b, jnp.result_type(a))) for a, b in pairs))
+
 
 Move = Callable[[Array, Target, State], tuple[State, MoveInfo]]
 

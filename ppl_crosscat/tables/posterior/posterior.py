@@ -67,6 +67,7 @@ class Posterior:
         pairs = zip(plans_of(model), model.parts.families, strict=True)
         row = sum(len(plan.columns) * plan.cost(family, n_objects) for plan, family in pairs)
         fused = n_objects * (row + 50) / 10 + 4 * n_features
+        fused *= 1 if model.by_system is None else 2
         return fused + self.cell_work * (model.learns / 2 + model.weighed + self.extra_work)
 
     @property
@@ -103,19 +104,23 @@ class Posterior:
 
     def state_of(self, draws: Draws, slots: Slots) -> Any:
         """Solutions, with any leading axes, as compiled code holds them."""
-        return in_slots(draws.systems, draws.categories, slots, self.room)
+        return in_slots(draws.systems, draws.categories, slots, self.room, draws.system_values)
 
     def draws_of(self, state: Any, log_joint: Any) -> Draws:
         """The inverse, for canonical states."""
         n_objects, n_features = self.model.table.shape
         systems, categories = np.asarray(state.systems), np.asarray(state.categories)
-        return Draws.from_slots(systems[..., :n_features], categories[..., :n_objects], log_joint)
+        draws = Draws.from_slots(systems[..., :n_features], categories[..., :n_objects], log_joint)
+        if state.system_values is None:
+            return draws
+        values = np.take_along_axis(np.asarray(state.system_values), systems[..., None], -2)
+        return replace(draws, system_values=values)
 
     def start_from(self, state: State) -> Any:
         """A state with these partitions."""
-        return in_slots(
-            np.asarray(state.systems), np.asarray(state.categories), state.slots, self.room
-        )
+        systems, sites = np.asarray(state.systems), self.model.by_system
+        values = None if sites is None else np.tile(sites.usual, (len(systems), 1))
+        return in_slots(systems, np.asarray(state.categories), state.slots, self.room, values)
 
     def in_chunks(self, draws: Draws) -> Iterator[Position]:
         """A row of draws. The last chunk is filled up, so that one shape is compiled."""

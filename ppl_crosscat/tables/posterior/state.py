@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 
 from ppl_crosscat.arrays import group_sizes, look_up, matches
 from ppl_crosscat.devices import computing
@@ -46,6 +46,8 @@ class State:
     systems: Int[Array, " features"]
     categories: Int[Array, "system_slots objects"]
     category_slots: int = field(metadata={"static": True})
+    # Of any sites that travel with a system, on their unconstrained scale.
+    system_values: Float[Any, "system_slots values"] = None
 
     @property
     def slots(self) -> Slots:
@@ -61,6 +63,12 @@ class State:
     def replace(self, **changes: Array) -> "State":
         return replace(self, **changes)  # type: ignore[arg-type]
 
+    def map_systems(self, change: Callable[..., Array], *others: Any) -> "State":
+        """Apply `change` to the arrays with a row for each system, and to those of `others`."""
+        own, *rest = ((x.categories, x.system_values) for x in (self, *others))
+        sorts, values = jax.tree.map(change, own, *rest)
+        return self.replace(categories=sorts, system_values=values)
+
     @fused
     def canonical(self) -> "State":
         """Number the groups in order of first appearance, so that equal partitions look equal."""
@@ -71,7 +79,11 @@ class State:
             return put(sorts, jnp.where(get(used, system), sort, 0), get(rank, system))
 
         sorts = repeat(self.systems.max() + 1, place, jnp.zeros(self.categories.shape, jnp.int32))
-        return self.replace(systems=_renumbered(self.systems, self.slots.systems), categories=sorts)
+        state = self.replace(systems=_renumbered(self.systems, self.slots.systems), categories=sorts)
+        if self.system_values is None:
+            return state
+        source = matches(rank, len(rank)).argmax(0)
+        return state.replace(system_values=look_up(self.system_values, source))
 
 
 class StateLike(Protocol):
@@ -109,17 +121,27 @@ def _ranks(labels: Array, n_slots: int) -> Array:
 
 
 def in_slots(
-    systems: np.ndarray, categories: np.ndarray, slots: Slots, room: Room | None = None
+    systems: np.ndarray,
+    categories: np.ndarray,
+    slots: Slots,
+    room: Room | None = None,
+    values: Float[Any, "*states features values"] = None,
 ) -> State:
-    """States from stored labels, with any leading axes. -1 marks the row of an absent system."""
+    """States from stored labels, with any leading axes. -1 marks the row of an absent system.
+
+    `values` are those of each feature's system.
+    """
     rows = np.zeros((*systems.shape[:-1], slots.systems, categories.shape[-1]), np.int32)
     n_rows = min(slots.systems, categories.shape[-2])
     rows[..., :n_rows, :] = np.maximum(categories[..., :n_rows, :], 0)
     systems = systems.astype(np.int32)
+    if values is not None:
+        member = (systems[..., None, :] == np.arange(slots.systems)[:, None]).argmax(-1)
+        values = np.take_along_axis(values, member[..., None], -2)
     if room is not None:
         systems, rows = filled(systems, (room.features,), -1), filled(rows, (room.objects,), -1)
     with computing():
-        return jax.device_put(State(systems, rows, slots.categories))  # type: ignore[arg-type]
+        return jax.device_put(State(systems, rows, slots.categories, values))  # type: ignore[arg-type]
 
 
 def with_room(

@@ -14,13 +14,31 @@ from jaxtyping import Float, Num
 from ppl_crosscat.arrays import group_sizes, look_up, matches, own_entries
 from ppl_crosscat.language.families.base import Scorer, described
 from ppl_crosscat.language.priors import PartitionPrior
-from ppl_crosscat.loops import fused, get, put, repeat
+from ppl_crosscat.loops import Carry, fused, get, put, repeat, row_of, when
 from ppl_crosscat.tables.posterior.cells.group import Room
 from ppl_crosscat.tables.posterior.cells.layout import Described, Layout
+from ppl_crosscat.tables.posterior.logistic import Logistic
 from ppl_crosscat.tables.posterior.scoring.mixture import Mixture
 from ppl_crosscat.tables.posterior.seating import Fixed, Seating, tabulate_prior
 from ppl_crosscat.tables.posterior.seats import category_sizes
 from ppl_crosscat.tables.posterior.state import State, StateLike
+
+
+class BySystem(Protocol):
+    """What the values that travel with a system make of it."""
+
+    @property
+    def guess(self) -> Logistic:
+        """Roughly their prior."""
+
+    @property
+    def reach_cells(self) -> np.ndarray:
+        """For each of them, whether a cell family depends on it."""
+
+    def prior(self, values: Array) -> tuple[Seating, Array]:
+        """That of its sort, and the log density of the values themselves."""
+
+    def layout(self, values: Array, target: "Target") -> Layout: ...
 
 
 @jax.tree_util.register_dataclass
@@ -29,7 +47,8 @@ class Target:
     """A model and its table, with sticks and cell parameters integrated out.
 
     `log_joint` is the whole of it. A move that works from the parts must also heed the known
-    labels and the log factor, where there are any.
+    labels and the log factor, where there are any. With `by_system`, the categories' prior and
+    the cells are those at the usual values, and `given` has those of an actual system.
     """
 
     systems: Seating
@@ -44,6 +63,7 @@ class Target:
     offset: Array | float = 0.0  # log terms that are the same for every solution
     log_factor: Callable[[State], Array] | None = None  # the program's own terms that are not
     laid_out: Layout | None = None
+    by_system: BySystem | None = None
 
     def _replace(self, **changes: Any) -> "Target":
         if changes.keys() & {"cells", "statistics"}:
@@ -73,25 +93,66 @@ class Target:
         """log p(feature | one sort of the objects), for every feature, less its `constants`."""
         return self.layout.marginals(jnp.asarray(labels, jnp.int32), n_slots)
 
+    def given(self, values: Any) -> "Target":
+        """For the moves of a system with these values."""
+        if self.by_system is None:
+            return self
+        prior, layout = self.by_system.prior(values)[0], self.by_system.layout(values, self)
+        return replace(self, categories=prior, laid_out=layout)
+
+    def each_system(
+        self, state: State, step: Callable[["Target", Array, Carry], Carry], carry: Carry
+    ) -> Carry:
+        """`step(target, systems, carry)`, for each set of systems that share a target.
+
+        The features of the other systems are labelled -1.
+        """
+        if self.by_system is None:
+            return step(self, state.systems, carry)
+
+        def in_system(system: Array, carry: Carry) -> Carry:
+            own = jnp.where(state.systems == system, system, -1)
+
+            def once(zero: Array, carry: Carry) -> Carry:
+                return step(self.given(get(state.system_values, system + zero)), own, carry)
+
+            return repeat(own.max() >= 0, once, carry)
+
+        return repeat(state.systems.max() + 1, in_system, carry)
+
+    def log_system_prior(self, sizes: Array, values: Any) -> Array:
+        """Of a sort whose categories have these sizes, together with its system's values."""
+        if self.by_system is None:
+            return self.categories.log_prob(sizes)
+        seating, log_density = self.by_system.prior(values)
+        return seating.log_prob(sizes) + log_density
+
     @fused
-    def score_sorts(self, sorts: ArrayLike, n_slots: int, count: Any = None) -> tuple[Array, Array]:
-        """Each sort's log prior, and its `feature_fit`; 0 for those past the first `count`."""
+    def score_sorts(
+        self, sorts: ArrayLike, n_slots: int, count: Any = None, values: Any = None
+    ) -> tuple[Array, Array]:
+        """Each sort's `log_system_prior` and `feature_fit`; 0 for those past the first `count`."""
         labels, layout = jnp.asarray(sorts), self.layout
 
         def fill(row: Array, scores: tuple[Array, Array]) -> tuple[Array, Array]:
-            sort = get(labels, row).astype(jnp.int32)
-            log_prior = self.categories.log_prob(group_sizes(sort, n_slots))
-            return put(scores[0], log_prior, row), put(
-                scores[1], layout.marginals(sort, n_slots), row
-            )
+            sort, own = get(labels, row).astype(jnp.int32), row_of(values, row)
+            log_prior = self.log_system_prior(group_sizes(sort, n_slots), own)
+            cells = layout if self.by_system is None else self.by_system.layout(own, self)
+            return put(scores[0], log_prior, row), put(scores[1], cells.marginals(sort, n_slots), row)
 
         empty = jnp.zeros(len(labels)), jnp.zeros((len(labels), len(layout.columns)))
         return repeat(len(labels) if count is None else count, fill, empty)
 
-    def system_fits(self, state: State) -> Array:
+    def system_fits(self, state: State, count: Any = None) -> Array:
         """`feature_fit` for each system's sort, as (system slots, features)."""
-        n_used = state.systems.max() + 1
-        return self.score_sorts(state.categories, state.slots.categories, n_used)[1]
+        count = state.systems.max() + 1 if count is None else count
+        return self.score_sorts(state.categories, state.slots.categories, count, state.system_values)[1]
+
+    def seatings(self, state: State) -> Seating:
+        """The prior of each system's sort, along a first axis."""
+        if self.by_system is not None:
+            return jax.vmap(self.by_system.prior)(state.system_values)[0]
+        return Seating(*(jnp.tile(logs, (state.slots.systems, 1)) for logs in self.categories))
 
     def own_totals(self, state: State) -> Array:
         """Statistics (slots, statistics, features), each feature sorted by its own system."""
@@ -107,13 +168,22 @@ class Target:
 
     def log_prior(self, state: State) -> Array:
         """All of `log_joint` except the cells' marginals."""
-        sizes = state.system_sizes()
-        end = state.systems.max() + 1
-        sorts = self.categories.log_prob(
-            category_sizes(state.categories, end, state.slots.categories)
-        )
-        total = self.systems.log_prob(sizes) + jnp.where(sizes > 0, sorts, 0).sum() + self.offset
-        return total + self.log_weight(state)
+        total = self.systems.log_prob(state.system_sizes()) + self.log_sorts(state)
+        return total + self.offset + self.log_weight(state)
+
+    def log_sorts(self, state: State) -> Array:
+        """The sum of every system's `log_system_prior`."""
+        used, end = state.system_sizes() > 0, state.systems.max() + 1
+        sizes = category_sizes(state.categories, end, state.slots.categories)
+        if self.by_system is None:
+            return jnp.where(used, self.categories.log_prob(sizes), 0).sum()
+
+        def plus(system: Array, total: Array) -> Array:
+            own = get(sizes, system), get(state.system_values, system)
+            return when(get(used, system), lambda x: x + self.log_system_prior(*own), total)
+
+        # Only a loop of fixed length can be differentiated.
+        return lax.fori_loop(0, len(used), plus, jnp.zeros(()))
 
     @fused
     def log_joint(self, state: State, fits: Array | None = None) -> Array:
@@ -159,7 +229,7 @@ class Target:
         return self.categories.draw(uniforms, n_slots, codes, self.layout.n_objects)
 
     def admit(self, state: State) -> State:
-        """A starting point, changed if need be to agree with the known labels and the factor."""
+        """A starting point, changed if need be to agree with the priors and the factor."""
         if (admit := getattr(self.log_factor, "admit", None)) is not None:
             state = admit(state)
         if self.known_features is not None:

@@ -67,12 +67,12 @@ def induce(
     having = predictive.average(n_objects, batch_factors(predictive))
     belonging, tables = predictive.average(homes.shape[1] + 1 + n_features), None
     for batch, forecast in predictive.forecasts():
-        if tables is None or predictive.model.learns:
+        if tables is None or predictive.model.has_values:
             family = forecast.families[source] if isinstance(source, int) else source
             fits = np.asarray(
                 forecast.call(_log_marginals, family, shape=(len(yes) + 2, len(no) + 1))
             )
-            tables = fits, _under_new_sort(forecast.parts.categories, np.exp(fits))
+            tables = fits, _under_new_sort(forecast.new_prior(predictive.rng), np.exp(fits))
         if isinstance(forecast, ExactForecast):
             log_weights, members, chances = _by_subset(forecast, yes, no, *tables)
         else:
@@ -129,9 +129,7 @@ def _family(predictive: Predictive, delta: float | None) -> int | CellFamily:
         return BetaBernoulli(
             predictive.fit.settings.arguments.get("delta", _USUAL_DELTA) if delta is None else delta
         )
-    if len(binary) > 1 or any(
-        map(np.ndim, jax.tree.leaves(predictive.model.parts.families[binary[0]]))
-    ):
+    if len(binary) > 1 or any(map(np.ndim, jax.tree.leaves(predictive.best.families[binary[0]]))):
         raise InputError("The binary features have priors of their own. Give the new one a delta.")
     return binary[0]
 

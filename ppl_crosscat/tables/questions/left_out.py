@@ -24,7 +24,7 @@ def given_the_rest(forecast: Forecast, objects: slice) -> np.ndarray:
         labels, mine = sort[objects], scores[:, : new + 1, members]
         mine[each, labels] = own[:, members]
         at_home = np.eye(new + 1, dtype=int)[labels]
-        seats = forecast.seats(sizes[: new + 1] - at_home, new)
+        seats = forecast.seats(sizes[: new + 1] - at_home, new, system)
         prior = forecast.parts.categories
         if isinstance(prior, Known) and (prior.anchor is None or members[prior.anchor]):
             seats = np.where(np.array(prior.codes)[objects, None] == UNKNOWN, seats, at_home)

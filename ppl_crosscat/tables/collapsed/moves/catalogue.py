@@ -9,6 +9,7 @@ from ppl_crosscat.tables.collapsed.moves.jump import jump_systems
 from ppl_crosscat.tables.collapsed.moves.objects import gibbs_objects
 from ppl_crosscat.tables.collapsed.moves.swaps import swap_pairs
 from ppl_crosscat.tables.collapsed.moves.system_splits import split_merge_systems
+from ppl_crosscat.tables.collapsed.moves.system_values import metropolis_system_values
 from ppl_crosscat.tables.posterior.moves import Move, named_moves
 
 DEFAULT_MOVES: tuple[Move, ...] = (
@@ -19,7 +20,8 @@ DEFAULT_MOVES: tuple[Move, ...] = (
     jump_systems,
 )
 BUILT_IN_MOVES: dict[str, Move] = {
-    move.__name__: move for move in (*DEFAULT_MOVES, metropolis_features, swap_pairs)
+    move.__name__: move
+    for move in (*DEFAULT_MOVES, metropolis_features, swap_pairs, metropolis_system_values)
 }
 
 
@@ -32,3 +34,13 @@ def find_moves(moves: Sequence[Move | str] | None, constrained: bool = False) ->
     if constrained and jump_systems in chosen:
         raise InputError("jump_systems cannot be used with sites that rule solutions out.")
     return chosen
+
+
+def with_system_values(moves: tuple[Move, ...], site: str) -> tuple[Move, ...]:
+    """The moves of a program in which `site` has a value for each system."""
+    if any(getattr(move, "func", move) not in BUILT_IN_MOVES.values() for move in moves):
+        raise InputError(
+            f"Site {site!r} has a value for each system, which a move of your own would leave "
+            "behind. Write it for the general sampler, and pass moves=[*cc.GENERAL_MOVES, mine]."
+        )
+    return moves if metropolis_system_values in moves else (*moves, metropolis_system_values)

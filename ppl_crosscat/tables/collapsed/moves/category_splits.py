@@ -1,5 +1,7 @@
 """Splitting a category in two, or merging two, by sequential allocation (Dahl 2003)."""
 
+from functools import partial
+
 import jax.numpy as jnp
 from jax import Array
 
@@ -29,16 +31,18 @@ def split_merge_categories(
     """
     if state.slots.categories == 1:
         return state, MoveInfo()
-    stream, zero = Stream.of(key), jnp.int32(0)
-    start = state, MoveInfo(zero, zero, False, jnp.zeros((), bool))
+    stream, start = Stream.of(key), (state, MoveInfo.none())
     n_objects, n_features = target.layout.n_objects, (state.systems >= 0).sum()
     now = (stream.uniform(0) < (n_objects / n_features if rate is None else rate)) & (n_objects > 1)
-    return when(now, lambda _: _attempt(stream, target, state), start)
+    return when(now, partial(target.each_system, state, partial(_attempt, stream)), start)
 
 
-def _attempt(stream: Stream, target: Target, state: State) -> tuple[State, MoveInfo]:
+def _attempt(
+    stream: Stream, target: Target, systems: Array, carry: tuple[State, MoveInfo]
+) -> tuple[State, MoveInfo]:
+    state, before = carry
     (n_systems, n_slots), factor = state.slots, target.log_factor
-    usher = Usher.of(target.layout, state.systems, n_systems)
+    usher = Usher.of(target.layout, systems, n_systems)
     order = stream.part(0).order(target.layout.n_objects, state.categories.shape[1])
     first, second = (column(state.categories, order[i]) for i in (0, 1))
     sides, log_odds = _deal(stream.part(1), target, usher, state.categories, order, first, second)
@@ -70,7 +74,7 @@ def _attempt(stream: Stream, target: Target, state: State) -> tuple[State, MoveI
     start = state.categories, jnp.int32(0), jnp.zeros((), bool), weighed
     sorts, accepted, short, _ = repeat(usher.end, settle, start)
     info = MoveInfo(usher.has_features.sum(dtype=jnp.int32), accepted, False, short)
-    return state.replace(categories=sorts), info
+    return state.replace(categories=sorts), before.plus(info)
 
 
 def _deal(

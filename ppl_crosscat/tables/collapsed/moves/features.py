@@ -5,6 +5,9 @@ new system would get (Neal 2000, algorithm 8, with the reuse of Favaro and Teh 2
 system takes the spare and another is drawn; a system that empties leaves its sort as the
 spare. A feature that is alone in its system has that system as its "new" option. Under a
 log_factor t, each feature's move is then accepted with the ratio t(new) / t(old).
+
+Any values of the spare system are drawn from a guess g at their prior p, and so a new system
+has the further weight p / g.
 """
 
 from collections.abc import Callable
@@ -90,6 +93,7 @@ class _Scan(NamedTuple):
     fits: Float[Array, "features system_slots"]
     spare: Array  # its slot, which is past the last if none is free
     needs_spare: Array
+    log_weight: Array  # of its values
     info: MoveInfo
     log_factor: Array | None
 
@@ -105,13 +109,22 @@ def scan_features(
     stream, objects = Stream.of(key), jnp.arange(state.categories.shape[1])
     weights = target.systems.weights()
 
+    def log_weight(values: Array | None) -> Array:
+        if (by_system := target.by_system) is None or values is None:
+            return jnp.zeros(())
+        return by_system.prior(values)[1] - by_system.guess.log_prob(values)
+
     def draw_spare(feature: Array, scan: _Scan) -> _Scan:
-        sort, short = target.draw_sort(stream.part(feature).uniform(objects), n_slots)
+        own = stream.part(feature)
+        values = None if target.by_system is None else target.by_system.guess.draw(own.part(0))
+        given = target.given(values)
+        sort, short = given.draw_sort(own.uniform(objects), n_slots)
 
         def store(scan: _Scan) -> _Scan:
-            sorts = put(scan.state.categories, sort, scan.spare)
-            fits = put_block(scan.fits, target.feature_fit(sort, n_slots)[:, None], 0, scan.spare)
-            return scan._replace(state=scan.state.replace(categories=sorts), fits=fits)
+            spare = State(state.systems, sort, n_slots, values)
+            fits = put_block(scan.fits, given.feature_fit(sort, n_slots)[:, None], 0, scan.spare)
+            new = scan.state.map_systems(lambda rows, x: put(rows, x, scan.spare), spare)
+            return scan._replace(state=new, fits=fits, log_weight=log_weight(values))
 
         info = scan.info._replace(out_of_categories=scan.info.out_of_categories | short)
         scan = scan._replace(spare=first_empty(scan.sizes), info=info)
@@ -124,7 +137,11 @@ def scan_features(
         alone = get(sizes, old) == 0
         fresh = jnp.where(alone, old, scan.spare)
         prior, short = weights.options(sizes, fresh)
-        options = Options(feature, old, fresh, sizes, prior, get(scan.fits, feature))
+        fits, extra = get(scan.fits, feature), scan.log_weight
+        if target.by_system is not None:
+            extra = when(alone, lambda _: log_weight(get(now.system_values, old)), extra)
+            fits += jnp.where(matches(fresh, n_systems), extra, 0)
+        options = Options(feature, old, fresh, sizes, prior, fits)
         uniforms, weighed = stream.uniform(4 * feature + jnp.arange(3)), scan.log_factor
         new = choose(options.among((prior > 0) & _open_to(target, now, feature)), uniforms)
         if factor is not None and weighed is not None:
@@ -141,16 +158,15 @@ def scan_features(
             scan.fits,
             jnp.where(alone & (new != old), old, scan.spare),
             new == scan.spare,
+            jnp.where(new != old, extra, scan.log_weight),
             info,
             weighed,
         )
 
     no, n_features = jnp.zeros((), bool), target.layout.n_features * target.systems.divides
     info, weighed = MoveInfo(n_features, jnp.int32(0), no, no), factor and factor(state)
-    fits = target.score_sorts(
-        state.categories, n_slots, (state.systems.max() + 1) * (n_features > 0)
-    )[1].T
-    start = _Scan(state, state.system_sizes(), fits, jnp.int32(0), ~no, info, weighed)
+    fits = target.system_fits(state, (state.systems.max() + 1) * (n_features > 0)).T
+    start = _Scan(state, state.system_sizes(), fits, jnp.int32(0), ~no, jnp.zeros(()), info, weighed)
     end = repeat(n_features, reassign, start)
     sorts = jnp.where(end.sizes[:, None] > 0, end.state.categories, 0)
     return end.state.replace(categories=sorts), end.info

@@ -1,6 +1,6 @@
 """Replacing several systems at once with sorts that warm-up found together."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -28,6 +28,7 @@ from ppl_crosscat.tables.posterior.library import (
     set_keys,
     sort_hashes,
 )
+from ppl_crosscat.tables.posterior.logistic import Logistic
 from ppl_crosscat.tables.posterior.moves import MoveInfo
 from ppl_crosscat.tables.posterior.state import State
 from ppl_crosscat.tables.posterior.target import Target
@@ -39,7 +40,10 @@ _FLOOR = 1e-18  # keeps every feature able to go anywhere
 def tabulate(target: Target, pool: Pool, sets: Sets, n_slots: int) -> Library:
     """Score a pool, whose sorts have at most `n_slots` categories."""
     real = jnp.asarray(pool.hashes != UNUSED)
-    log_prior, fits = target.score_sorts(pool.sorts, n_slots, real.sum())
+    log_prior, fits = target.score_sorts(pool.sorts, n_slots, real.sum(), pool.mean)
+    values = None if pool.mean is None else Logistic(pool.mean, pool.spread)
+    if values is not None:
+        log_prior -= values.log_prob(pool.mean)  # which roughly integrates them out
     best_fit = jnp.where(real[:, None], fits, -jnp.inf).max(0)
     n = jnp.maximum(jnp.round(sets.sizes), 1).astype(float)
     seating = look_up(target.systems.log_size, n) - n * log(n) - (sets.sizes - n)
@@ -56,6 +60,7 @@ def tabulate(target: Target, pool: Pool, sets: Sets, n_slots: int) -> Library:
         jnp.where(sets.sizes > 0, look_up(log_prior, sets.members) + seating, 0).sum(1),
         jnp.where(sets.chance > 0, set_keys(sets.members, sets.sizes > 0), UNUSED),
         jnp.cumsum(sets.chance),
+        values,
     )
 
 
@@ -70,6 +75,7 @@ class _Picked(NamedTuple):
     rate: Array  # the chance that each pooled system had of being picked
     weights: Float[Array, " system_slots"]  # of the systems that stay; 0 for the rest
     options: Float[Array, "system_slots features"]  # those weights times their scaled fits
+    values: Float[Any, "set_size values"]  # any of the picked systems, by their place in the set
 
 
 @fused
@@ -85,6 +91,8 @@ def jump_systems(
     sorts and c a set's chance of being tried, a state has the weight
     p(state) p(u | state) p(picking the set) / (q W c). The acceptance ratio is the ratio of
     these weights times sum(W of the tries) / sum(W of the tries, the old set replacing the new).
+
+    Any values of the new systems are drawn near those that their sorts have had, and q includes that.
 
     The sampler passes the `library` that its chain's warm-up has collected.
     """
@@ -125,7 +133,9 @@ def _pick(
         row = (get(library.members, entry) == place[:, None]) & (get(library.sizes, entry) > 0)
         moved = jnp.where(picked, n_systems + row.argmax(1), jnp.arange(n_systems))
         before = jnp.where(state.systems < 0, -1, look_up(moved, state.systems)).astype(jnp.int32)
-        chosen = _Picked(entry, rate, weights, options)
+        values = state.system_values
+        values = None if values is None else look_up(values, (row & picked[:, None]).argmax(0))
+        chosen = _Picked(entry, rate, weights, options, values)
         return _try(stream.part(2), target, library, state, fits, chosen, before)
 
     return when(listed & (gate < _eagerness(picked.sum())), attempt, (state, jnp.zeros(4, bool)))
@@ -159,27 +169,30 @@ def _try(
     after = _drawn(options, stream.part(1).uniform(jnp.arange(len(before))))
     after = jnp.where(before < 0, -1, after)
 
-    def widened(entry: Array, systems: Array) -> State:
+    values = None, None
+    if library.values is not None:
+        values = picked.values, _near(library, entry).draw(stream.part(2))
+
+    def widened(entry: Array, systems: Array, values: Any) -> State:
         sorts = look_up(library.sorts, get(library.members, entry)).astype(jnp.int32)
-        return State(systems, jnp.concatenate([state.categories, sorts]), n_slots)
+        new = State(systems, sorts, n_slots, values)
+        return new.map_systems(lambda added, rows: jnp.concatenate([rows, added]), state)
 
     # One loop for both sides, so that it is compiled once.
     def less(side: Array, log_ratio: Array) -> Array:
-        own, systems = select(side == 0, (picked.entry, before), (entry, after))
-        wide = widened(own, systems)
-        count = (get(library.sizes, own) > 0).sum()
-        every = jnp.concatenate(
-            [fits, target.score_sorts(wide.categories[n_systems:], n_slots, count)[1]]
-        )
+        own, *rest = select(side == 0, (picked.entry, before, values[0]), (entry, after, values[1]))
+        wide, count = widened(own, *rest), (get(library.sizes, own) > 0).sum()
+        added = target.score_sorts(wide.categories[n_systems:], n_slots, count, rest[1])[1]
+        every = jnp.concatenate([fits, added])
         weight = _log_weight(library, picked, own, wide) + target.log_joint(wide, every)
         return weight - get(scores, jnp.where(side == 0, _CANDIDATES, choice)) - log_ratio
 
     reverse = jnp.where(jnp.arange(len(scores)) == choice, -jnp.inf, scores)
     log_ratio = repeat(2, less, jnp.zeros(())) + logsumexp(scores[:-1]) - logsumexp(reverse)
-    accept, wide = jnp.log(stream.uniform(1)) < log_ratio, widened(entry, after)
+    accept, wide = jnp.log(stream.uniform(1)) < log_ratio, widened(entry, after, values[1])
     new = wide.canonical()
     full = accept & (new.systems.max() >= n_systems)
-    new = select(accept & ~full, new.replace(categories=new.categories[:n_systems]), state)
+    new = select(accept & ~full, new.map_systems(lambda rows: rows[:n_systems]), state)
     flags = True, accept & (entry != picked.entry), full, wide.categories.max() >= n_slots
     return new, jnp.stack(flags)
 
@@ -246,4 +259,18 @@ def _log_weight(library: Library, picked: _Picked, entry: Array, wide: State) ->
         wide.systems < 0, 0, log(own_entries(options, wide.systems) / _total(options))
     )
     log_pick = _log_picking(picked, members.sum()) - jnp.log(get(library.chance, entry))
-    return jnp.where(complete, log_u + log_pick - log_q.sum(), -jnp.inf)
+    log_q = log_q.sum() + _log_values(library, entry, wide)
+    return jnp.where(complete, log_u + log_pick - log_q, -jnp.inf)
+
+
+def _near(library: Library, entry: Array) -> Logistic:
+    """The proposal of the values of a set's systems."""
+    return Logistic(*(look_up(x, get(library.members, entry)) for x in library.values or ()))
+
+
+def _log_values(library: Library, entry: Array, wide: State) -> Array:
+    if library.values is None:
+        return jnp.zeros(())
+    members = get(library.sizes, entry) > 0
+    each = _near(library, entry).log_prob(wide.system_values[-len(members) :])
+    return jnp.where(members, each, 0).sum()

@@ -1,6 +1,7 @@
 """Collapsed Gibbs sampling of the objects' categories."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -38,14 +39,26 @@ def scan_objects(
     frozen: Array | None = None,
 ) -> tuple[State, MoveInfo]:
     """Reseat the objects in turn by `choose(weights, uniform)`, except where `frozen`."""
-    (n_systems, n_slots), layout, factor = state.slots, target.layout, target.log_factor
-    if n_slots == 1:
+    if state.slots.categories == 1:
         return state, MoveInfo()
     if target.known_objects is not None:
         known = target.bound(state)[:, None] & target.known_objects.mask
         frozen = known if frozen is None else frozen | known
-    usher, stream = Usher.of(layout, state.systems, n_systems), Stream.of(key)
-    prior = target.categories.weights()
+    scan = partial(_scan, choose, Stream.of(key), frozen)
+    return target.each_system(state, scan, (state, MoveInfo.none()))
+
+
+def _scan(
+    choose: Callable[[Array, Array], Array],
+    stream: Stream,
+    frozen: Array | None,
+    target: Target,
+    systems: Array,
+    carry: tuple[State, MoveInfo],
+) -> tuple[State, MoveInfo]:
+    (state, info), layout, factor = carry, target.layout, target.log_factor
+    (n_systems, n_slots), prior = state.slots, target.categories.weights()
+    usher = Usher.of(layout, systems, n_systems)
 
     def decide(visit: Visit, notes: _Notes) -> tuple[Array, _Notes]:
         item, system, old, sizes, fits = visit
@@ -69,6 +82,5 @@ def scan_objects(
         layout.n_objects, reseat, (usher.seated(state.categories, n_slots), notes)
     )
     visits = usher.has_features.sum() * layout.n_objects
-    return state.replace(categories=seats.labels), MoveInfo(
-        visits, notes.changed, False, notes.short
-    )
+    info = info.plus(MoveInfo(visits, notes.changed, False, notes.short))
+    return state.replace(categories=seats.labels), info

@@ -1,5 +1,6 @@
 """Splitting a system in two, or merging two, with the objects sorted afresh."""
 
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -7,7 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ppl_crosscat.arrays import first_empty, log, look_up, pick_weighted, select
-from ppl_crosscat.loops import Stream, fused, get, put, repeat, when
+from ppl_crosscat.loops import Stream, fused, get, put, repeat, row_of, when
+from ppl_crosscat.tables.posterior.logistic import Logistic
 from ppl_crosscat.tables.posterior.moves import MoveInfo
 from ppl_crosscat.tables.posterior.seats import Usher, Visit
 from ppl_crosscat.tables.posterior.state import State
@@ -30,6 +32,8 @@ def split_merge_systems(
     all. A merge sorts them once for all the features, with probability q_merged. The acceptance
     ratio of a split is p(split) q_merged / (p(merged) q_split), and of a merge its inverse.
 
+    Any values of the first feature's system stay with it. A split draws the other's near those.
+
     An attempt costs several sweeps, so it is made only at this `rate`.
     """
     if state.slots.systems == 1:
@@ -42,7 +46,7 @@ def split_merge_systems(
         new = wide.canonical()
         accept = threshold < _gain(target, state, wide)
         full = accept & (new.systems.max() == state.slots.systems)
-        new = new.replace(categories=new.categories[:-1])
+        new = new.map_systems(lambda rows: rows[:-1])
         return select(accept & ~full, new, state), jnp.stack([accept, full, too_many])
 
     new, flags = when(now, attempt, (state, jnp.zeros(3, bool)))
@@ -51,7 +55,7 @@ def split_merge_systems(
 
 def _gain(target: Target, state: State, wide: State) -> Array:
     """In log joint. Both are scored in one loop, so that it is compiled once."""
-    before = state.replace(categories=jnp.pad(state.categories, ((0, 1), (0, 0))))
+    before = state.map_systems(lambda rows: jnp.pad(rows, ((0, 1), (0, 0))))
 
     def less(side: Array, score: Array) -> Array:
         return target.log_joint(select(side == 0, before, wide)) - score
@@ -75,7 +79,8 @@ def propose(
     order = stream.part(0).order(target.layout.n_objects, state.categories.shape[1])
     present, deals = look_up(state.categories, own), stream.part(1).uniform(features)
     anchors = jnp.where(features == first, 0, jnp.where(features == second, 1, _NEITHER))
-    free = members & (anchors == _NEITHER)
+    free, kept = members & (anchors == _NEITHER), row_of(state.system_values, own[0])
+    by_system, target = target.by_system, replace(target.given(kept), by_system=None)
 
     # The passes share one loop, so that they are compiled once: trials, the split, the merge.
     def one_pass(odds: Array, step: tuple[Array, Array]) -> tuple[Array, tuple]:
@@ -101,6 +106,11 @@ def propose(
     systems = jnp.where(splitting & (sides[-2] == 1), n_systems, own[0])
     new = State(jnp.where(members, systems, state.systems), categories, n_slots)
     log_split = _log_split_proposal(log_q[-2], log_deal[-2], log_q[-1])
+    if by_system is not None:
+        near = Logistic(kept, by_system.guess.spread / 2)
+        other = jnp.where(splitting, near.draw(stream.part(9)), get(state.system_values, own[1]))
+        new = new.replace(system_values=jnp.concatenate([state.system_values, other[None]]))
+        log_split += _log_values_proposal(near, other)
     threshold = jnp.log(stream.uniform(2)) + jnp.where(splitting, log_split, -log_split)
     return new, threshold, short.any()
 
@@ -117,6 +127,10 @@ def _largest(values: Array, count: Array, n_real: Any) -> Array:
 def _log_split_proposal(sorts: Array, features: Array, merged_sort: Array) -> Array:
     """log q_split - log q_merged."""
     return sorts + features - merged_sort
+
+
+def _log_values_proposal(near: Logistic, values: Array) -> Array:
+    return near.log_prob(values)
 
 
 def _allocate(

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Int, Num
+from jaxtyping import Float, Int, Num
 
 from ppl_crosscat.arrays import look_up
 from ppl_crosscat.language.families.beta import BinaryTables
@@ -33,6 +33,7 @@ class Layout(NamedTuple):
     n_objects: Array
     n_features: Array
     power: Array | None = None  # to which the likelihood is raised
+    shifts: Float[Any, " features"] = None  # added to `marginals`
 
     @classmethod
     def of(cls, families: Sequence[Described], room: Room | None = None) -> Self:
@@ -59,7 +60,8 @@ class Layout(NamedTuple):
         """log p(each feature | one sort), and 0 for padding."""
         fits = jnp.concatenate([x.marginals(sort, self.n_objects, n_slots) for x in self.groups])
         fits = fits if self.power is None else self.power * fits
-        return jnp.where(self.columns >= 0, look_up(fits, self.columns), 0)
+        fits = jnp.where(self.columns >= 0, look_up(fits, self.columns), 0)
+        return fits if self.shifts is None else fits + self.shifts
 
 
 def _on_one_scale(scorer: Any) -> bool:

@@ -32,7 +32,7 @@ class Plan(NamedTuple):
     nodes: tuple[int, ...] = ()  # of quadrature; none for a conjugate family
     n_values: int = 0
     depth: int = 0  # the number of statistics
-    moving: bool = False  # whether the statistics depend on learned values
+    moving: bool = False  # whether the statistics or the constants depend on learned values
     radices: tuple[int, ...] = ()  # of a look-up table, if one is used
 
     def conjugate(self, family: CellFamily) -> CellFamily:
@@ -74,16 +74,16 @@ def _plan_block(model: Model, index: int, any_table: bool) -> Plan:
         depth=jax.eval_shape(lambda f, x: f.statistics(x), scored, values).shape[0]
     )
     if model.own is not None:
-        evaluate = model.own.evaluate
+        evaluate, sites = model.own.evaluate, model.by_system
 
-        def statistics(free: Array) -> Array:
-            return plan.conjugate(evaluate(free).parts.families[index]).statistics(
-                jnp.asarray(values)
-            )
+        def statistics(free: Array, system: Any) -> Any:
+            own = plan.conjugate(evaluate(free, None, system).parts.families[index])
+            return own.statistics(jnp.asarray(values)), own.log_constant(jnp.asarray(values))
 
-        plan = plan._replace(
-            moving=bool(eval_provenance(statistics, free=np.zeros(model.own.size)))
-        )
+        given = {"free": np.zeros(model.own.size), "system": sites and sites.usual}
+        plan = plan._replace(moving=any(jax.tree.leaves(eval_provenance(statistics, **given))))
+        if sites is not None and sites.parameters:
+            return plan  # a table would be made again for each system
     has_scorer = family.is_conjugate and type(family).scorer is not CellFamily.scorer
     tall = len(values) ** min(plan.depth, 2) > _MAX_TABLE
     if any_table or tall or has_scorer or plan.moving or (plan.nodes and not plan.n_values):
