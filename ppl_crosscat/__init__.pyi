@@ -58,6 +58,7 @@ from .language.procedures import procedure as procedure
 from .models.complete_attention import complete_attention as complete_attention
 from .models.crosscat import crosscat as crosscat
 from .models.features_first import features_first as features_first
+from .models.full_crosscat import full_crosscat as full_crosscat
 from .models.gcm import gcm as gcm
 from .models.hierarchical import hierarchical as hierarchical
 from .models.independent import independent as independent

@@ -196,3 +196,11 @@ def answers(scores):
     features = sum(np.exp(x - total) * np.equal.outer(s, s) for (s, _), x in scores.items())
     objects = sum(np.exp(x - total) * np.equal.outer(c[0], c[0]) for (_, c), x in scores.items())
     return total, features, objects
+
+
+def assert_posterior(fit, features, objects):
+    # The pairs that mix worst have the largest error.
+    error = 4.5 * max(fit.diagnostics.quantities["mcse"].filter(like="same_").max(), 0.008)
+    assert fit.diagnostics.converged, fit.diagnostics.verdict
+    np.testing.assert_allclose(fit.same_system(), features, atol=error)
+    np.testing.assert_allclose(fit.same_category("feature1"), objects, atol=error)

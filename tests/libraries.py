@@ -1,5 +1,7 @@
 """Libraries for testing `jump_systems` without a warm-up."""
 
+from dataclasses import replace
+
 import jax
 import numpy as np
 
@@ -14,6 +16,9 @@ def library_of(target, states, capacity):
     states = jax.vmap(lambda state: state.canonical())(states)
     visits = np.ones(len(states.systems))
     draws = Draws.from_slots(np.asarray(states.systems), np.asarray(states.categories), visits)
+    if states.system_values is not None:
+        values = np.take_along_axis(states.system_values, draws.systems[..., None], 1)
+        draws = replace(draws, system_values=values)
     pool = collect_pool(draws, visits, capacity)
     sets = collect_sets(draws, visits, pool)
     return jax.jit(tabulate, static_argnums=3)(target, pool, sets, states.category_slots)

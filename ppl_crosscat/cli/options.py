@@ -14,7 +14,8 @@ TableArgument = Annotated[
     ),
 ]
 MODEL_HELP = (
-    "crosscat, single_system, independent, hierarchical or complete_attention; the procedures "
+    "crosscat, single_system, independent, hierarchical, full_crosscat or "
+    "complete_attention; the procedures "
     "subset_attention, subset_search, recategorization, features_first and relaxed_importance; "
     "for trials, mixed_sampling, weak_sampling, strong_sampling, conservative or gcm; "
     "FILE.py or FILE.py:function."

@@ -13,7 +13,8 @@ from ppl_crosscat.data.columns import Kind
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.language.built_in import is_built_in
 from ppl_crosscat.language.execution import Parts, Program
-from ppl_crosscat.language.own_sites import OwnSites, SystemSites
+from ppl_crosscat.language.group_sites import CategorySites, SystemSites
+from ppl_crosscat.language.own_sites import OwnSites
 from ppl_crosscat.language.sites import Observed
 
 Result = TypeVar("Result")
@@ -99,6 +100,11 @@ class Model:
     def by_system(self) -> SystemSites | None:
         """The sites, if any, whose values travel with a system."""
         return None if self.own is None else self.own.by_system
+
+    @property
+    def by_category(self) -> CategorySites | None:
+        """The sites, if any, that give each category a value which explains other data."""
+        return None if self.own is None else self.own.by_category
 
     @property
     def has_values(self) -> bool:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,7 @@ from numpyro.distributions.transforms import biject_to
 
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.language.execution import Assign, Evaluation, Execution, Parts, Program
+from ppl_crosscat.language.group_sites import CategorySites, GroupSites, SystemSites
 from ppl_crosscat.language.partitioning import Partition
 from ppl_crosscat.language.sites import Observed, Plates
 
@@ -29,36 +30,11 @@ def lumped(statement: Partition) -> Array:
     return jnp.zeros_like(statement.assignments)
 
 
-class SystemSites(NamedTuple):
-    """Latent sites with an entry for each system's stick, drawn independently.
-
-    One system's entries make one real vector. Run with that vector at every stick, the program
-    gives the prior and the families of such a system, however many systems there are.
-    """
-
-    shapes: dict[str, tuple[int, ...]]  # of the whole sites
-    quartiles: np.ndarray  # of the vector's prior
-    # What depends on the vector: each such parameter of the families, by its place among their
-    # leaves, and each such site. True for one with an entry for each feature.
-    parameters: dict[int, bool]
-    sites: dict[str, bool]
-    reach_cells: np.ndarray  # for each entry of the vector, whether a family depends on it
-
-    @property
-    def usual(self) -> np.ndarray:
-        return self.quartiles[1]
-
-    @property
-    def rows(self) -> dict[str, tuple[int, ...]]:
-        """The shape of one system's part of each site."""
-        return {name: shape[1:] for name, shape in self.shapes.items()}
-
-
 @dataclass(frozen=True, eq=False)
 class OwnSites:
     """A program as a function of one real vector, `free`, that holds its latent values.
 
-    Those of `by_system` are not in it. They are part of a solution.
+    Those of `by_system` and `by_category` are not in it.
     """
 
     program: Program
@@ -75,6 +51,17 @@ class OwnSites:
     data: dict[str, Observed] = field(default_factory=dict)
     omitted: Mapping[str, Any] = field(default_factory=dict)  # masks of points that do not count
     by_system: SystemSites | None = None
+    by_category: CategorySites | None = None
+
+    @property
+    def by_group(self) -> list[GroupSites]:
+        return [sites for sites in (self.by_system, self.by_category) if sites is not None]
+
+    @property
+    def reading_labels(self) -> tuple[str, ...]:
+        """The `weighing` sites that the program itself must score for each solution."""
+        explained = () if self.by_category is None else self.by_category.objects
+        return tuple(name for name in self.weighing if name not in explained)
 
     @property
     def observed(self) -> tuple[str, ...]:
@@ -127,11 +114,10 @@ class OwnSites:
         leaves = [x if each.get(place, True) else x[0] for place, x in enumerate(leaves)]
         return parts._replace(families=jax.tree.unflatten(kind, leaves))
 
-    def log_prior(self, terms: Mapping[str, Array]) -> tuple[Any, Any]:
-        """From an evaluation: that of `free` with any data, and that of one system's values."""
-        rows = {} if self.by_system is None else self.by_system.shapes
-        shared = (x for name, x in terms.items() if name not in (*self.weighing, *rows))
-        return sum(shared), sum(terms[name] / shape[0] for name, shape in rows.items())
+    def log_prior(self, terms: Mapping[str, Array]) -> Any:
+        """The sum of an evaluation's terms that are the same for every solution."""
+        others = {*self.weighing, *(name for sites in self.by_group for name in sites.rows)}
+        return sum(term for name, term in terms.items() if name not in others)
 
     def execute(
         self,
@@ -139,12 +125,14 @@ class OwnSites:
         labels: tuple[Any, Any] | None = None,
         altered: Collection[str] = (),
         system: Any = None,
+        category: Any = None,
     ) -> Execution:
-        pieces = unravelled(free, self.shapes)
-        if (sites := self.by_system) is not None:
-            own = sites.usual if system is None else system
-            own = own if isinstance(own, dict) else unravelled(own, sites.rows)
-            pieces |= {name: jnp.broadcast_to(x, sites.shapes[name]) for name, x in own.items()}
+        """Every stick has the values `system` or `category`. Values are a vector, or by site."""
+        pieces = jax.tree.map(jnp.asarray, unravelled(free, self.shapes))
+        for sites, given in ((self.by_system, system), (self.by_category, category)):
+            if sites is not None:
+                own = unravelled(sites.usual if given is None else given, sites.rows)
+                pieces |= {x: jnp.broadcast_to(own[x], sites.sticks + own[x].shape) for x in own}
 
         def assign(statement: Partition) -> Array:
             if labels is None:
@@ -161,7 +149,7 @@ class OwnSites:
     def draw(
         self, key: Array, assign: Assign = lumped, free: Array | None = None
     ) -> tuple[Array, Array, Execution]:
-        """Run the program forward, given any `free`. Returns that, one system's values, and the run."""
+        """Run forward, given any `free`. Returns that, one system's values, and the run."""
         given = {} if free is None else unravelled(free, self.shapes)
         pieces: dict[str, Array] = {}
 
@@ -179,13 +167,15 @@ class OwnSites:
 
         execution = Execution(assign, choose, omitted=self.omitted)
         execution.run(self.program, self.table, self.arguments)
-        rows = () if self.by_system is None else self.by_system.shapes
+        rows = () if self.by_system is None else self.by_system.rows
         both = [pieces[name] for name in self.shapes], [pieces[name][0] for name in rows]
         shared, system = (ravel_pytree([jnp.zeros(0), *each])[0] for each in both)
         return shared, system, execution
 
 
 def unravelled(vector: Any, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Any]:
+    if isinstance(vector, dict):
+        return dict(vector)
     ends = np.cumsum([0, *map(math.prod, shapes.values())])
     each = zip(shapes.items(), ends, ends[1:], strict=False)
     return {name: vector[start:end].reshape(shape) for (name, shape), start, end in each}

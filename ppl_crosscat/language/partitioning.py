@@ -131,10 +131,14 @@ def _check_rows(name: str, prior: PartitionPrior, within: Partition | None) -> N
     inner = prior.prior if isinstance(prior, Known) else prior
     for leaf in jax.tree.leaves(inner) if inner.is_built_in else ():
         if np.ndim(leaf) and not _is_row(leaf, within):
-            rows = "" if within is None else f", or one for each of {within.name!r}'s {within.n_sticks} sticks"
+            rows = (
+                ""
+                if within is None
+                else f", or one for each of {within.name!r}'s {within.n_sticks} sticks"
+            )
             raise ProgramError(
-                f"Site {name!r}: each parameter of {type(inner).__name__} must be one number{rows}; "
-                f"one has shape {np.shape(leaf)}."
+                f"Site {name!r}: each parameter of {type(inner).__name__} must be one number"
+                f"{rows}; one has shape {np.shape(leaf)}."
             )
 
 

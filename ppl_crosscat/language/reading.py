@@ -17,6 +17,7 @@ from ppl_crosscat.devices import computing
 from ppl_crosscat.errors import NeedsGeneralSampler, ProgramError
 from ppl_crosscat.language.arguments import bind_arguments
 from ppl_crosscat.language.attention import Attention
+from ppl_crosscat.language.category_sites import with_category_sites
 from ppl_crosscat.language.execution import Evaluation, Execution, Parts, Program
 from ppl_crosscat.language.known import Known
 from ppl_crosscat.language.model import Block, Level, Model
@@ -79,8 +80,10 @@ def read_program(program: Program, table: Table, arguments: Mapping[str, Any]) -
         if has_sites:
             _check_overlap(parts, [*run.terms, *run.values])
             drawn = survey_prior(own, sites)
+            partitions, columns = (first.systems, first.categories), [x.columns for x in blocks]
+            if own.weighing and any(shapes.values()):
+                own, drawn = with_category_sites(own, drawn, partitions)
             if varying:
-                partitions, columns = (first.systems, first.categories), [x.columns for x in blocks]
                 own, drawn = with_system_sites(own, drawn, partitions, columns, varying)
             quartiles = np.quantile(drawn, [0.25, 0.5, 0.75], axis=0).reshape(3, -1)
             own = _with_data(own, run, data_sources, quartiles[1])

@@ -63,11 +63,11 @@ def survey_prior(own: OwnSites, sites: tuple[str, ...]) -> np.ndarray:
     # A prior's parameters may bound each other, so its extremes need not be in range together.
     priors = [jax.tree.map(itemgetter(i), parts[:2]) for i in range(len(free))]
     try:
-        for pair in priors:
-            vet_parts(Parts(*pair, ()), sites[:2])
+        for systems, categories in priors:
+            vet_parts(Parts(systems, categories, ()), sites[:2])
         for extreme in (np.min, np.max):
             families = jax.tree.map(partial(extreme, axis=0), parts.families)
-            vet_parts(Parts(*priors[0], families), sites)
+            vet_parts(Parts(systems, categories, families), sites)
     except ProgramError as error:
         names = ", ".join(map(repr, own.shapes))
         raise ProgramError(

@@ -11,6 +11,7 @@ from ppl_crosscat.language.procedures import is_procedure
 from ppl_crosscat.models.complete_attention import complete_attention
 from ppl_crosscat.models.crosscat import crosscat
 from ppl_crosscat.models.features_first import features_first
+from ppl_crosscat.models.full_crosscat import full_crosscat
 from ppl_crosscat.models.gcm import gcm
 from ppl_crosscat.models.hierarchical import hierarchical
 from ppl_crosscat.models.independent import independent
@@ -33,6 +34,7 @@ _PROGRAMS: tuple[Program, ...] = (
     single_system,
     independent,
     hierarchical,
+    full_crosscat,
     complete_attention,
 )
 _PROCEDURES: tuple[Program, ...] = (

@@ -97,7 +97,8 @@ def check_draws(model: Model, draws: Draws) -> None:
             "A chain found no solution that the program allows. Check the cell families and "
             f"{f'the sites {own}' if own else 'the table'} for terms that are NaN or -inf."
         )
-    used = (draws.n_systems.max(), draws.n_categories.max()) if model.weighed else (0, 0)
+    on_sticks = model.own is not None and model.own.reading_labels
+    used = (draws.n_systems.max(), draws.n_categories.max()) if on_sticks else (0, 0)
     for level, count in zip((model.systems, model.categories), used, strict=True):
         if count > level.n_sticks:
             raise ProgramError(
@@ -114,4 +115,4 @@ def _is_ruled_out(model: Model, draws: Draws) -> bool:
     with computing():
         labels = lowest.systems, np.maximum(lowest.categories, 0)
         terms = model.own.evaluate(lowest.free, labels).terms
-        return not all(terms[site] > RULED_OUT for site in model.own.weighing)
+        return not all(terms[site] > RULED_OUT for site in model.own.reading_labels)

@@ -110,7 +110,8 @@ class TableSampler(Sampler[Own, Draws]):
             ways = {
                 "NUTS": continuous,
                 "Metropolis": [name for name in own.discrete if name in own.shapes],
-                "carried by each system": own.by_system.shapes if own.by_system else (),
+                "carried by each system": own.by_system.rows if own.by_system else (),
+                "quadrature in each category": own.by_category.rows if own.by_category else (),
                 "weighed in every move": own.weighing,
             }
             steps += [f"{', '.join(names)}: {how}" for how, names in ways.items() if names]
@@ -241,7 +242,8 @@ class TableSampler(Sampler[Own, Draws]):
     def refinement_for(self, run: Run) -> int:
         """Nodes are chosen before the values are learned, so they are tried again on the draws."""
         level = self.model.refinement
-        if not (self.model.has_values and any(plan.nodes for plan in plans_of(self.model))):
+        of_cells = self.model.has_values and any(plan.nodes for plan in plans_of(self.model))
+        if not of_cells and self.model.by_category is None:
             return level
         flat = run.draws.flat()
         some = flat[np.linspace(0, len(flat.log_joint) - 1, _RESCORED).astype(int)]
@@ -275,7 +277,7 @@ class TableSampler(Sampler[Own, Draws]):
         if type(draws) is not self.posterior.draws_type or n_free != (own.size if own else 0):
             return False
         sites = self.model.by_system
-        if np.shape(some.system_values)[2:] != np.shape(sites and sites.usual):
+        if np.shape(some.system_values)[2:] != (() if sites is None else sites.usual.shape):
             return False
         if signature is not None and not same_signature(self.signature_of(draws), signature):
             return False

@@ -8,9 +8,9 @@ import jax
 import numpy as np
 from jax import Array, lax
 
+from ppl_crosscat.loops import Stream
 from ppl_crosscat.runner.compiling import Compiler
 from ppl_crosscat.tables.posterior.builder import TargetBuilder
-from ppl_crosscat.tables.posterior.by_feature import site_values
 from ppl_crosscat.tables.posterior.draws import Draws
 from ppl_crosscat.tables.posterior.learning import Position
 from ppl_crosscat.tables.posterior.posterior import Posterior
@@ -44,8 +44,7 @@ def _draw_priors(
     def one(number: Array) -> tuple[Any, Array]:
         key = jax.random.fold_in(jax.random.key(seed), number)
         (state, free), cells, _, short = draw(key, builder, slots)
-        own = builder.own
-        values = {} if own is None else site_values(own, free, state)
+        values = builder.site_values(Stream.of(key), free, state, prior=True)
         return (state, cells, values), short
 
     return lax.map(one, numbers)

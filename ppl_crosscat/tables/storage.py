@@ -104,7 +104,11 @@ class StoredTableFit(Fit):
             arrays = zip(*((*pool, *sets) for pool, sets in self.libraries), strict=True)
             named = zip(_LIBRARY.items(), arrays, strict=True)
             tree["library"] = xr.Dataset(
-                {name: (("chain", *dims), np.stack(x)) for (name, dims), x in named if x[0] is not None}
+                {
+                    name: (("chain", *dims), np.stack(x))
+                    for (name, dims), x in named
+                    if x[0] is not None
+                }
             )
         if self.tuning is not None:
             tuning = self.tuning._asdict().items()
@@ -153,7 +157,7 @@ class StoredTableFit(Fit):
 
 
 def _library(group: Any, chain: int) -> tuple[Pool, Sets]:
-    arrays = [group[name].values[chain] if name in group else None for name in _LIBRARY]
+    arrays: list = [group[name].values[chain] if name in group else None for name in _LIBRARY]
     return Pool(*arrays[:4]), Sets(*arrays[4:])
 
 

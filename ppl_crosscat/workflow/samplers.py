@@ -95,7 +95,7 @@ def collapsed_sampler(model: Model, moves: Moves = None) -> CollapsedSampler:
         return OverlapSampler(posterior, overlap_moves(moves))
     chosen = find_moves(moves, model.constrained)
     if model.by_system is not None:
-        chosen = with_system_values(chosen, next(iter(model.by_system.shapes)))
+        chosen = with_system_values(chosen, next(iter(model.by_system.rows)))
     return CollapsedSampler(posterior, chosen)
 
 

@@ -2,17 +2,10 @@
 
 import numpy as np
 import pytest
-from general_programs import CASES, TABLE, answers
+from general_programs import CASES, TABLE, answers, assert_posterior
 
 import ppl_crosscat as cc
-
-
-def assert_posterior(fit, features, objects):
-    # The pairs that mix worst have the largest error.
-    error = 4.5 * max(fit.diagnostics.quantities["mcse"].filter(like="same_").max(), 0.008)
-    assert fit.diagnostics.converged, fit.diagnostics.verdict
-    np.testing.assert_allclose(fit.same_system(), features, atol=error)
-    np.testing.assert_allclose(fit.same_category("feature1"), objects, atol=error)
+from ppl_crosscat.workflow.hypotheses import Hypothesis
 
 
 @pytest.mark.slow
@@ -20,7 +13,7 @@ def assert_posterior(fit, features, objects):
 def test_the_posterior_and_the_evidence(name):
     program, scores = CASES[name]
     log_evidence, features, objects = answers(scores())
-    found = cc.evidence(TABLE, program, method="estimate")
+    found = cc.evidence(TABLE, Hypothesis.of(TABLE, program, {}, general=True), method="estimate")
     assert found.fit.settings.path[0].startswith("the general sampler")
     assert found.reliable and found.log_evidence == pytest.approx(log_evidence, abs=4 * found.error)
     assert_posterior(found.fit, features, objects)

@@ -21,7 +21,7 @@ def obstacle(model: Model) -> str:
     if model.departure:
         return model.departure
     if model.by_system is not None:
-        return f"site {next(iter(model.by_system.shapes))!r} has a value for each system"
+        return f"site {next(iter(model.by_system.rows))!r} has a value for each system"
     for level, prior in zip((model.systems, model.categories), model.parts[:2], strict=True):
         if isinstance(prior, FiniteDirichlet) and prior.max_groups is None:
             return f"site {level.site!r} has an unknown number of groups"

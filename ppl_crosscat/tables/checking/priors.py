@@ -44,7 +44,7 @@ def _break_sticks(prior: PartitionPrior, rng: np.random.Generator) -> np.ndarray
     labels = np.tile(-1 - np.arange(_ITEMS), (_DRAWS, 1))
     shapes = [np.broadcast_to(side, n_sticks) for side in prior.sticks(np.arange(n_sticks))]
     for stick, (taken, left) in enumerate(zip(*shapes, strict=True)):
-        last = stick + 1 == prior.max_groups
+        last = stick + 1 == prior.max_groups or left == 0
         share = 1 if last else rng.beta(taken, left, (len(waiting), 1))
         here = (labels[waiting] < 0) & (rng.random((len(waiting), _ITEMS)) < share)
         labels[waiting] = np.where(here, stick, labels[waiting])

@@ -11,7 +11,6 @@ from jax import Array, lax
 
 from ppl_crosscat.loops import Stream, put
 from ppl_crosscat.tables.collapsed.moves.jump import jump_systems
-from ppl_crosscat.tables.posterior.by_feature import site_values
 from ppl_crosscat.tables.posterior.learning import Learning, Position, advance, target_at
 from ppl_crosscat.tables.posterior.library import Library
 from ppl_crosscat.tables.posterior.moves import Move
@@ -49,14 +48,15 @@ def run_block(
     stream = Stream.of(chain_key(seed, chain, 1))
     moves = tuple(partial(jump_systems, library=library) if x is jump_systems else x for x in moves)
 
-    def record(position: Position, report: Array) -> tuple:
+    def record(position: Position, report: Array, number: Array) -> tuple:
         state, free = position
         log_joint = target_at(target, learning, free).log_joint(state)
         small = np.int8 if max(state.slots) < 127 else np.int16
         labels = jax.tree.map(lambda x: x.astype(small) if x.dtype == np.int32 else x, state)
         if learning is None or learning.builder.own is None:
             return labels, log_joint, {}, None, None
-        return labels, log_joint, site_values(learning.builder.own, free, state), free, report
+        own = Stream.of(chain_key(seed, chain, 3)).part(number)
+        return labels, log_joint, learning.builder.site_values(own, free, state), free, report
 
     def one_sweep(number: Array, carry: tuple) -> tuple:
         at, tally, report = advance(moves, stream.part(number).key(), target, learning, carry[0])
@@ -69,10 +69,12 @@ def run_block(
             start, start + thin, one_sweep, (position, tally, jnp.zeros(3))
         )
         position = position._replace(state=position.state.canonical())
-        kept = jax.tree.map(lambda rows, x: put(rows, x, draw), kept, record(position, report))
+        kept = jax.tree.map(
+            lambda rows, x: put(rows, x, draw), kept, record(position, report, start)
+        )
         return position, kept, tally
 
     position = position._replace(state=target.admit(position.state.canonical()))
-    like = jax.eval_shape(record, position, jnp.zeros(3))
+    like = jax.eval_shape(record, position, jnp.zeros(3), first)
     kept = jax.tree.map(lambda array: jnp.zeros((BLOCK, *array.shape), array.dtype), like)
     return lax.fori_loop(0, count, one_draw, (position, kept, jnp.zeros((len(moves), 4), int)))

@@ -78,7 +78,8 @@ class _Annealer:
                 chain.count(int(_STEP_COST * count))
             return parts, np.asarray(short)
 
-        return np.nan_to_num(chain.with_room(attempt), nan=-np.inf, neginf=-np.inf)
+        parts = chain.with_room(attempt)
+        return parts if np.isfinite(parts).all() else np.full(len(parts), -np.inf)
 
     def sample(self, chain: Chain, draws: int, thin: int) -> Draws:
         """Fresh draws in A. The earlier ones chose A, and would overstate its probability."""
@@ -159,7 +160,9 @@ class AnnealingEstimator:
 
 def _gaps(parts: Float[np.ndarray, "chains 2 runs stretches"]) -> np.ndarray:
     """For each stretch, between the mean log weights of runs each way."""
-    return (parts[:, 1] - parts[:, 0]).mean((0, 1))
+    # The guide may draw what the prior rules out. Such a run has no weight, however long the path.
+    onward = parts[:, 0][np.isfinite(parts[:, 0]).all(-1)]
+    return parts[:, 1].mean((0, 1)) - (onward.mean(0) if len(onward) else np.nan)
 
 
 def _bridge(weights: Float[np.ndarray, "2 runs"]) -> tuple[np.ndarray, float]:

@@ -89,7 +89,9 @@ class Anchors(NamedTuple):
         sorts = draw.categories[draw.systems[np.unique(systems, return_index=True)[1]]]
         for row, own in enumerate(self.objects):
             sorts[row] = _named_first(sorts[row], own)
-        return Draws(systems, sorts, draw.log_joint, free=draw.free, system_values=draw.system_values)
+        return Draws(
+            systems, sorts, draw.log_joint, free=draw.free, system_values=draw.system_values
+        )
 
     def guides(
         self, draws: Draws, shape: tuple[int, int], slots: Slots, most: Slots

@@ -144,7 +144,7 @@ def _category_marginals(builder: TargetBuilder, members: Array, near: Array) -> 
         def of_category(objects: Array, system: Array) -> Array:
             own = builder.target(free, tables=False, system=system)
             fits = own.cells.log_marginal(own.totals_of(objects[None]))[0]
-            if not builder.moving or own.constants is None:
+            if not builder.moving or own.constants is None or target.constants is None:
                 return fits
             return fits + objects @ (own.constants - target.constants)
 

@@ -97,7 +97,9 @@ class Pinning(Splitting):
             particles = self.move(chain, particles, len(self.order), rate=1)
         free = particles.free
         if particles.system_values is not None:
-            free = np.hstack([free, particles.system_values[:, self.anchors].reshape(PARTICLES, -1)])
+            free = np.hstack(
+                [free, particles.system_values[:, self.anchors].reshape(PARTICLES, -1)]
+            )
         guess = Logistic.like(free)
         state = chain.positions(self.reference).state
         where = (

@@ -12,13 +12,15 @@ from jax import Array
 
 from ppl_crosscat.arrays import look_up, matches
 from ppl_crosscat.language.execution import Parts
+from ppl_crosscat.language.group_sites import SystemSites
 from ppl_crosscat.language.known import UNKNOWN
 from ppl_crosscat.language.model import Model
-from ppl_crosscat.language.own_sites import RULED_OUT, OwnSites, SystemSites
+from ppl_crosscat.language.own_sites import RULED_OUT, OwnSites
 from ppl_crosscat.language.parts import Part
 from ppl_crosscat.language.priors import PartitionPrior
-from ppl_crosscat.loops import pruned
+from ppl_crosscat.loops import Stream, pruned
 from ppl_crosscat.tables.posterior.by_feature import by_feature, parts_by_system
+from ppl_crosscat.tables.posterior.category_values import CategoryIntegrals, drawn_by_object
 from ppl_crosscat.tables.posterior.cells.group import Room
 from ppl_crosscat.tables.posterior.cells.layout import Layout
 from ppl_crosscat.tables.posterior.logistic import Logistic, guess_at
@@ -45,12 +47,13 @@ class _WithOwnSites(Part):
 class TargetBuilder(_WithOwnSites):
     """Without sites of the program's own, new arguments or cells need no new compilation."""
 
-    static = ("plans", "_own")
+    static = ("plans", "refinement", "_own")
 
     def __init__(self, model: Model, plans: tuple[Plan, ...]) -> None:
         # A copy, as JAX remembers an array in the precision in which it first saw it.
         self.fixed_parts, self.values = model.parts, model.table.values.copy()
         self.plans, self._own = plans, None if model.own is None else weakref.ref(model.own)
+        self.refinement = model.refinement
 
     def with_values(self, values: Any) -> "TargetBuilder":
         other = copy.copy(self)
@@ -90,10 +93,34 @@ class TargetBuilder(_WithOwnSites):
         if self.own is None:
             return target
         return target._replace(
-            offset=target.offset + self.own.log_prior(self.own.evaluate(free).terms)[0],
-            log_factor=_LogFactor(self.own, free) if self.own.weighing else target.log_factor,
+            offset=target.offset + self.own.log_prior(self.own.evaluate(free).terms),
+            log_factor=self.log_factor(free) if self.own.weighing else target.log_factor,
             by_system=self.own.by_system and _BySystem(self, free),
         )
+
+    def log_factor(self, free: Array | None) -> Callable[[State], Array]:
+        """The sum of the program's own sites that depend on the assignments."""
+        own = self.own
+        assert own is not None
+        return _LogFactor(
+            own, free, own.by_category and CategoryIntegrals.of(own, free, self.refinement)
+        )
+
+    def site_values(self, stream: Stream, free: Any, state: State, prior: bool = False) -> dict:
+        """Of the program's own sites. Those of a group are given for each of its items.
+
+        Any of the categories are drawn: given their data, or from their `prior`.
+        """
+        if (own := self.own) is None:
+            return {}
+        values = own.evaluate(free, (state.systems, state.categories)).values
+        if (sites := own.by_system) is not None:
+            each = jax.vmap(lambda row: own.evaluate(free, None, row).values)(state.system_values)
+            values |= {x: sites.by_item(x, each[x], state.systems) for x in sites.sites}
+        if own.by_category is not None:
+            given = own.without(dict.fromkeys(own.data_sites, True)) if prior else own
+            values |= drawn_by_object(stream, given, free, state, self.refinement)
+        return values
 
     def _of_parts(
         self, systems: Any, categories: PartitionPrior, family: Mixture, room: Room | None
@@ -152,15 +179,23 @@ class TargetBuilder(_WithOwnSites):
 class _LogFactor(_WithOwnSites):
     static = ("_own",)
 
-    def __init__(self, own: OwnSites, free: Array | None) -> None:
-        self._own, self.free = weakref.ref(own), free
+    def __init__(self, own: OwnSites, free: Array | None, integrals: Any) -> None:
+        self._own, self.free, self.integrals = weakref.ref(own), free, integrals
 
     def __call__(self, state: State) -> Array:
-        assert self.own is not None
+        own = self.own
+        assert own is not None
+        total = jnp.zeros(()) if self.integrals is None else self.integrals(state)
+        if not own.reading_labels:
+            return total
         state = state.canonical()
-        terms = self.own.evaluate(self.free, (state.systems, state.categories)).terms
-        own = jnp.stack([terms[name] for name in self.own.weighing])
-        return jnp.where(own > RULED_OUT, own, RULED_OUT).sum()
+
+        def read() -> Array:
+            terms = own.evaluate(self.free, (state.systems, state.categories)).terms
+            return jnp.stack([terms[name] for name in own.reading_labels])
+
+        terms = pruned(read)
+        return total + jnp.where(terms > RULED_OUT, terms, RULED_OUT).sum()
 
 
 class _BySystem(Part):
@@ -202,9 +237,9 @@ class _BySystem(Part):
 
 @jax.jit
 def _system_prior(builder: TargetBuilder, free: Array, values: Array) -> tuple[Seating, Array]:
-    assert builder.own is not None
-    parts, terms, _ = builder.own.evaluate(free, None, values)
-    return tabulate_prior(parts.categories, len(builder.values))[0], builder.own.log_prior(terms)[1]
+    assert builder.own is not None and builder.own.by_system is not None
+    (parts, terms, _), sites = builder.own.evaluate(free, None, values), builder.own.by_system
+    return tabulate_prior(parts.categories, len(builder.values))[0], sites.log_prior(terms)
 
 
 @jax.jit

@@ -7,7 +7,6 @@ import jax
 import numpy as np
 from jax import Array
 
-from ppl_crosscat.arrays import look_up
 from ppl_crosscat.language.execution import Parts
 from ppl_crosscat.language.own_sites import OwnSites
 
@@ -29,18 +28,7 @@ def by_feature(
             if len(found) not in varying:
                 found.append(leaf[0])
             else:
-                found.append(leaf[rows, np.arange(len(rows))] if varying[len(found)] else leaf[rows])
+                found.append(
+                    leaf[rows, np.arange(len(rows))] if varying[len(found)] else leaf[rows]
+                )
     return jax.tree.unflatten(jax.tree.structure(families), found)
-
-
-def site_values(own: OwnSites, free: Any, state: Any) -> dict[str, Array]:
-    """Of the program's own sites. Those that travel with a system are given for each feature."""
-    values = own.evaluate(free, (state.systems, state.categories)).values
-    if own.by_system is None:
-        return values
-    each = jax.vmap(lambda row: own.evaluate(free, None, row).values)(state.system_values)
-    features = np.arange(len(state.systems))
-    return values | {
-        name: each[name][state.systems, features] if whole else look_up(each[name][:, 0], state.systems)
-        for name, whole in own.by_system.sites.items()
-    }

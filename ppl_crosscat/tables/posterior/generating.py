@@ -13,6 +13,7 @@ from ppl_crosscat.language.own_sites import on_sticks
 from ppl_crosscat.language.partitioning import Partition
 from ppl_crosscat.tables.posterior.builder import TargetBuilder
 from ppl_crosscat.tables.posterior.by_feature import parts_by_system
+from ppl_crosscat.tables.posterior.category_values import CategoryIntegrals
 from ppl_crosscat.tables.posterior.learning import Position
 from ppl_crosscat.tables.posterior.scoring.mixture import in_table_order
 from ppl_crosscat.tables.posterior.state import Slots, State
@@ -39,15 +40,14 @@ def draw_prior(
     def assign(statement: Partition) -> Array:
         return on_sticks(statement, draw(statement.prior))
 
-    free, values, log_weight = None, None, jnp.zeros(())
-    if builder.own is None:
+    free, values, own = None, None, builder.own
+    if own is None:
         for prior in builder.fixed_parts[:2]:
             draw(prior)
-    elif builder.own.by_system is None:
-        free, _, run = builder.own.draw(values_key, assign)
-        log_weight += sum(run.terms[name] for name in builder.own.observed)
+    elif own.by_system is None:
+        free = own.draw(values_key, assign)[0]
     else:
-        own, keys = builder.own, jax.random.split(values_key, slots.systems + 1)
+        keys = jax.random.split(values_key, slots.systems + 1)
         free = own.draw(keys[0])[0]
         values = jax.vmap(lambda key: own.draw(key, free=free)[1])(keys[1:])
         draw(builder.parts(free).systems)
@@ -56,10 +56,20 @@ def draw_prior(
         )(jax.random.split(sorts_key, slots.systems), parts_by_system(free, values, own).categories)
         labels.append(sorts[:, 0])
         short.append(full.any())
-        terms = own.evaluate(free, tuple(labels)).terms
-        log_weight += sum(terms[name] for name in own.observed)
     position = Position(State(labels[0], labels[1], slots.categories, values).canonical(), free)
+    log_weight = _log_observed(builder, position)
     return position, draw_table(cells_key, builder, position, False), log_weight, jnp.stack(short)
+
+
+def _log_observed(builder: TargetBuilder, position: Position) -> Array:
+    (state, free), own, total = position, builder.own, jnp.zeros(())
+    if own is None:
+        return total
+    terms = own.evaluate(free, (state.systems, state.categories)).terms
+    if own.by_category is not None:
+        total += CategoryIntegrals.of(own, free, builder.refinement)(state)
+    explained = set(own.weighing) - set(own.reading_labels)
+    return total + sum(terms[name] for name in own.observed if name not in explained)
 
 
 def draw_table(key: Array, builder: TargetBuilder, position: Position, given_cells: bool) -> Array:

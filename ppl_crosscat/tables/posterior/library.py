@@ -115,7 +115,9 @@ def collect_pool(draws: Draws, visits: np.ndarray, capacity: int) -> Pool:
     if draws.system_values is None:
         return pool
     mean, spread = _usual_values(draws.values_by_system()[sizes > 0], which)
-    return pool._replace(mean=_padded(mean[kept], capacity), spread=_padded(spread[kept], capacity, 1))
+    return pool._replace(
+        mean=_padded(mean[kept], capacity), spread=_padded(spread[kept], capacity, 1)
+    )
 
 
 def _usual_values(values: np.ndarray, which: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

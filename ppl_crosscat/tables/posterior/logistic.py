@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
-from ppl_crosscat.language.own_sites import SystemSites
+from ppl_crosscat.language.group_sites import SystemSites
 from ppl_crosscat.loops import Stream
 
 _WIDTH = np.sqrt(3) / np.pi  # of a logistic whose standard deviation is 1

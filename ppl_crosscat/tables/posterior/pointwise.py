@@ -9,6 +9,7 @@ from ppl_crosscat.language.families.base import levels_of
 from ppl_crosscat.language.model import Model
 from ppl_crosscat.language.own_sites import OwnSites
 from ppl_crosscat.runner.compiling import Compiler
+from ppl_crosscat.tables.posterior.category_values import left_out
 from ppl_crosscat.tables.posterior.draws import Draws
 from ppl_crosscat.tables.posterior.learning import Position
 from ppl_crosscat.tables.posterior.posterior import Posterior
@@ -49,7 +50,8 @@ def site_log_probabilities(posterior: Posterior, draws: Draws) -> dict[str, np.n
     if (model := posterior.model).own is None or not model.own.data:
         return {}
     call = Compiler()
-    chunks = [call(_score_sites, at, own=model.own) for at in posterior.in_chunks(draws.flat())]
+    how = {"own": model.own, "refinement": model.refinement}
+    chunks = [call(_score_sites, at, **how) for at in posterior.in_chunks(draws.flat())]
     return {site: _by_draw([chunk[site] for chunk in chunks], draws) for site in model.own.data}
 
 
@@ -58,8 +60,12 @@ def _by_draw(chunks: list, draws: Draws) -> np.ndarray:
     return scores.reshape(*draws.log_joint.shape, *scores.shape[1:])
 
 
-def _score_sites(positions: Position, own: OwnSites) -> dict[str, Array]:
+def _score_sites(positions: Position, own: OwnSites, refinement: int) -> dict[str, Array]:
     def one(at: Position) -> dict[str, Array]:
-        return own.execute(at.free, (at.state.systems, at.state.categories)).pointwise
+        state, free = at
+        scores = own.execute(free, (state.systems, state.categories)).pointwise
+        return (
+            scores if own.by_category is None else scores | left_out(own, free, state, refinement)
+        )
 
     return lax.map(one, positions)

@@ -129,7 +129,9 @@ def tabulate_prior(prior: PartitionPrior, n_items: int) -> tuple[Seating, Fixed 
     # An item's total weight is the same however the others sit, so seat them all together.
     totals = jnp.logaddexp(join[1:-1], opening[1])
     log_size, log_groups = sums_before(join), sums_before(opening)
-    seating = Seating(jnp.where(count > 0, join, -jnp.inf), opening, log_size, log_groups - totals.sum())
+    seating = Seating(
+        jnp.where(count > 0, join, -jnp.inf), opening, log_size, log_groups - totals.sum()
+    )
     if not isinstance(prior, Known) or not len(sizes := prior.sizes):
         return seating, None
     log_prob = log_size[sizes].sum() + log_groups[len(sizes)] - totals[: sizes.sum() - 1].sum()

@@ -79,7 +79,9 @@ class State:
             return put(sorts, jnp.where(get(used, system), sort, 0), get(rank, system))
 
         sorts = repeat(self.systems.max() + 1, place, jnp.zeros(self.categories.shape, jnp.int32))
-        state = self.replace(systems=_renumbered(self.systems, self.slots.systems), categories=sorts)
+        state = self.replace(
+            systems=_renumbered(self.systems, self.slots.systems), categories=sorts
+        )
         if self.system_values is None:
             return state
         source = matches(rank, len(rank)).argmax(0)

@@ -138,7 +138,9 @@ class Target:
             sort, own = get(labels, row).astype(jnp.int32), row_of(values, row)
             log_prior = self.log_system_prior(group_sizes(sort, n_slots), own)
             cells = layout if self.by_system is None else self.by_system.layout(own, self)
-            return put(scores[0], log_prior, row), put(scores[1], cells.marginals(sort, n_slots), row)
+            return put(scores[0], log_prior, row), put(
+                scores[1], cells.marginals(sort, n_slots), row
+            )
 
         empty = jnp.zeros(len(labels)), jnp.zeros((len(labels), len(layout.columns)))
         return repeat(len(labels) if count is None else count, fill, empty)
@@ -146,7 +148,9 @@ class Target:
     def system_fits(self, state: State, count: Any = None) -> Array:
         """`feature_fit` for each system's sort, as (system slots, features)."""
         count = state.systems.max() + 1 if count is None else count
-        return self.score_sorts(state.categories, state.slots.categories, count, state.system_values)[1]
+        return self.score_sorts(
+            state.categories, state.slots.categories, count, state.system_values
+        )[1]
 
     def seatings(self, state: State) -> Seating:
         """The prior of each system's sort, along a first axis."""

@@ -100,7 +100,7 @@ class Predictive:
     def best(self) -> Forecast:
         """That of the best solution, with any learned values at their usual place."""
         draw, draws = self.fit.best_draw, self.fit.run.draws
-        free = np.median(draws.free, (0, 1)) if self.model.has_values else None
+        free = np.median(draws.free, (0, 1)) if self.model.learns else np.zeros(0)
         return self.forecaster(replace(draw, free=free))
 
     def require_open(self, what: str) -> None:

@@ -166,7 +166,9 @@ def scan_features(
     no, n_features = jnp.zeros((), bool), target.layout.n_features * target.systems.divides
     info, weighed = MoveInfo(n_features, jnp.int32(0), no, no), factor and factor(state)
     fits = target.system_fits(state, (state.systems.max() + 1) * (n_features > 0)).T
-    start = _Scan(state, state.system_sizes(), fits, jnp.int32(0), ~no, jnp.zeros(()), info, weighed)
+    start = _Scan(
+        state, state.system_sizes(), fits, jnp.int32(0), ~no, jnp.zeros(()), info, weighed
+    )
     end = repeat(n_features, reassign, start)
     sorts = jnp.where(end.sizes[:, None] > 0, end.state.categories, 0)
     return end.state.replace(categories=sorts), end.info

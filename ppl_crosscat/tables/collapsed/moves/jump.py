@@ -92,7 +92,7 @@ def jump_systems(
     p(state) p(u | state) p(picking the set) / (q W c). The acceptance ratio is the ratio of
     these weights times sum(W of the tries) / sum(W of the tries, the old set replacing the new).
 
-    Any values of the new systems are drawn near those that their sorts have had, and q includes that.
+    A new system's values, if any, are drawn near those that its sort has had. q includes that.
 
     The sampler passes the `library` that its chain's warm-up has collected.
     """
@@ -169,7 +169,7 @@ def _try(
     after = _drawn(options, stream.part(1).uniform(jnp.arange(len(before))))
     after = jnp.where(before < 0, -1, after)
 
-    values = None, None
+    values: tuple[Any, Any] = None, None
     if library.values is not None:
         values = picked.values, _near(library, entry).draw(stream.part(2))
 
@@ -180,9 +180,10 @@ def _try(
 
     # One loop for both sides, so that it is compiled once.
     def less(side: Array, log_ratio: Array) -> Array:
-        own, *rest = select(side == 0, (picked.entry, before, values[0]), (entry, after, values[1]))
-        wide, count = widened(own, *rest), (get(library.sizes, own) > 0).sum()
-        added = target.score_sorts(wide.categories[n_systems:], n_slots, count, rest[1])[1]
+        sides = (picked.entry, before, values[0]), (entry, after, values[1])
+        own, systems, carried = select(side == 0, *sides)
+        wide, count = widened(own, systems, carried), (get(library.sizes, own) > 0).sum()
+        added = target.score_sorts(wide.categories[n_systems:], n_slots, count, carried)[1]
         every = jnp.concatenate([fits, added])
         weight = _log_weight(library, picked, own, wide) + target.log_joint(wide, every)
         return weight - get(scores, jnp.where(side == 0, _CANDIDATES, choice)) - log_ratio

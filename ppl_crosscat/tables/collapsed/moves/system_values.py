@@ -59,7 +59,9 @@ def walk_values(
             info = info.plus(MoveInfo(count, taken))
         return put(carry[0], values, system), info
 
-    values, info = repeat(state.systems.max() + 1, in_system, (state.system_values, MoveInfo.none()))
+    values, info = repeat(
+        state.systems.max() + 1, in_system, (state.system_values, MoveInfo.none())
+    )
     return state.replace(system_values=values), info
 
 
