@@ -54,6 +54,9 @@ def speed(options):
         "logit_normal.py": (binary, MODELS / "logit_normal.py"),
         "hierarchical": (binary, "hierarchical"),
         "learned_hyperparameters.py": (binary, MODELS / "learned_hyperparameters.py"),
+        "system_values.py": (binary, MODELS / "system_values.py"),
+        "category_values.py": (binary, MODELS / "category_values.py"),
+        "full_crosscat": (binary, "full_crosscat"),
         "soft_constraint.py": (binary, MODELS / "soft_constraint.py"),
         "shared_features.py": (binary, MODELS / "shared_features.py"),
     }
@@ -126,6 +129,7 @@ def kemp(options):
     names = options.only or [
         "crosscat",
         "hierarchical",
+        "system_values.py",
         "pitman_yor.py",
         "logit_normal.py",
         "custom_cell.py",
