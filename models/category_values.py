@@ -7,7 +7,7 @@ import numpyro.distributions as dist
 import ppl_crosscat as cc
 
 
-def model(table, sticks=20):
+def category_values(table, sticks=20):
     sizes = np.linspace(-1, 1, len(table.objects))  # made up: put your own here
     prior = cc.DirichletProcess(0.5)
     systems = cc.partition("system", table.features, prior, sticks=sticks)

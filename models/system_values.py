@@ -6,7 +6,7 @@ import numpyro.distributions as dist
 import ppl_crosscat as cc
 
 
-def model(table, sticks=20):
+def system_values(table, sticks=20):
     systems = cc.partition("system", table.features, cc.DirichletProcess(0.5), sticks=sticks)
     with numpyro.plate("systems", sticks):
         alpha = numpyro.sample("alpha", dist.Gamma(1, 1))
