@@ -1,11 +1,13 @@
 """The fits that pin each saved format, and the answers that they must go on giving.
 
-A release with a new format adds its own folder, and no folder is ever rewritten:
+A release with a new format adds its own folder, and no folder is ever rewritten. Name the fits
+whose layout is new:
 
-    python tests/released_fits.py
+    python tests/released_fits.py NAME...
 """
 
 import json
+import sys
 import warnings
 from dataclasses import asdict
 from pathlib import Path
@@ -82,6 +84,7 @@ def fits():
     yield "mixed", cc.fit(cc.read_table(MIXED, types=types), **SHORT)
     yield "exact", cc.fit(gaps, method="exact", chains=2, draws=20)
     yield "learned", cc.fit(gaps, "hierarchical", **{**SHORT, "warmup": 200})
+    yield "by_system", cc.fit(gaps, "full_crosscat", **{**SHORT, "warmup": 200})
     yield "overlap", cc.fit("bugs_3_2", shared, **SHORT)
     yield "observed", cc.fit("bugs_3_2", rated, **{**SHORT, "warmup": 200})
     yield "general", cc.fit(gaps, by_hand, **SHORT)
@@ -132,8 +135,10 @@ if __name__ == "__main__":
     folder, recorded = FOLDER / f"version_{FORMAT_VERSION}", {}
     folder.mkdir()
     for name, fit in fits():
+        if name not in sys.argv[1:]:
+            continue
         fit.save(folder / f"{name}.nc")
         recorded[name] = answers(fit)
-        if name in ("mixed", "learned", "blocked"):
+        if name in ("mixed", "learned", "by_system", "blocked"):
             recorded[name]["chances"] = predictions(fit)
     (folder / "answers.json").write_text(json.dumps(recorded) + "\n")

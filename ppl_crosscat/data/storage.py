@@ -19,7 +19,7 @@ from ppl_crosscat.data.table import Table
 from ppl_crosscat.data.trials import Trials
 from ppl_crosscat.errors import InputError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _FORMAT = "ppl_crosscat_format"
 _UNREADABLE = (OSError, ValueError, KeyError, RuntimeError, TypeError, OverflowError)
 

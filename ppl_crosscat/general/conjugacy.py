@@ -315,6 +315,25 @@ def with_uses(counts: Array, uses: Uses) -> Array:
     return counts.at[uses.total.ravel()].add(uses.addition.ravel(), mode="promise_in_bounds")
 
 
+def given_the_others(scored: Terms, counted: Terms, form: Form | None, counts: Array) -> Array:
+    """Each point's log density, with the parameters integrated out given the other points.
+
+    `counts` include the `counted` terms, which are the `scored` ones or, at a gap, nothing.
+    """
+    if form is None or scored.uses is None or counted.uses is None:
+        return scored.constant
+    place, total, amount, addition = scored.uses
+    own = counted.uses.addition
+    if form.link != "sticks":  # its uses all have one total
+        total, addition, own = total[:, :1], *(x.sum(1, keepdims=True) for x in (addition, own))
+    part, whole = look_up(counts, place) - counted.uses.amount, look_up(counts, total) - own
+    if form.counting == "rate":
+        below = (part + amount) * jnp.log(whole + addition) - part * jnp.log(whole)
+    else:
+        below = gammaln(whole + addition) - gammaln(whole)
+    return scored.constant + (gammaln(part + amount) - gammaln(part)).sum(1) - below.sum(1)
+
+
 def log_density_at(terms: Terms, form: Form | None, logs: Array) -> Array:
     """What the terms say that each point's log density is, from the log value at each count."""
     if terms.uses is None or form is None:

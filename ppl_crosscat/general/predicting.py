@@ -7,7 +7,9 @@ import jax
 import numpy as np
 from jax import Array, lax
 
+from ppl_crosscat.data.table import Table
 from ppl_crosscat.errors import ProgramError
+from ppl_crosscat.general.conjugacy import given_the_others
 from ppl_crosscat.general.draws import as_draws, states_of, with_parameters
 from ppl_crosscat.general.model import GeneralModel
 from ppl_crosscat.general.sampling.sampler import GeneralSampler
@@ -73,45 +75,63 @@ def tables_from_prior(sampler: GeneralSampler, count: int, seed: int) -> tuple[D
 
 
 def log_likelihoods(
-    sampler: GeneralSampler, draws: Draws
+    sampler: GeneralSampler, draws: Draws, table: Table | None = None, sites: Data | None = None
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """Of the known cells and of the other data, given each draw and parameters drawn with it."""
-    model = sampler.model
+    """Of the known cells and of the other data, given each draw and the other data points.
+
+    `table` and `sites` may have data that the sampler was not shown.
+    """
+    model, table = sampler.model, sampler.model.table if table is None else table
     for name in model.cells:
         if model.sites[name].points != model.sites[name].shape:
             raise ProgramError(
                 f"Site {name!r} observes several cells as one event, so a cell has no likelihood."
             )
-    require_cells(model, model.table.observed)
+    require_cells(model, table.observed)
     check_pointwise(draws.log_joint.size, model.n_terms(list(model.data)))
-    parts = _each(sampler, draws.flat(), 0, "none")
+    cells = {name: table.values.ravel()[places] for name, places in model.cells.items()}
+    parts = _each(sampler, draws.flat(), 0, "none", {**sampler.data, **(sites or {}), **cells})
     scores = jax.tree.map(
         lambda *x: np.concatenate(x).reshape(*draws.log_joint.shape, *x[0].shape[1:]), *parts
     )
-    return as_table(model, scores)[..., model.table.observed], {
-        x: scores[x] for x in model.observed
-    }
+    return as_table(model, scores)[..., table.observed], {x: scores[x] for x in model.observed}
 
 
-def _each(sampler: GeneralSampler, draws: Draws, seed: int, drawn: Drawn) -> Iterator[Data]:
+def _each(
+    sampler: GeneralSampler, draws: Draws, seed: int, drawn: Drawn, scored: Data | None = None
+) -> Iterator[Data]:
     states, count = states_of(draws), len(draws.log_joint)
     size = min(200, max(1, _AT_ONCE // sampler.model.table.values.size))
     for first in range(0, count, size):
         numbers = np.arange(first, first + size)
         some = {name: x[np.minimum(numbers, count - 1)] for name, x in states.items()}
-        found = sampler.call(
-            _predict, np.uint32(seed), numbers, some, sampler.data, model=sampler.model, drawn=drawn
-        )
+        given = np.uint32(seed), numbers, some, sampler.data, scored
+        found = sampler.call(_predict, *given, model=sampler.model, drawn=drawn)
         yield {name: np.asarray(x)[: count - first] for name, x in found.items()}
 
 
 def _predict(
-    seed: Array, numbers: Array, states: Values, data: Data, model: GeneralModel, drawn: Drawn
+    seed: Array,
+    numbers: Array,
+    states: Values,
+    data: Data,
+    scored: Data | None,
+    model: GeneralModel,
+    drawn: Drawn,
 ) -> Data:
     def one(row: tuple[Array, Values]) -> Any:
+        if scored is not None:
+            return _scores(model, row[1], data, scored)
         keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), row[0]))
-        new = {"all": drawing(keys[1]), "gaps": drawing(keys[1], data), "none": None}[drawn]
+        new = drawing(keys[1], data if drawn == "gaps" else None)
         sites = with_parameters(keys[0], model, row[1], data, new).sites
-        return {name: sites[name].value if new else sites[name].log_density for name in data}
+        return {name: sites[name].value for name in data}
 
     return lax.map(one, (numbers, states))
+
+
+def _scores(model: GeneralModel, values: Values, data: Data, scored: Data) -> Data:
+    counted, terms = model.terms(values, data), model.terms(values, scored)
+    counts = model.conjugates.counts(counted)
+    each = {x: given_the_others(terms[x], counted[x], model.forms.get(x), counts) for x in data}
+    return {name: x.reshape(model.sites[name].points) for name, x in each.items()}

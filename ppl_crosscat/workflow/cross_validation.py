@@ -1,7 +1,7 @@
 """Comparing hypotheses by how well they predict cells that they were not shown."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -14,6 +14,9 @@ from ppl_crosscat.data.read import TableLike, read_table
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.data.trials import Trials
 from ppl_crosscat.errors import InputError, checked_seed, whole_number
+from ppl_crosscat.general.model import GeneralModel
+from ppl_crosscat.general.predicting import log_likelihoods
+from ppl_crosscat.general.result import GeneralFit
 from ppl_crosscat.runner.executors import Executor, run_all
 from ppl_crosscat.tables.collapsed.sampler import require_collapsible
 from ppl_crosscat.tables.exact.forecasting import exact_cell_scores
@@ -69,7 +72,7 @@ def cross_validate(
     require_collapsible(table, "Cross-validation")
     check_method(method)
     hypotheses = line_up(table, models, arguments)
-    programs = {name: each.model for name, each in hypotheses.items()}
+    programs: dict[str, Any] = {name: each.read for name, each in hypotheses.items()}
     require_same_units({name: model.discrete_features for name, model in programs.items()})
     cells = np.argwhere(table.observed)
     rng = np.random.default_rng(checked_seed(seed))
@@ -77,9 +80,11 @@ def cross_validate(
 
     sampling, jobs = {"chains": chains, "max_sweeps": max_sweeps, "progress": progress}, []
     for name, hypothesis in hypotheses.items():
-        options: dict = (
-            {"method": "exact", "draws": 1} if uses_exact(programs[name], method) else sampling
-        )
+        general = isinstance(programs[name], GeneralModel)
+        if general and method == "exact":
+            raise InputError(f"{name} needs the general sampler, whose predictions are sampled.")
+        exact = not general and uses_exact(programs[name], method)
+        options: dict = {"method": "exact", "draws": 1} if exact else sampling
         candidate = Candidate(hypothesis.program, hypothesis.arguments)
         for fold in range(folds):
             own = {**options, "seed": (seed + fold) % 2**32}
@@ -107,9 +112,12 @@ def _predict(
     result = fit(training, *candidate, **options)
     if result.exact is not None:
         return exact_cell_scores(result.read_model, result.exact, table)[hidden], True
-    draws = cell_log_probabilities(
-        result.posterior_of_model(), result.run.draws.flat(), table, hidden
-    )
+    if isinstance(result, GeneralFit):
+        held_out = replace(table, values=np.where(hidden, table.values, np.nan))
+        draws = log_likelihoods(result.code, result.run.draws.flat(), held_out)[0]
+    else:
+        posterior = result.posterior_of_model()
+        draws = cell_log_probabilities(posterior, result.run.draws.flat(), table, hidden)
     return logsumexp(draws, axis=0) - np.log(len(draws)), result.diagnostics.converged
 
 

@@ -173,7 +173,7 @@ def _of_general(
         result = _estimated(hypothesis, choose_sampler(hypothesis), asked, options)
     if not weighed:
         return result
-    reduced = result.fit.code.without(dropped)
+    reduced = result.fit.code.without(dict.fromkeys(dropped, True))
     if listable:
         return _divided(result, Listing(reduced).log_evidence, 0.0)
     weight = _estimated(hypothesis, reduced, asked, options)

@@ -8,11 +8,14 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from ppl_crosscat.errors import ConvergenceWarning, InputError, one_of, whole_number
+from ppl_crosscat.general.predicting import log_likelihoods
+from ppl_crosscat.general.result import GeneralFit
 from ppl_crosscat.language.conditioning import ALL_CELLS
 from ppl_crosscat.runner.arviz_bridge import amended_loo
 from ppl_crosscat.runner.evidence import bridged
 from ppl_crosscat.runner.progress import progress_bar
 from ppl_crosscat.runner.rounds import RunOptions
+from ppl_crosscat.runner.settings import Settings
 from ppl_crosscat.tables.exact.forecasting import exact_cell_scores
 from ppl_crosscat.tables.for_arviz import likelihood_variables
 from ppl_crosscat.tables.posterior.pointwise import (
@@ -22,7 +25,7 @@ from ppl_crosscat.tables.posterior.pointwise import (
 )
 from ppl_crosscat.tables.result import TableFit
 from ppl_crosscat.tables.sites import Sites
-from ppl_crosscat.workflow.fitting import fit_reduced
+from ppl_crosscat.workflow.fitting import fit_by_sampling, fit_reduced
 from ppl_crosscat.workflow.samplers import can_enumerate, enumeration_of
 
 _ENOUGH = 400  # effective draws, at which bounded ratios need no smoothing
@@ -44,14 +47,17 @@ def loo(
     if not fit.diagnostics.converged:
         warnings.warn(fit.diagnostics.verdict, ConvergenceWarning, stacklevel=2)
     fit, most = fit.verified(), whole_number("max_refits", max_refits, 0)
-    variables = likelihood_variables(fit.run.draws, Sites.of(fit.posterior_of_model().model))
+    general = isinstance(fit, GeneralFit)
+    variables = likelihood_variables(
+        fit.run.draws, fit.sites if general else Sites.of(fit.read_model)
+    )
     one_of("site", site, variables, InputError)
     data = fit.to_arviz(log_likelihood=True)
     scores = data.log_likelihood[variables[site]].values.reshape(fit.run.draws.log_joint.size, -1)
 
     def amend(places: np.ndarray) -> np.ndarray:
         found = np.full(len(places), np.nan)
-        if site == ALL_CELLS:
+        if site == ALL_CELLS and not general:
             found = _without_sampling(fit, places, scores[:, places])
         if (count := np.isnan(found).sum()) > most:
             raise InputError(
@@ -61,7 +67,9 @@ def loo(
         with progress_bar(progress, " refits") as bar:
             bar.reset(total=count)
             for i in np.flatnonzero(np.isnan(found)):
-                found[i] = _refit(fit, site, places[i], scores[:, places[i]])
+                found[i] = (_refit_general if general else _refit)(
+                    fit, site, places[i], scores[:, places[i]]
+                )
                 bar.update()
         if failed := np.isnan(found).sum():
             problem = f"{failed} refits did not converge, so their points keep a high Pareto k."
@@ -90,9 +98,7 @@ def _refit(fit: TableFit, site: str, place: int, with_it: np.ndarray) -> float:
     `with_it` has the point's score in each draw of the full fit.
     """
     model, table, settings = fit.read_model, fit.table, fit.settings
-    points = table.observed if site == ALL_CELLS else Sites.of(model).observed[site].points
-    hidden = np.zeros(points.shape, bool)
-    hidden.flat[np.flatnonzero(points)[place]] = True
+    hidden = _one_of(table.observed if site == ALL_CELLS else model.observed[site].points, place)
     if site == ALL_CELLS:
         model = replace(model, table=replace(table, values=np.where(hidden, np.nan, table.values)))
     elif model.own is not None:
@@ -106,3 +112,26 @@ def _refit(fit: TableFit, site: str, place: int, with_it: np.ndarray) -> float:
     else:
         scores = site_log_probabilities(posterior, draws)[site][:, hidden]
     return bridged(scores.ravel(), with_it) if refit.diagnostics.converged else np.nan
+
+
+def _refit_general(fit: TableFit, site: str, place: int, with_it: np.ndarray) -> float:
+    sampler, table, settings = fit.code, fit.table, fit.settings
+    model = sampler.model
+    if site == ALL_CELLS:
+        hidden = _one_of(table.observed, place)
+        masks = {name: hidden.ravel()[places] for name, places in model.cells.items()}
+    else:
+        hidden = _one_of((data := model.observed[site]).points, place)
+        masks = {site: np.expand_dims(hidden, tuple(range(-data.event_axes, 0)))}
+    asked = Settings(
+        settings.model, False, {}, "mcmc", settings.seed, max(settings.chains, 2), 1, "requested"
+    )
+    refit = fit_by_sampling(sampler.without(masks), asked, RunOptions(False))
+    cells, sites = log_likelihoods(refit.code, refit.run.draws.flat(), table, sampler.data)
+    scores = cells[:, place] if site == ALL_CELLS else sites[site][:, hidden]
+    return bridged(scores.ravel(), with_it) if refit.diagnostics.converged else np.nan
+
+
+def _one_of(points: np.ndarray, place: int) -> np.ndarray:
+    """A mask of one of the points that are marked."""
+    return points & (points.cumsum().reshape(points.shape) == place + 1)

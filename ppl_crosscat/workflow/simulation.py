@@ -131,7 +131,7 @@ def simulate(
 def _from_general_prior(
     hypothesis: Hypothesis, model: GeneralModel, count: int, seed: int
 ) -> Simulation:
-    sampler = GeneralSampler(model, GENERAL_MOVES).without(model.data)
+    sampler = GeneralSampler(model, GENERAL_MOVES).without(dict.fromkeys(model.data, True))
     if model.with_role("factor"):
         prior = fit_by_sampling(sampler, hypothesis.settings("mcmc", seed, 4), RunOptions())
         return _from_draws(prior, model.table, "prior", count, seed)

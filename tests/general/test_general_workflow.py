@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import oracle
 import pytest
 from general_programs import CELLS, TABLE, TIMES, example, log_mixture, mixture
 from scipy import stats
@@ -19,6 +20,7 @@ from typer.testing import CliRunner
 import ppl_crosscat as cc
 from ppl_crosscat.cli.main import app
 from ppl_crosscat.general import annealing
+from ppl_crosscat.workflow import loo
 
 STATES = np.array(list(itertools.product(range(3), repeat=4)))
 SCORES = np.array([log_mixture(z) for z in STATES])
@@ -62,9 +64,75 @@ def test_tables_are_simulated_and_cells_scored(listed):
     assert rates.mean() == pytest.approx(expected, abs=4 * stats.sem(rates))
     scores = listed.to_arviz(log_likelihood=True).log_likelihood["cells"]
     assert scores.shape == (4, 1000, 11)
-    assert np.exp(scores[..., 0]).mean() == pytest.approx(expected, abs=0.02)
+    hidden = np.where(np.arange(12).reshape(4, 3) == 0, np.nan, CELLS)
+    for z, score in zip(listed.run.draws.latent["z"][0, :10], scores[0, :, 0].values, strict=False):
+        assert score == pytest.approx(log_mixture(z) - log_mixture(z, hidden), abs=1e-6)
     with pytest.raises(cc.InputError, match="which the general sampler runs"), pytest.warns():
-        cc.loo(listed)
+        cc.surprises(listed)
+
+
+def three_kinds(table):
+    z = numpyro.sample("z", dist.Categorical(np.ones(3) / 3).expand([4]))
+    rate = numpyro.sample("rate", dist.Beta(0.25, 0.25).expand([3, 3]))
+    numpyro.sample("cells", dist.Bernoulli(rate[z]), obs=table.values)
+
+
+def log_evidence_without(hidden):
+    cells = np.where(hidden, np.nan, CELLS)
+    return logsumexp([sum(oracle.log_feature(x, z, 0.25) for x in cells.T) for z in STATES])
+
+
+@pytest.mark.slow
+def test_cross_validation_is_a_ratio_of_evidences():
+    found = cc.cross_validate(TABLE, [three_kinds, "crosscat"], folds=2)
+    folds, places = np.full(CELLS.shape, -1), np.arange(12).reshape(4, 3)
+    folds[TABLE.observed] = found.folds
+    for place, score in zip(places[TABLE.observed], found.pointwise["three_kinds"], strict=True):
+        hidden = folds == folds.flat[place]
+        expected = log_evidence_without(hidden & (places != place)) - log_evidence_without(hidden)
+        assert np.exp(score) == pytest.approx(np.exp(expected), abs=4 * 0.5 / 4000**0.5)
+
+
+@pytest.mark.slow
+def test_loo_and_its_refit_are_ratios_of_evidences():
+    fit, places = cc.fit(TABLE, three_kinds), np.arange(12).reshape(4, 3)
+    each = [log_evidence_without(places == x) for x in places[TABLE.observed]]
+    expected, found = log_evidence_without(False) - each, cc.loo(fit)
+    pointwise = found.loo_i if hasattr(found, "loo_i") else found.elpd_i
+    np.testing.assert_allclose(pointwise, expected, atol=0.06)
+    with_it = fit.to_arviz(log_likelihood=True).log_likelihood["cells"].values[..., 5].ravel()
+    assert loo._refit_general(fit, "cells", 5, with_it) == pytest.approx(expected[5], abs=0.06)
+
+
+def every_link(table):
+    """Each kind of distribution that can read an integrated site."""
+    z = numpyro.sample("z", dist.Categorical(np.ones(2) / 2).expand([4]))
+    rate = numpyro.sample("rate", dist.Beta(0.4, 0.7).expand([2, 3]))
+    numpyro.sample("cells", dist.Bernoulli(rate[z]), obs=table.values)
+    chance = numpyro.sample("chance", dist.Beta(1.5, 2).expand([2]))
+    numpyro.sample("hits", dist.Binomial(5, chance[z]), obs=np.array([4, 5, 1, 0]))
+    mean = numpyro.sample("mean", dist.Gamma(2, 1).expand([2]))
+    numpyro.sample("events", dist.Poisson(2 * mean[z]), obs=np.array([7, 3, 0, 1]))
+    shares = numpyro.sample("shares", dist.Dirichlet(np.ones(3)).expand([2]))
+    numpyro.sample(
+        "votes", dist.Multinomial(3, shares[z]), obs=np.eye(3, dtype=int)[[0, 0, 1, 2]] * 3
+    )
+
+
+@pytest.mark.slow
+def test_a_points_log_likelihood_has_its_parameter_integrated_out():
+    fit = cc.fit(TABLE, every_link, method="exact", draws=5)
+    found, z = fit.to_arviz(log_likelihood=True).log_likelihood, fit.run.draws.latent["z"]
+    for chain in range(4):
+        others = (z[chain, 0] == z[chain, 0, 0]) & (np.arange(4) > 0)
+        hits, events, n = others @ [4, 5, 1, 0], others @ [7, 3, 0, 1], others.sum()
+        votes = others @ np.eye(3)[[0, 0, 1, 2]] * 3
+        expected = {
+            "hits": stats.betabinom(5, 1.5 + hits, 2 + 5 * n - hits).logpmf(4),
+            "events": stats.nbinom(2 + events, (1 + 2 * n) / (3 + 2 * n)).logpmf(7),
+            "votes": stats.dirichlet_multinomial(1 + votes, 3).logpmf([3, 0, 0]),
+        }
+        assert {x: found[x].values[chain, 0, 0] for x in expected} == pytest.approx(expected)
 
 
 def with_times(table, weight=0.0):

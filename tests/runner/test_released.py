@@ -63,12 +63,12 @@ def test_saving_it_again_loses_nothing(file, tmp_path):
 
 
 @pytest.mark.slow
-@of("mixed", "learned", "blocked")
+@of("mixed", "learned", "by_system", "blocked")
 def test_its_program_predicts_the_same(file):
     assert_holds(predictions(cc.load(file)), recorded(file)["chances"])
 
 
-@of("mixed", "blocked", "learned", "overlap", "observed", "general")
+@of("mixed", "blocked", "learned", "by_system", "overlap", "observed", "general")
 @pytest.mark.slow
 def test_its_chains_go_on(file):
     fit = cc.load(file)

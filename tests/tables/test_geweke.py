@@ -105,7 +105,7 @@ def test_the_sampler_passes(x64):
 
 @pytest.mark.slow
 # No exchange of items changes a solution's prior, so this test cannot see a wrong one.
-@pytest.mark.parametrize("name", [name for name in BUILT_IN_MOVES if name != "swap_pairs"])
+@pytest.mark.parametrize("name", [name for name in MISTAKES if name != "swap_pairs"])
 def test_a_broken_move_fails(x64, monkeypatch, name):
     MISTAKES[name](monkeypatch)
     # A jump fires only when the sorts are in its library, so it needs more rounds to act.

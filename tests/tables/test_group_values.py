@@ -62,12 +62,7 @@ def assert_mean(fit, quantity, expected):
 
 @pytest.mark.parametrize(
     "name",
-    [
-        x
-        if x in ("both_by_system", "mean_by_category")
-        else pytest.param(x, marks=pytest.mark.slow)
-        for x in CASES
-    ],
+    [x if x == "both_by_system" else pytest.param(x, marks=pytest.mark.slow) for x in CASES],
 )
 def test_the_posterior(name):
     assert "general" not in fitted(name).settings.path[0]
@@ -102,6 +97,7 @@ def test_a_systems_value_is_reported_for_each_feature():
     np.testing.assert_array_equal(drawn[..., 0] == drawn[..., 1], together)
 
 
+@pytest.mark.slow
 def test_a_categorys_value_is_drawn_for_each_object():
     fit, parts = fitted("mean_by_category"), []
     for (_, sorts), chance in chances(cross_cut(with_times)).items():
@@ -116,6 +112,7 @@ def test_a_categorys_value_is_drawn_for_each_object():
     )
 
 
+@pytest.mark.slow
 def test_the_log_likelihood_of_explained_data_is_given_the_other_points():
     fit = fitted("mean_by_category")
     found = fit.to_arviz(log_likelihood=True).log_likelihood["times"].values[0, :20]
@@ -126,6 +123,7 @@ def test_the_log_likelihood_of_explained_data_is_given_the_other_points():
         np.testing.assert_allclose(scores, expected.logpdf(TIMES), atol=5e-3)
 
 
+@pytest.mark.slow
 def test_questions_use_each_systems_own_values():
     """Against ratios of evidences, with a cell filled in and with an object added."""
     fit, (deltas, weights) = fitted("both_by_system"), nodes(stats.gamma(2, scale=1 / 4), 30)
@@ -160,6 +158,7 @@ def test_questions_use_each_systems_own_values():
     )
 
 
+@pytest.mark.slow
 def test_a_fit_reopens_and_goes_on(tmp_path):
     fit = fitted("both_by_system")
     fit.save(tmp_path / "fit.nc")

@@ -67,8 +67,11 @@ def after_moving(move, case):
     return oracle.goodness_of_fit(outcomes, exact(case)), end, info
 
 
+OF_PARTITIONS = [name for name in BUILT_IN_MOVES if name != "metropolis_system_values"]
+
+
 @pytest.mark.parametrize("case", CASES)
-@pytest.mark.parametrize("name", BUILT_IN_MOVES)
+@pytest.mark.parametrize("name", OF_PARTITIONS)
 def test_move_leaves_the_posterior_invariant(x64, name, case):
     p_value, end, info = after_moving(BUILT_IN_MOVES[name], case)
     assert p_value > PASS
@@ -79,7 +82,7 @@ def test_move_leaves_the_posterior_invariant(x64, name, case):
     assert not np.asarray(end.categories)[unused].any()
 
 
-@pytest.mark.parametrize("name", BUILT_IN_MOVES)
+@pytest.mark.parametrize("name", OF_PARTITIONS)
 def test_a_broken_move_is_caught(x64, monkeypatch, name):
     MISTAKES[name](monkeypatch)
     assert after_moving(BUILT_IN_MOVES[name], "paper")[0] < FAIL

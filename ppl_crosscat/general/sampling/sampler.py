@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -60,10 +60,10 @@ class GeneralSampler(Sampler[GeneralState, Draws]):
     def __init__(self, model: GeneralModel, moves: tuple[Callable, ...]) -> None:
         self.model, self.moves, self.data = model, moves, model.data
 
-    def without(self, sites: Collection[str]) -> Self:
-        """With those sites' data left out. It shares this one's compiled code."""
+    def without(self, points: Mapping[str, Any]) -> Self:
+        """Leave out the data in each site's mask; True is for all. It shares the compiled code."""
         other = copy.copy(self)
-        other.data = {name: x * np.nan if name in sites else x for name, x in self.data.items()}
+        other.data = {x: np.where(points.get(x, False), np.nan, y) for x, y in self.data.items()}
         vars(other)["call"] = self.call
         return other
 
