@@ -3,6 +3,7 @@
     python inference/edits.py speed     time per sweep, beside the built-in model's
     python inference/edits.py blubber   planted features that depend on two systems at once
     python inference/edits.py kemp      variants ranked on the Kemp animals
+    python inference/edits.py by_hand   plain stick-breaking on the general sampler, beside crosscat
     python inference/edits.py leuven    the Leuven instruments as counts of 4 judges
 
 The public data sets are read from the folder named by PPL_CROSSCAT_DATA.
@@ -139,6 +140,33 @@ def kemp(options):
     report(cc.compare(TABLES["kemp"](), models, seed=options.seed))
 
 
+def by_hand(options):
+    program = MODELS / "by_hand.py"
+    for name in ("bugs_2", "bugs_3_2", "bugs_3_3"):
+        began, exact = time.process_time(), cc.fit(name, method="exact")
+        fit = cc.fit(name, program, seed=options.seed)
+        seconds, found = time.process_time() - began, cc.evidence(name, program, seed=options.seed)
+        pairs = (
+            (fit.same_system(), exact.same_system()),
+            (fit.same_category(), exact.same_category()),
+        )
+        print(
+            f"{name}: {seconds:.0f} CPU s; converged {fit.diagnostics.converged}; largest gap "
+            f"{max(np.abs(a - b).values.max() for a, b in pairs):.3f}; evidence "
+            f"{found.log_evidence:.2f} ± {found.error:.2f} against {exact.log_evidence:.2f}",
+            flush=True,
+        )
+    table, began = TABLES["planted"](), time.process_time()
+    fit = cc.fit(table, program, seed=options.seed)
+    seconds, sorts = time.process_time() - began, cc.fit(table).top_sorts(3)
+    alike = {x.categories for x in sorts} == {x.categories for x in fit.top_sorts(3)}
+    print(
+        f"planted: {seconds:.0f} CPU s; crosscat's three sorts: {alike}. {fit.diagnostics.verdict}"
+    )
+    found = cc.evidence(table, program, seed=options.seed)
+    print(f"{found.log_evidence:.2f} ± {found.error:.2f} in {found.seconds:.0f} s. {found.note}")
+
+
 def leuven(options):
     counts = public("leuven/instruments_exemplar_features.csv")
     fit = cc.fit(counts, MODELS / "binomial_cells.py", {"trials": 4}, seed=options.seed)
@@ -146,7 +174,7 @@ def leuven(options):
 
 
 def main():
-    studies = {study.__name__: study for study in (speed, blubber, kemp, leuven)}
+    studies = {study.__name__: study for study in (speed, blubber, kemp, by_hand, leuven)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
