@@ -18,9 +18,9 @@ from ppl_crosscat.general.tracing import Data
 from ppl_crosscat.language.own_sites import RULED_OUT
 from ppl_crosscat.runner.chains import Chains
 from ppl_crosscat.runner.evidence import Replicates
+from ppl_crosscat.runner.path_length import WIDEST, Path, lengthened
 from ppl_crosscat.runner.progress import begin_stage, progress_bar
 from ppl_crosscat.runner.rounds import RunOptions
-from ppl_crosscat.tables.evidence.annealing import AIM, WIDEST, longer_path
 
 # The likelihood's power at the ends of the path's stretches. A vague prior needs the smallest.
 POWERS = np.concatenate([[0], np.geomspace(1e-6, 0.01, 7), np.linspace(0.15, 1, 14) ** 2])
@@ -79,19 +79,19 @@ class GeneralEstimator:
         with progress_bar(self.options.progress) as bar:
             chains.on_sweeps = bar.update
             begin_stage(bar, "estimating the evidence", allowance * settings.chains)
-            steps, n_runs = np.ones(len(POWERS) - 1, int), _BATCHES * _RUNS
-            apart = _APART * settings.thin
-            while True:
+            n_runs, apart, backs = _BATCHES * _RUNS, _APART * settings.thin, np.zeros(0)
+
+            def gaps(steps: np.ndarray) -> np.ndarray:
+                nonlocal backs
                 found = chains.each(partial(_both_ways, sampler, steps, apart))
                 onward, back = (np.concatenate(x) for x in zip(*found, strict=True))
-                allowed = [parts for parts in onward if is_allowed(parts, steps)]
-                gaps = back.mean(0) - np.mean(allowed or onward, axis=0)
-                most = left() / (2 * _TRIALS + 2 * n_runs)
-                if not gaps.sum() > AIM or most < 1.5 * steps.sum():
-                    break
-                steps = longer_path(steps, gaps, most)
-            met = gaps.sum() <= WIDEST
-            masses, backs = np.zeros((settings.chains, 0)), back.sum(1)
+                allowed, backs = [x for x in onward if is_allowed(x, steps)], back.sum(1)
+                return back.mean(0) - np.mean(allowed or onward, axis=0)
+
+            first, masses = np.ones(len(POWERS) - 1, int), np.zeros((settings.chains, 0))
+            steps, met, _ = path = lengthened(
+                first, gaps, lambda: left() / (2 * _TRIALS + 2 * n_runs)
+            )
 
             def goes_on() -> bool:
                 return met and (n_runs + _BATCHES) * steps.sum() <= left()
@@ -102,21 +102,23 @@ class GeneralEstimator:
                 )
                 masses, backs = np.hstack([masses, more]), np.hstack([backs, *others])
                 if masses.shape[1] >= _LEAST_BATCHES or not goes_on():
-                    yield _judged(masses, backs, met)._replace(floor=floor)
+                    yield _judged(masses, backs, path)._replace(floor=floor)
 
 
-def _judged(masses: np.ndarray, backs: np.ndarray, met: bool) -> Replicates:
+def _judged(masses: np.ndarray, backs: np.ndarray, path: Path) -> Replicates:
     """The weights' variance comes mostly from large ones that are seldom drawn.
 
     Runs back do draw those: their mean weight is the mean square over the evidence.
     """
     estimate = logsumexp(masses, b=1 / masses.size)
     variance = np.expm1(np.clip(logsumexp(backs, b=1 / backs.size) - estimate, 0, 50))
-    problem = "" if met else "the runs from the two ends of the path do not meet"
+    problem = path.problem
     if estimate > backs.mean() + WIDEST:
         problem = "the runs from the prior found a mode that the chains missed"
     variances = 0.0 if problem else variance / (masses.size * _RUNS)
-    return Replicates(masses[..., None], variances=variances, problem=problem, lasting=False)
+    return Replicates(
+        masses[..., None], variances=variances, problem=problem, advice=path.advice, lasting=False
+    )
 
 
 def _both_ways(

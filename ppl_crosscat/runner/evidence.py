@@ -50,6 +50,7 @@ class Replicates(NamedTuple):
     problem: str = ""  # that the estimator has seen itself
     factors: pd.Index | None = None  # their names
     lasting: bool = True  # whether `run_errors` stay as they are when there are more batches
+    advice: str = ""  # for its problem, where a larger budget is not the answer
 
     @property
     def shared_error(self) -> float:
@@ -149,9 +150,13 @@ def judge(estimator: EvidenceEstimator, found: Replicates, fit: Fit, target: flo
         result = Evidence(value, error, estimator.method, True, min(bound, value), note, fit, runs)
         return replace(result, by_participant=parts and pd.DataFrame(parts, found.factors))
     larger = 3 * max(fit.settings.max_sweeps or 0, estimator.least_sweeps)
-    advice = fit.advice_on_modes if fit.in_separate_modes else f"Try max_sweeps of {larger:,}."
+    advice = found.advice or f"Try max_sweeps of {larger:,}."
+    advice = fit.advice_on_modes if fit.in_separate_modes else advice
     note = f"Unreliable, so only a lower bound: {problem}. {advice}"
-    error = error if np.isfinite(error) else np.nan
+    # Where one batch outweighs the rest, the error that allows for skew is astronomical.
+    error = (
+        min(error, max(np.ptp(found.log_estimates.sum(-1)), 1)) if np.isfinite(error) else np.nan
+    )
     return Evidence(bound, error, estimator.method, False, bound, note, fit, runs)
 
 

@@ -14,8 +14,10 @@ from scipy.special import logsumexp
 import ppl_crosscat as cc
 from ppl_crosscat.general.annealing import _judged
 from ppl_crosscat.general.reading.read import read_general
+from ppl_crosscat.runner.path_length import Path
 
 pytestmark = pytest.mark.slow
+MET = Path(np.ones(1), met=True, hopeless=False)
 NOISE = np.random.default_rng(0).normal(size=(6, 4))
 SIDES = 3 * np.repeat([1, -1], 3)[:, None] + NOISE
 
@@ -63,10 +65,10 @@ def test_a_wide_prior_does_not_hide_the_main_mode(program, cells, shared):
 
 def test_runs_back_show_the_variance_that_runs_onward_hide():
     masses = np.zeros((4, 8))
-    assert _judged(masses, np.full(48, 3.0), True).pooled()[1] == pytest.approx(
+    assert _judged(masses, np.full(48, 3.0), MET).pooled()[1] == pytest.approx(
         (np.expm1(3) / 128) ** 0.5
     )
-    assert "the chains missed" in _judged(masses, np.full(48, -20.0), True).problem
+    assert "the chains missed" in _judged(masses, np.full(48, -20.0), MET).problem
 
 
 def test_objects_with_known_labels_have_those_categories():

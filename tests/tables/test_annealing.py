@@ -14,6 +14,7 @@ from variants import VARIANTS, edit, truth
 import ppl_crosscat as cc
 from ppl_crosscat.loops import Stream
 from ppl_crosscat.runner.evidence import Replicates, estimate_evidence
+from ppl_crosscat.runner.path_length import lengthened
 from ppl_crosscat.runner.rounds import RunOptions
 from ppl_crosscat.tables.evidence import annealing, guide, path
 from ppl_crosscat.tables.posterior.seating import tabulate_prior
@@ -99,8 +100,16 @@ def test_the_errors_of_bridged_runs_hold_where_weights_are_skewed():
 
 
 def test_steps_go_where_the_runs_lag():
-    steps = annealing.longer_path(np.full(4, 5), np.array([0.1, 0.1, 9, -0.2]), 1000)
-    assert steps.argmax() == 2 and steps.min() >= 1 and 30 <= steps.sum() <= 124
+    lags = np.array([0.5, 0.5, 45, 0])
+    steps, met, _ = lengthened(np.full(4, 5), lambda steps: lags / steps, lambda: 1000)
+    assert met and steps.argmax() == 2 and steps.min() >= 1 and 30 <= steps.sum() <= 124
+
+
+def test_a_path_that_the_budget_cannot_buy_is_soon_given_up():
+    path = lengthened(np.ones(4, int), lambda steps: 1e6 / steps, lambda: 10_000)
+    assert not path.met and path.steps.sum() < 200 and "cross_validate" in path.advice
+    path = lengthened(np.ones(4, int), lambda steps: 5e3 / steps, lambda: 10_000)
+    assert not path.met and path.steps.sum() >= 10_000 / 1.5 and not path.advice
 
 
 @pytest.mark.slow

@@ -18,6 +18,7 @@ from scipy.special import expit, log_expit
 
 from ppl_crosscat.runner.chains import Chains
 from ppl_crosscat.runner.evidence import Replicates, bridged
+from ppl_crosscat.runner.path_length import lengthened
 from ppl_crosscat.runner.progress import begin_stage, progress_bar
 from ppl_crosscat.runner.rounds import RunOptions
 from ppl_crosscat.tables.collapsed.chain import Chain, CollapsedState
@@ -33,8 +34,6 @@ _TALL, _VAGUE = 64, 25.0  # objects; and nats by which a usual draw falls short 
 # The path's stretches are short at both ends, where one distribution first gives way to the other.
 _POWERS = np.concatenate([[0], expit(np.arange(-5, 7.0)), [1]])
 _FIRST_STEPS = 5  # in each stretch
-_LEAST_GROWTH, _MOST_GROWTH = 1.5, 6
-AIM, WIDEST = 1.5, 4.0  # nats between the two ways' mean log weights
 _RUNS = 3  # each way, for each chain at a time
 _PARTS = 10  # of a chain's draws, for the error of P(A | table)
 _STEP_COST = 1.5  # sweeps
@@ -135,27 +134,26 @@ class AnnealingEstimator:
             # In all, the chains go on for about as long again.
             draws, n_runs = min(settings.draws, allowance // 4) // 4 + _PARTS, 2 * _RUNS
             thin = max(1, min(settings.thin, allowance // (16 * draws)))
-            steps = np.full(len(_POWERS) - 1, _FIRST_STEPS)
-            while True:
-                parts = np.array(chains.each(partial(_both_ways, sampler, steps, draws, thin)))
-                gaps = _gaps(parts)
-                most = left() / (_STEP_COST * 2 * n_runs)
-                if not gaps.sum() > AIM or most < _LEAST_GROWTH * steps.sum():
-                    break
-                steps = longer_path(steps, gaps, most)
-            met = gaps.sum() <= WIDEST
-            problem = "" if met else "the runs from the two ends of the path do not meet"
+
+            def both_ways(steps: np.ndarray) -> np.ndarray:
+                return np.array(chains.each(partial(_both_ways, sampler, steps, draws, thin)))
+
+            steps, met, _ = path = lengthened(
+                np.full(len(_POWERS) - 1, _FIRST_STEPS),
+                lambda steps: _gaps(both_ways(steps)),
+                lambda: left() / (_STEP_COST * 2 * n_runs),
+            )
             weights = np.zeros((settings.chains, 2, 0))
             while not weights.size or (met and _STEP_COST * n_runs * steps.sum() <= left()):
-                more = chains.each(partial(_both_ways, sampler, steps, draws, thin))
-                weights = np.concatenate([weights, np.sum(more, axis=-1)], axis=-1)
+                weights = np.concatenate([weights, both_ways(steps).sum(-1)], axis=-1)
                 masses, doubts = weights[:, 0], np.zeros(settings.chains)
                 if met:
                     masses, doubts = map(np.array, zip(*map(_bridge, weights), strict=True))
                 shares, errors = np.transpose([x.share() for x in chains.states])
                 logs = np.where(np.isfinite(shares), masses.T - shares, np.nan).T[..., None]
                 errors = np.hypot(errors, doubts)
-                yield Replicates(logs, False, errors, floor=floor, problem=problem, lasting=False)
+                found = Replicates(logs, False, errors, floor=floor, lasting=False)
+                yield found._replace(problem=path.problem, advice=path.advice)
 
 
 def _gaps(parts: Float[np.ndarray, "chains 2 runs stretches"]) -> np.ndarray:
@@ -174,16 +172,6 @@ def _bridge(weights: Float[np.ndarray, "2 runs"]) -> tuple[np.ndarray, float]:
     overlap = expit(level - back)
     masses = level + log_expit(onward - level) - np.log(overlap.mean())
     return masses, float(scipy.stats.sem(overlap) / overlap.mean())
-
-
-def longer_path(steps: np.ndarray, gaps: np.ndarray, most: float) -> np.ndarray:
-    """Steps for each stretch, from the `gaps` that it left. Each falls as the inverse of them."""
-    # The gaps are noisy, so no stretch is taken to be far easier than the rest.
-    lengths = np.sqrt(steps * np.maximum(gaps, gaps.sum() / (10 * len(gaps))))
-    wanted = np.clip(
-        lengths.sum() ** 2 / (AIM / 2), *steps.sum() * np.array([_LEAST_GROWTH, _MOST_GROWTH])
-    )
-    return np.ceil(min(wanted, most) * lengths / lengths.sum()).astype(int)
 
 
 def _begin(sampler: CollapsedSampler, draws: Draws, state: CollapsedState) -> _Annealer:
