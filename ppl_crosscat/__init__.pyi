@@ -109,6 +109,8 @@ from .tables.collapsed.numpyro_kernel import CollapsedKernel as CollapsedKernel
 from .tables.posterior.moves import MoveInfo as MoveInfo
 from .tables.posterior.state import State as State
 from .tables.posterior.target import Target as Target
+from .tables.questions.arguments import ArgumentStrengths as ArgumentStrengths
+from .tables.questions.arguments import argument_strengths as argument_strengths
 from .tables.questions.cells import fill as fill
 from .tables.questions.cells import impute as impute
 from .tables.questions.cells import predict as predict

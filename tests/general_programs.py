@@ -46,6 +46,12 @@ def mean_by_category(table):
     cc.observe("cells", table, cc.BetaBernoulli(0.25), systems, categories)
 
 
+def delta_by_size(table):
+    systems, categories = partitions(table)
+    sizes = (systems.assignments == systems.assignments[:, None]).sum(1)
+    cc.observe("cells", table, cc.BetaBernoulli(1 / sizes**2), systems, categories)
+
+
 def linked(table):
     """Each object links to one nearby, and those that are connected form a category."""
     n = len(PLACES)
@@ -181,6 +187,12 @@ def by_levels():
 CASES = {
     "by_hand": (example("by_hand"), lambda: oracle.joint(CELLS)),
     "delta_by_system": (delta_by_system, lambda: cross_cut(with_delta)),
+    "delta_by_size": (
+        delta_by_size,
+        lambda: cross_cut(
+            lambda w, own: oracle.log_crp(w, 0.5) + cells_given(w, own, len(own) ** -2)
+        ),
+    ),
     "mean_by_category": (mean_by_category, lambda: cross_cut(with_times)),
     "object_bias": (example("object_bias"), biased),
     "covariate": (example("covariate"), lambda: one_system(by_covariate())),

@@ -85,6 +85,9 @@ def induce(
         list[str] | None, typer.Option(help="An object that has it; repeatable.")
     ] = None,
     lacks: Annotated[list[str] | None, typer.Option(help="One that lacks it; repeatable.")] = None,
+    theta: Annotated[
+        float, typer.Option(help="0 if those that have it were met by chance, 1 if picked for it.")
+    ] = 0.0,
     delta: Annotated[float | None, typer.Option(help="Of its prior. [default: the fit's]")] = None,
     model: OwnModel = None,
     draws: Draws = None,
@@ -93,7 +96,7 @@ def induce(
 ) -> None:
     """Say who else has a new feature, and by which system."""
     with _asking(saved, model, out, as_json) as (fit, found):
-        result = cc.induce(fit, has or (), lacks or (), delta=delta, draws=draws)
+        result = cc.induce(fit, has or (), lacks or (), theta=theta, delta=delta, draws=draws)
         found |= {"objects": result.objects, "systems": result.systems}
         found |= {"features": result.features} if as_json else {}
 

@@ -73,7 +73,10 @@ def describe(key: Array, model: GeneralModel, values: Values, data: Data) -> Des
     usual = model.conjugates.usual_log_weights(model.conjugates.counts(terms))
     fixed, logs = model.conjugates.values_from(usual + trial)
     run = model.script.at(values, data, fixed=fixed)
-    log_joint, keys = GeneralTarget(model, data).log_joint(values), cell_keys(model, values, read)
+    log_joint, keys = (
+        GeneralTarget(model, data).log_joint(values),
+        cell_keys(model, values, read, run),
+    )
     misfits = model.misfits(terms, run, logs)
     return Described(log_joint, keys, shown, jnp.array(last, bool), misfits, run.in_range())
 

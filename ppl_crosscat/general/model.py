@@ -96,6 +96,7 @@ class GeneralModel:
     discrete_blocks: Mapping[str, Blocks] = field(default_factory=dict)
     symmetries: tuple[Symmetry, ...] = ()
     sorting: tuple[str, ...] = ()  # the sites that put each object in a category
+    stated: bool = False  # whether `observe` names the systems and categories of every cell
     items: Mapping[str, str] = field(default_factory=dict)  # "object" or "feature", of some labels
     numbered: frozenset[str] = frozenset()  # sites whose values mean nothing without the labels'
     truncated: tuple[str, ...] = ()  # the labels of a stick-breaking process that is cut off

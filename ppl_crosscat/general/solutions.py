@@ -1,6 +1,7 @@
 """The systems and categories that a state of a general program amounts to.
 
-Where labels give each object a category, features share a system if they read the same labels.
+Those given to `observe` are taken as they are. Where other labels give each object a category,
+features share a system if they read the same labels.
 Otherwise objects share a feature's category if its cells have the same distribution for them, and
 features share a system if they have the same categories.
 """
@@ -17,7 +18,7 @@ from ppl_crosscat.general.reading.probes import filled
 from ppl_crosscat.general.sampling.assignments import assigning
 from ppl_crosscat.general.sampling.options import tabulate_terms
 from ppl_crosscat.general.target import GeneralTarget
-from ppl_crosscat.general.tracing import Values
+from ppl_crosscat.general.tracing import Trace, Values
 from ppl_crosscat.language.own_sites import RULED_OUT
 
 _DIGITS = 10
@@ -47,9 +48,13 @@ def _by_cell(model: GeneralModel, of_points: dict[str, Array]) -> Array:
 
 
 def cell_keys(
-    model: GeneralModel, values: Values, read: dict[str, Array]
+    model: GeneralModel, values: Values, read: dict[str, Array], run: Trace
 ) -> Float[Array, "2 objects features"]:
     """For each cell, numbers that stand for its category and for the labels that it `read`."""
+    if model.stated:
+        first = run.observations[0]
+        systems, sorts = (jnp.asarray(x.assignments) for x in (first.systems, first.categories))
+        return jnp.stack(jnp.broadcast_arrays(sorts[systems].T, systems)).astype(float)
     keys = jnp.zeros((2, model.table.values.size))
     for site, labels in read.items():
         size = model.discrete_blocks[site].places.size + model.sites[site].n_options
@@ -80,7 +85,7 @@ def solution(
 ) -> tuple[Int[np.ndarray, " features"], Int[np.ndarray, "systems objects"]]:
     """From the `cell_keys` of one state, with groups numbered in order of first appearance."""
     categories, labels = keys.transpose(0, 2, 1)
-    if not model.sorting:
+    if not (model.sorting or model.stated):
         labels = categories = np.array([pd.factorize(column)[0] for column in categories])
     homes: dict[bytes, int] = {}
     systems = np.array([homes.setdefault(column.tobytes(), len(homes)) for column in labels])

@@ -17,6 +17,7 @@ from ppl_crosscat.data.table import Table
 from ppl_crosscat.errors import ProgramError, TruncationWarning, blaming
 from ppl_crosscat.general.unconstrained import constrain, draw_free
 from ppl_crosscat.language.execution import Program, program_name, require_proper, unrunnable
+from ppl_crosscat.language.observing import Observation
 from ppl_crosscat.language.partitioning import Partition
 from ppl_crosscat.language.sites import is_factor, layers, observed_values
 from ppl_crosscat.language.statements import (
@@ -54,6 +55,7 @@ class Trace(NamedTuple):
     deterministic: dict[str, Message]
     free: Values  # as they were chosen
     partitions: list[Partition]
+    observations: list[Observation]
 
     def in_range(self) -> dict[tuple[str, str], Array]:
         """Of each parameter of each site. NumPyro does not check those that are computed."""
@@ -61,6 +63,8 @@ class Trace(NamedTuple):
         for name, (role, own, *_) in self.sites.items():
             for parameter, value in own.get_args().items() if role != "factor" else ():
                 if not constraints.is_dependent(rule := own.arg_constraints[parameter]):
+                    if parameter == "logits":  # of which -inf rules an outcome out
+                        value = jnp.maximum(value, -1e30)
                     rounded = value * (1 - 1e-12) + 1e-300
                     found[name, parameter] = jnp.all(rule(value) | rule(rounded))
         return found
@@ -142,7 +146,7 @@ class _Replay(Messenger):
     ) -> None:
         super().__init__()
         self.choose, self.data, self.fixed, self.unseen = choose, data, fixed, unseen
-        self.trace = Trace({}, {}, {}, [])
+        self.trace = Trace({}, {}, {}, [], [])
         self.masked: str | None = None  # the site whose other half comes next
 
     def process_message(self, msg: Message) -> None:
@@ -164,6 +168,8 @@ class _Replay(Messenger):
             )
         if isinstance(statement, Partition):
             self.trace.partitions.append(statement)
+        if isinstance(statement, Observation):
+            self.trace.observations.append(statement)
 
     def _new(self, name: str) -> str:
         if name in self.trace.sites or name in self.trace.deterministic:

@@ -35,7 +35,7 @@ class AtValues(NamedTuple):
     values: dict[str, Array]
 
 
-def at_values(own: OwnSites, free: Any, values: Array) -> AtValues:
+def at_values(own: OwnSites, free: Any, values: Any) -> AtValues:
     sites = own.by_category
     assert sites is not None
     run = own.execute(free, category=values)
@@ -63,17 +63,22 @@ def with_category_sites(
         return own, drawn
     sites = CategorySites(**vars(found), feature=0, objects={}, nodes=())
     reduced, left = probe.without(found)
-    parts, terms, values = sources(replace(reduced, by_category=sites), left[0], "category", sites)
+    _, terms, values = sources(replace(reduced, by_category=sites), left[0], "category", sites)
     explained = [name for name, source in terms.items() if source and name not in found.rows]
-    if any(jax.tree.leaves(parts)) or not explained or set(explained) - set(own.weighing):
+    if not explained or set(explained) - set(own.weighing):
         return own, drawn
+    if not all(probe.looked_up.pointwise[name] for name in explained):
+        return own, drawn  # and `vet_sites` sees whether the labels' numbers matter
     sites = _placed(probe, sites, explained)
     trials = probe.trials(found)
     sticks_of = [_sticks(trial, sites) for trial in trials]
     for trial, own_sticks in zip(trials, sticks_of, strict=True):
         each = (trial.follows("pointwise", x, own_sticks[y]) for x, y in sites.objects.items())
         if not (trial.is_independent(found) and all(each)):
-            return own, drawn
+            raise NeedsGeneralSampler(
+                f"the points of site {explained[0]!r} do not each read one category's independent "
+                "values, all in one system"
+            )
     shown, plates = probe.reported(values, trials, sticks_of, "objects", found)
     reduced = replace(reduced, by_category=replace(sites, sites=shown), plates=plates)
     return _with_nodes(reduced, left), left
@@ -105,7 +110,7 @@ def _placed(probe: StickTrials, sites: CategorySites, explained: list[str]) -> C
     def on_second_stick(*labels: np.ndarray) -> dict[str, np.ndarray]:
         trial = probe.trial(sites, versions, *labels)
         results = {name: trial.results("pointwise", name) for name in explained}
-        return {x: abs(true - each[1]) < abs(true - each[0]) for x, (true, each) in results.items()}
+        return {x: (true == each[1]) & (true != each[0]) for x, (true, each) in results.items()}
 
     objects, feature = dict.fromkeys(explained, np.int64(0)), 0
     for bit in range(sorts.shape[1].bit_length()):
@@ -120,7 +125,7 @@ def _placed(probe: StickTrials, sites: CategorySites, explained: list[str]) -> C
 
 
 def _with_nodes(own: OwnSites, drawn: np.ndarray) -> OwnSites:
-    """Double each value's nodes until that changes no trial category's score."""
+    """Double each value's nodes until the trial categories score as on a far finer grid."""
     sites = own.by_category
     assert sites is not None
     frees = np.quantile(drawn, [0.25, 0.5, 0.75], axis=0).reshape(3, -1)
@@ -129,15 +134,16 @@ def _with_nodes(own: OwnSites, drawn: np.ndarray) -> OwnSites:
     @cache
     def attempt(nodes: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
         """At each of `frees`: the nodes' log weights, and each object's log likelihood there."""
-        places, widths = replace(sites, nodes=nodes).grid()
+        places, volumes = replace(sites, nodes=nodes).grid()
         priors, objects = map(np.array, zip(*(one(free, places) for free in frees), strict=True))
-        return priors + np.log(widths).sum(1), objects
+        return priors + volumes, objects
 
     def terms(nodes: tuple[int, ...], members: np.ndarray) -> np.ndarray:
         weights, objects = attempt(nodes)
         return weights[..., None] + objects @ members.T
 
     nodes, most = (_FIRST_NODES,) * len(sites.usual), _MOST_TERMS // len(own.table.objects)
+    finest = (int((4 * min(4 * _MOST_NODES, most)) ** (1 / len(nodes))),) * len(nodes)
     while math.prod(nodes) <= min(_MOST_NODES, most):
         members = _trial_categories(attempt(nodes)[1][1].argmax(0))
         now = terms(nodes, members)
@@ -145,6 +151,10 @@ def _with_nodes(own: OwnSites, drawn: np.ndarray) -> OwnSites:
         moved = [abs(logsumexp(terms(x, members), 1) - logsumexp(now, 1)).max() for x in finer]
         if max(moved) > _TOLERANCE:
             nodes = finer[int(np.argmax(moved))]
+            continue
+        # A narrow peak can fall between the nodes of both grids.
+        if abs(logsumexp(terms(finest, members), 1) - logsumexp(now, 1)).max() > 2 * _TOLERANCE:
+            nodes = finer[int(np.argmin(nodes))]
             continue
         places = np.indices(nodes).reshape(len(nodes), -1).T
         edge = ((places == 0) | (places == np.subtract(nodes, 1))).any(1)

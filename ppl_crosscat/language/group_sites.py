@@ -56,12 +56,14 @@ class CategorySites(GroupSites):
     objects: dict[str, Int[np.ndarray, "..."]]  # for each point of each site that they explain
     nodes: tuple[int, ...]
 
-    def grid(self, refinement: int = 0) -> Float[np.ndarray, "2 nodes values"]:
-        """The nodes, which are dense in the prior's bulk, and the widths of their cells."""
+    def grid(self, refinement: int = 0) -> tuple[Float[np.ndarray, "nodes values"], np.ndarray]:
+        """The nodes, which are dense in the prior's bulk, and the log volumes of their cells."""
         counts = np.array(self.nodes) * 2**refinement
-        step = 2 * _REACH / (counts - 1)
-        steps = np.indices(counts).reshape(len(counts), -1).T * step - _REACH
-        low, middle, high = self.quartiles
-        return np.stack(
-            [middle + (high - low) * np.sinh(steps), (high - low) * np.cosh(steps) * step]
-        )
+        return self.at(np.indices(counts).reshape(len(counts), -1).T + 0.0, refinement)
+
+    def at(self, places: Float[Any, "... values"], refinement: int = 0) -> tuple[Any, Any]:
+        """The same at places on the grid, which need not be whole. They may be traced."""
+        step = 2 * _REACH / (np.array(self.nodes) * 2**refinement - 1)
+        (low, middle, high), xp = self.quartiles, places.__array_namespace__()
+        widths = (high - low) * xp.cosh(places * step - _REACH) * step
+        return middle + (high - low) * xp.sinh(places * step - _REACH), xp.log(widths).sum(-1)

@@ -80,6 +80,10 @@ class Known(PartitionPrior):
     def max_groups(self) -> int | None:
         return self.prior.max_groups
 
+    @property
+    def has_sampled_limit(self) -> bool:
+        return self.prior.has_sampled_limit
+
     def exchangeable(self) -> PartitionPrior | None:
         return self.prior.exchangeable()
 

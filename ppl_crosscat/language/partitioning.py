@@ -92,9 +92,10 @@ def partition(
             rows = _with_each_row(lambda x: x[:, None], prior, within)
             (taken, left), allowed = _breaks(rows, within, n_sticks)
             # Where the number of groups is sampled, the last of them takes all that is left.
-            breaks = dist.Beta(taken, left + (left == 0))
+            whole = left == 0 if prior.has_sampled_limit else None
+            breaks = dist.Beta(taken, left if whole is None else left + whole)
             shares = numpyro.sample(f"{name}_sticks", breaks.expand((*copies, n_sticks - 1)))
-            logits = log_stick_lengths(shares, left == 0)
+            logits = log_stick_lengths(shares, whole)
             logits = jnp.where(allowed, logits[..., None, :], -jnp.inf)
             groups = dist.Categorical(logits=logits, validate_args=False)
             assignments = numpyro.sample(name, groups.expand((*copies, len(items))))
@@ -207,11 +208,11 @@ def _choose_sticks(
     return n_sticks
 
 
-def log_stick_lengths(shares: Array, whole: Any = False) -> Array:
+def log_stick_lengths(shares: Array, whole: Any = None) -> Array:
     """Stick lengths from the shares broken off. The last, or one marked `whole`, takes the rest."""
     edge = jnp.zeros((*shares.shape[:-1], 1))
     taken, left = jnp.log(shares), jnp.log1p(-shares)
-    if isinstance(whole, jax.Array) or np.any(whole):
+    if whole is not None:
         taken, left = jnp.where(whole, 0, taken), jnp.where(whole, -jnp.inf, left)
     left = jnp.concatenate([edge, jnp.cumsum(left, axis=-1)], axis=-1)
     return left + jnp.concatenate([taken, edge], axis=-1)

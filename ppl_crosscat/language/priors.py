@@ -25,6 +25,10 @@ class StickBreaking(Part, ABC):
         """The most groups that the prior allows, if there is a limit that is known beforehand."""
         return None
 
+    @property
+    def has_sampled_limit(self) -> bool:
+        return False
+
     @abstractmethod
     def sticks(self, index: Any) -> tuple[Any, Any]:
         """The Beta parameters of the share that stick `index` (from 0) breaks off."""
@@ -149,6 +153,10 @@ class FiniteDirichlet(PartitionPrior):
     @property
     def max_groups(self) -> int | None:
         return self.limit
+
+    @property
+    def has_sampled_limit(self) -> bool:
+        return self.limit is None
 
     def __repr__(self) -> str:
         return f"FiniteDirichlet(groups={self.limit or self.groups}, alpha={self.alpha})"

@@ -7,6 +7,7 @@ values. Here that is set against true runs, in which the sticks differ.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -16,12 +17,12 @@ from numpyro.ops.provenance import eval_provenance
 from ppl_crosscat.errors import NeedsGeneralSampler
 from ppl_crosscat.language.execution import Evaluation
 from ppl_crosscat.language.group_sites import GroupSites
+from ppl_crosscat.language.look_ups import only_looks_up
 from ppl_crosscat.language.own_sites import OwnSites, unravelled
 from ppl_crosscat.language.partitioning import Partition
 
 _TRIALS, _VERSIONS = 100, 4
 _PAIRS = 20  # of draws, to see whether the first stick reads the others
-_MOST_GROUPS = 8  # in a trial
 
 
 class Run(NamedTuple):
@@ -89,6 +90,7 @@ class StickTrials:
             return Run(priors, jax.tree.leaves(parts.families), terms, values, points)
 
         self._run = jax.jit(run)
+        self.looked_up: Run = only_looks_up(partial(run, drawn[0]), self.lumped)
 
     def find(
         self,
@@ -142,10 +144,19 @@ class StickTrials:
     def trials(self, sites: GroupSites) -> list[Trial]:
         rng, (systems, sorts) = self.rng, self.lumped
 
+        def labels(n_sticks: int, shape: tuple[int, ...]) -> np.ndarray:
+            """Few groups or many, of even sizes or mostly with one member or two."""
+            n_groups = min(int(n_sticks ** rng.random() + 0.5), n_sticks)
+            weights = np.append(1, np.full(n_groups - 1, shape[-1] ** -rng.random()))
+            return rng.choice(
+                rng.permutation(n_sticks)[:n_groups], shape, p=weights / weights.sum()
+            )
+
         def trial() -> Trial:
-            used = (rng.integers(n, size=rng.integers(_MOST_GROUPS) + 1) for n in self.n_sticks)
-            labels = map(rng.choice, used, (systems.shape, sorts.shape))
-            return self.trial(sites, rng.integers(_VERSIONS, size=math.prod(sites.sticks)), *labels)
+            solution = map(labels, self.n_sticks, (systems.shape, sorts.shape))
+            return self.trial(
+                sites, rng.integers(_VERSIONS, size=math.prod(sites.sticks)), *solution
+            )
 
         return [trial() for _ in range(_TRIALS)]
 
@@ -178,6 +189,8 @@ class StickTrials:
         """
         shown, plates = {}, dict(self.own.plates)
         for name in (name for name, source in sources.items() if source):
+            if not self.looked_up.values[name]:
+                raise NeedsGeneralSampler(f"site {name!r} does more than look a value up by label")
             if all(x.by_stick("values", name, len(sites.sticks)) for x in trials):
                 shown[name] = False
             elif all(x.follows("values", name, own) for x, own in zip(trials, sticks, strict=True)):

@@ -31,27 +31,33 @@ def with_system_sites(
         return [x.ravel()[0] for x in run.priors] + run.parameters
 
     probe, n_sticks = StickTrials(own, drawn, *partitions), partitions[0].n_sticks
+    if not all(probe.looked_up.priors + probe.looked_up.parameters):
+        raise NeedsGeneralSampler(f"{reason}, by more than looking a value up by label")
     found = probe.find(first_system, [(n_sticks,)], _MOST_VALUES, list(own.shapes))
-    if found is None or set(own.shapes) & set(own.weighing):
-        raise NeedsGeneralSampler(reason)
+    tangled = NeedsGeneralSampler(
+        f"{reason}, and not by up to {_MOST_VALUES} values drawn independently for each system"
+    )
+    for name in sorted(set(own.shapes) & set(own.weighing)):
+        raise NeedsGeneralSampler(f"{reason}, and the prior of site {name!r} on assignments")
+    if found is None:
+        raise tangled
     sites = SystemSites(**vars(found), parameters={}, reach_cells=np.zeros(0))
     reduced, left = probe.without(found)
     reduced = replace(reduced, by_system=sites)
     parts, terms, values = sources(reduced, left[0], "system", sites)
     trials = probe.trials(found)
-    if (
-        any(jax.tree.leaves(parts.systems))
-        or any(source for name, source in terms.items() if name not in found.rows)
-        or not all(x.is_independent(found) and _sets_own_prior(x, n_sticks) for x in trials)
-    ):
-        raise NeedsGeneralSampler(reason)
+    for name in (name for name, source in terms.items() if source and name not in found.rows):
+        raise NeedsGeneralSampler(f"site {name!r} reads a value of each system")
+    apart = all(x.is_independent(found) and _sets_own_prior(x, n_sticks) for x in trials)
+    if any(jax.tree.leaves(parts.systems)) or not apart:
+        raise tangled
     each = zip(parts.families, columns, strict=True)
     leaves = [(family, list(own), x) for family, own in each for x in jax.tree.leaves(family)]
     parameters = {}
     for place, (family, features, source) in enumerate(leaves):
         sticks = (x.systems[features] if source else None for x in trials)
         if not all(x.follows("parameters", place, next(sticks)) for x in trials):
-            raise NeedsGeneralSampler(reason)
+            raise tangled
         if source:
             varies = any(np.ptp(run.parameters[place]) for x in trials for run in x.alike)
             parameters[place] = varies or not family.is_built_in

@@ -117,7 +117,7 @@ def vet_sites(own: OwnSites, free: np.ndarray, systems: Partition, categories: P
             )
     for site, both in (*terms.items(), *values.items()):
         if not _agree(both):
-            raise NeedsGeneralSampler(f"site {site!r} looks values up by their label")
+            raise NeedsGeneralSampler(f"site {site!r} changes when the groups are renumbered")
     log_factor = np.maximum(
         sum(terms[site][:, 0] for site in own.weighing) + np.zeros(1), RULED_OUT
     )

@@ -144,7 +144,7 @@ def judge(estimator: EvidenceEstimator, found: Replicates, fit: Fit, target: flo
             errors = np.sqrt(found.variance_by_factor().max(0))
             parts = {"log_evidence": found.averaged((0, 1)), "error": errors}
         reached = "reached" if error <= target else "not reached within the budget"
-        note = f"From {len(runs)} {estimator.unit}; the target error {target:g} was {reached}."
+        note = f"From {len(runs)} {estimator.unit}; the target error {target:.2g} was {reached}."
         if not fit.diagnostics.converged:
             note += " The chains mixed enough for this, but not for the fit's own probabilities."
         result = Evidence(value, error, estimator.method, True, min(bound, value), note, fit, runs)

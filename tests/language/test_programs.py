@@ -182,8 +182,8 @@ def test_no_site_is_ignored(message, program):
 
 HANDED_OVER = {
     "site 'alpha' has too many values": with_alpha(dist.Poisson(300.0)),
-    "site 'f' looks values up": with_site(lambda z, c, x: numpyro.factor("f", z[0] * 1.0)),
-    "site 'g' looks values up": with_site(
+    "site 'f' changes when the groups": with_site(lambda z, c, x: numpyro.factor("f", z[0] * 1.0)),
+    "site 'g' changes when the groups": with_site(
         lambda z, c, x: numpyro.factor("g", (c[0, 0] == c[0, 1]) * 1.0)
     ),
     "site 'd' is combined": with_overlap(

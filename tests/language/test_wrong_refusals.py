@@ -36,7 +36,7 @@ def test_a_factor_in_single_precision_is_not_taken_to_read_the_labels():
         return -(jnp.zeros(20, jnp.float32).at[system].add(WEIGHTS) ** 2).sum()
 
     assert with_factor(balance).weighed
-    with pytest.raises(cc.ProgramError, match="looks values up by their label"):
+    with pytest.raises(cc.ProgramError, match="changes when the groups are renumbered"):
         with_factor(lambda system: balance(system) + 0.01 * (system[0] == 0))
 
 

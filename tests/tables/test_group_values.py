@@ -281,6 +281,55 @@ def test_values_that_do_not_travel_with_one_group_go_to_the_general_sampler(name
         read_program(OTHER_FORMS[name], TABLE, {})
 
 
+def unless_alone(values, labels):
+    return jnp.where((labels == labels[:, None]).sum(1) > 1, values[labels], 1.0)
+
+
+def unless_alone_by_look_up(values, labels):
+    return jnp.where(jnp.eye(STICKS)[labels].sum(0)[labels] > 1, values[labels], 1.0)
+
+
+@pytest.mark.parametrize("rule", [unless_alone, unless_alone_by_look_up])
+def test_a_rule_for_a_rare_kind_of_group_is_seen(rule):
+    with pytest.raises(NeedsGeneralSampler):
+        read_program(with_deltas(rule), cc.read_table(np.eye(4, 100)), {})
+    program = with_means(lambda x, sorts: rule(x, sorts[0])[:4])
+    with pytest.raises(NeedsGeneralSampler):
+        read_program(program, cc.read_table(np.eye(100, 3)), {})
+
+
+def with_times_from(likelihood, prior, times):
+    def program(table):
+        systems, categories = partitions(table)
+        x = numpyro.sample("x", prior.expand([STICKS]))
+        own = x[categories.assignments[systems.assignments[0]]]
+        numpyro.sample("times", likelihood(own), obs=times)
+        cc.observe("cells", table, cc.BetaBernoulli(0.25), systems, categories)
+
+    return program
+
+
+def test_a_peak_between_the_nodes_is_not_missed():
+    def lapsing(mean):
+        parts = [dist.Normal(mean, 0.002), dist.Normal(mean, 1)]
+        return dist.MixtureGeneral(dist.Categorical(np.array([0.8, 0.2])), parts)
+
+    sites = read_program(with_times_from(lapsing, dist.Normal(), TIMES), TABLE, {}).by_category
+    nodes = sites.grid()[0][:, 0]
+    assert np.diff(nodes)[np.searchsorted(nodes, TIMES)].max() < 2 * 0.002
+
+
+@pytest.mark.slow
+def test_values_that_are_skewed_within_a_cell_are_drawn_without_bias():
+    events = np.array([3, 2, 0, 7])
+    fit = cc.fit(TABLE, with_times_from(dist.Poisson, dist.Gamma(2, 1), events), draws=5000)
+    sorts = fit.run.draws.flat().categories[:, 0]
+    together = sorts == sorts[:, 2:3]
+    posterior = stats.gamma(2 + together @ events, scale=1 / (1 + together.sum(1)))
+    ranks = posterior.cdf(fit.run.draws.flat().values["x"][:, 2])
+    assert stats.kstest(ranks, "uniform").pvalue > 1e-3
+
+
 def test_a_value_for_each_feature_is_not_taken_for_one_for_each_system():
     def program(table):
         systems = cc.partition("system", table.features, cc.DirichletProcess(0.5), sticks=3)

@@ -21,7 +21,7 @@ import ppl_crosscat as cc
 from ppl_crosscat.tables.posterior.draws import Draws
 from ppl_crosscat.tables.questions import summary
 from ppl_crosscat.tables.questions.average import Average
-from ppl_crosscat.tables.questions.induction import _under_new_sort
+from ppl_crosscat.tables.questions.new_feature import under_new_sort
 from ppl_crosscat.tables.questions.predictive import Predictive
 
 NAN = np.nan
@@ -177,7 +177,7 @@ def test_a_new_systems_sorts_are_summed_exactly(prior):
         )
         for sort in oracle.partitions(5)
     )
-    assert _under_new_sort(prior, marginals)[3, 2] == approx(expected)
+    assert under_new_sort(prior, marginals)[3, 2] == approx(expected)
 
 
 def known(table):

@@ -47,7 +47,10 @@ def read_sites(script: Script, reason: str) -> GeneralModel:
     _vet(model, reads)
     endless = (x for x in run.partitions if (x.prior.max_groups or np.inf) > x.n_sticks)
     cut = (x.name for x in endless if x.name in run.free and not isinstance(x.prior, IndianBuffet))
-    return replace(model, truncated=tuple(cut))
+    levels = {(x.systems, x.categories) for x in run.observations}
+    named = len(levels) == 1 and all(sites[name].owned for name in cells)
+    named = named and not isinstance(run.observations[0].systems.prior, IndianBuffet)
+    return replace(model, truncated=tuple(cut), stated=named)
 
 
 def _first_run(script: Script) -> tuple[Trace, Data]:

@@ -4,7 +4,6 @@ import numpy as np
 
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.language.model import Model
-from ppl_crosscat.language.priors import FiniteDirichlet
 from ppl_crosscat.tables.posterior.scoring.plan import plans_of
 
 _LEAST_OBJECTS, _LEAST_WORK = 100, 120_000
@@ -23,7 +22,7 @@ def obstacle(model: Model) -> str:
     if model.by_system is not None:
         return f"site {next(iter(model.by_system.rows))!r} has a value for each system"
     for level, prior in zip((model.systems, model.categories), model.parts[:2], strict=True):
-        if isinstance(prior, FiniteDirichlet) and prior.max_groups is None:
+        if prior.has_sampled_limit:
             return f"site {level.site!r} has an unknown number of groups"
         if not prior.join(np.float64(2)) > prior.join(np.float64(1)):
             return f"the weights of site {level.site!r} do not grow with a group's size"

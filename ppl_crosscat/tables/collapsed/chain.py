@@ -133,7 +133,9 @@ class Chain:
         uniforms = rng.random(n_features + state.slots.systems * n_objects)
         # The slots of a padded state may exceed what the prior allows.
         groups = np.minimum(groups, self.posterior.most_groups)
-        if (own := self.model.own) is not None and self.model.has_values:
+        if (own := self.model.own) is not None and any(
+            x.has_sampled_limit for x in self.model.parts[:2]
+        ):
             priors = self.call(parts_at, state.free, own=own)[0][:2]
             groups = np.minimum(groups, [_allowed(*x) for x in zip(priors, groups, strict=True)])
         state.solution = self.posterior.start_from(

@@ -1,5 +1,6 @@
 """Values of each category that explain other data: integrated out, and drawn for the record."""
 
+import math
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -10,7 +11,7 @@ from jax import Array, lax
 from jax.nn import log_softmax, logsumexp
 from jaxtyping import Float
 
-from ppl_crosscat.arrays import group_sizes, look_up, pick, select
+from ppl_crosscat.arrays import group_sizes, pick
 from ppl_crosscat.errors import ProgramError
 from ppl_crosscat.language.category_sites import AtValues, at_values
 from ppl_crosscat.language.own_sites import OwnSites
@@ -18,7 +19,7 @@ from ppl_crosscat.loops import Stream, add, get, when
 from ppl_crosscat.tables.posterior.state import State
 
 _MOST_TERMS = 30_000_000  # nodes times objects
-_STEPS = 8  # that take a draw off its node
+_ROUNDS, _TRIES = 4, 16  # of importance resampling
 
 
 class CategoryIntegrals(NamedTuple):
@@ -29,8 +30,8 @@ class CategoryIntegrals(NamedTuple):
     @classmethod
     def of(cls, own: OwnSites, free: Any, refinement: int) -> Self:
         assert own.by_category is not None
-        found, (_, widths) = _on_nodes(own, free, refinement), own.by_category.grid(refinement)
-        log_weights = log_softmax(found.log_prior + np.log(widths).sum(1))
+        found, (_, volumes) = _on_nodes(own, free, refinement), own.by_category.grid(refinement)
+        log_weights = log_softmax(found.log_prior + volumes)
         return cls(jnp.int32(own.by_category.feature), log_weights, found.objects.T)
 
     def sort(self, state: State) -> Array:
@@ -62,33 +63,39 @@ def _on_nodes(own: OwnSites, free: Any, refinement: int) -> AtValues:
             f"No grid is fine enough for site {next(iter(sites.rows))!r}. Run the program on the "
             "general sampler, with moves=cc.GENERAL_MOVES."
         )
-    return jax.vmap(partial(at_values, own, free))(nodes)
+    return jax.vmap(partial(at_values, own, free))(jnp.asarray(nodes))
 
 
 def drawn_by_object(
     stream: Stream, own: OwnSites, free: Any, state: State, refinement: int
 ) -> dict[str, Array]:
-    """The sites' values in each object's category, drawn given the solution."""
+    """The sites' values in each object's category, drawn given the solution.
+
+    Each try is a node, moved to anywhere in its cell. Iterated importance resampling corrects for
+    the density's slope within the cells (Andrieu, Doucet and Holenstein 2010).
+    """
     sites = own.by_category
     assert sites is not None
     integrals, slots = CategoryIntegrals.of(own, free, refinement), state.slots.categories
-    sort, node = (
-        integrals.sort(state),
-        pick(integrals.terms(state), stream.uniform(jnp.arange(slots))),
-    )
-    values, widths = (look_up(jnp.asarray(x), node) for x in sites.grid(refinement))
-    at, members = jax.vmap(partial(at_values, own, free)), sort == jnp.arange(slots)[:, None]
+    sort, counts = integrals.sort(state), np.array(sites.nodes) * 2**refinement
+    at = jax.vmap(partial(at_values, own, free))
 
-    def step(number: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        """Metropolis. The first step is always taken, and spreads the draw over its node's cell."""
-        (old, before), uniform = carry, stream.part(number).uniform
-        shift = uniform(slots + jnp.arange(old.size).reshape(old.shape)) - 0.5
-        found = at(new := old + jnp.where(number == 0, 1, 4) * widths * shift)
-        after = found.log_prior + jnp.where(members, found.objects, 0).sum(1)
-        accept = jnp.log(uniform(jnp.arange(slots))) < after - before
-        return select(accept[:, None], new, old), jnp.where(accept, after, before)
+    def of_category(slot: Array, terms: Array) -> Array:
+        shape = _ROUNDS * _TRIES, len(counts) + 2
+        uniforms = stream.part(slot).uniform(jnp.arange(math.prod(shape)).reshape(shape))
+        below = jnp.cumsum(jnp.exp(terms - terms.max()))
+        nodes = jnp.searchsorted(below, uniforms[:, 0] * below[-1])
+        places = jnp.stack(jnp.unravel_index(nodes, tuple(counts)), -1) + uniforms[:, 2:] - 0.5
+        values, volumes = sites.at(places, refinement)
+        found = at(values)
+        logs = found.log_prior + found.objects @ (sort == slot) + volumes - terms[nodes]
+        kept = jnp.zeros((), int)
+        for tries in np.arange(len(logs)).reshape(_ROUNDS, -1):
+            options = jnp.append(kept, tries[1:])
+            kept = options[pick(logs[options], uniforms[tries[0], 1])]
+        return values[kept]
 
-    found = at(lax.fori_loop(0, _STEPS, step, (values, jnp.full(slots, -jnp.inf)))[0]).values
+    found = at(jax.vmap(of_category)(jnp.arange(slots), integrals.terms(state))).values
     return {name: sites.by_item(name, found[name], sort) for name in sites.sites}
 
 
