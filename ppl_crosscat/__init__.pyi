@@ -55,6 +55,7 @@ from .language.procedures import Learners as Learners
 from .language.procedures import Outcome as Outcome
 from .language.procedures import Sorter as Sorter
 from .language.procedures import procedure as procedure
+from .models.argument_ratings import argument_ratings as argument_ratings
 from .models.complete_attention import complete_attention as complete_attention
 from .models.crosscat import crosscat as crosscat
 from .models.features_first import features_first as features_first

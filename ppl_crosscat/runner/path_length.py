@@ -1,7 +1,6 @@
 """How long an annealing path must be for the runs from its two ends to meet."""
 
 from collections.abc import Callable
-from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +8,7 @@ import numpy as np
 AIM, WIDEST = 1.5, 4.0  # nats between the two ways' mean log weights
 _LEAST_GROWTH, _MOST_GROWTH = 1.5, 6
 _HOPELESS = 5  # times the budget, from which a path that would meet is not pursued
-_LEAST_TRIES = 3  # as the gap of a very short path says little of a long one's
+_DOUBTS = 3  # paths in a row that must say so, as one wild run can make a gap
 
 
 class Path(NamedTuple):
@@ -32,8 +31,8 @@ def lengthened(
     steps: np.ndarray, try_path: Callable[[np.ndarray], np.ndarray], most: Callable[[], float]
 ) -> Path:
     """`try_path` gives each stretch's gap between the two ways, and `most` the steps in budget."""
-    budget = most()
-    for tries in count(1):
+    budget, doubts = most(), 0
+    while True:
         gaps = try_path(steps)
         if not gaps.sum() > AIM:
             break
@@ -41,7 +40,8 @@ def lengthened(
         # far easier than the rest.
         lengths = np.sqrt(steps * np.maximum(gaps, gaps.sum() / (10 * len(gaps))))
         met, needed = gaps.sum() <= WIDEST, lengths.sum() ** 2 / WIDEST
-        hopeless = not met and tries >= _LEAST_TRIES and needed > _HOPELESS * budget
+        doubts = doubts + 1 if not met and needed > _HOPELESS * budget else 0
+        hopeless = doubts >= _DOUBTS and steps.sum() >= budget / _MOST_GROWTH**2
         if hopeless or most() < _LEAST_GROWTH * steps.sum():
             return Path(steps, met, hopeless)
         limits = steps.sum() * np.array([_LEAST_GROWTH, _MOST_GROWTH])

@@ -107,7 +107,7 @@ def test_steps_go_where_the_runs_lag():
 
 def test_a_path_that_the_budget_cannot_buy_is_soon_given_up():
     path = lengthened(np.ones(4, int), lambda steps: 1e6 / steps, lambda: 10_000)
-    assert not path.met and path.steps.sum() < 200 and "cross_validate" in path.advice
+    assert not path.met and path.steps.sum() < 1000 and "cross_validate" in path.advice
     path = lengthened(np.ones(4, int), lambda steps: 5e3 / steps, lambda: 10_000)
     assert not path.met and path.steps.sum() >= 10_000 / 1.5 and not path.advice
 

@@ -9,7 +9,8 @@ import oracle
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.special import betaln, logsumexp
+from scipy import stats
+from scipy.special import betaln, logit, logsumexp
 
 import ppl_crosscat as cc
 from ppl_crosscat.tables.questions import new_feature
@@ -104,3 +105,21 @@ def test_bad_arguments_are_refused(arguments, message):
 def test_theta_is_a_share():
     with pytest.raises(cc.InputError, match="theta must be from 0"):
         cc.induce(cc.fit(CELLS, method="exact", draws=1), "object1", theta=1.5)
+
+
+@pytest.mark.slow
+def test_the_evidence_of_ratings_matches_quadrature():
+    exact = cc.fit(CELLS, method="exact", draws=1)
+    strengths = cc.argument_strengths(exact, [(NAMES[a], NAMES[b]) for a, b in ARGUMENTS[:4]])
+    rated = np.array([[6.1, 5.2], [5.5, np.nan], [7.4, 8.3], [1.2, 2.6]])  # made up
+    shares = (np.arange(30) + 0.5) / 30
+    odds = logit([[strength(theta, *x) for x in ARGUMENTS[:4]] for theta in shares])
+    spreads = stats.halfnorm(scale=2.5).ppf(shares)
+    mean, slope, noise, z = np.ix_(10 * shares, spreads, spreads, range(30))
+    expected = mean[..., None] + slope[..., None] * stats.zscore(odds, axis=1)[z]
+    logs = np.nansum(
+        stats.norm(expected[..., None], noise[..., None, None]).logpdf(rated), (-2, -1)
+    )
+    found = cc.evidence(rated, cc.argument_ratings(strengths, (0, 10)))
+    assert found.reliable
+    assert found.log_evidence == pytest.approx(logsumexp(logs, b=30.0**-4), abs=4 * found.error)
