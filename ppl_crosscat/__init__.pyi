@@ -58,6 +58,7 @@ from .language.procedures import procedure as procedure
 from .models.complete_attention import complete_attention as complete_attention
 from .models.crosscat import crosscat as crosscat
 from .models.features_first import features_first as features_first
+from .models.full_crosscat import full_crosscat as full_crosscat
 from .models.gcm import gcm as gcm
 from .models.hierarchical import hierarchical as hierarchical
 from .models.independent import independent as independent
@@ -108,6 +109,8 @@ from .tables.collapsed.numpyro_kernel import CollapsedKernel as CollapsedKernel
 from .tables.posterior.moves import MoveInfo as MoveInfo
 from .tables.posterior.state import State as State
 from .tables.posterior.target import Target as Target
+from .tables.questions.arguments import ArgumentStrengths as ArgumentStrengths
+from .tables.questions.arguments import argument_strengths as argument_strengths
 from .tables.questions.cells import fill as fill
 from .tables.questions.cells import impute as impute
 from .tables.questions.cells import predict as predict

@@ -96,6 +96,7 @@ class GeneralModel:
     discrete_blocks: Mapping[str, Blocks] = field(default_factory=dict)
     symmetries: tuple[Symmetry, ...] = ()
     sorting: tuple[str, ...] = ()  # the sites that put each object in a category
+    stated: bool = False  # whether `observe` names the systems and categories of every cell
     items: Mapping[str, str] = field(default_factory=dict)  # "object" or "feature", of some labels
     numbered: frozenset[str] = frozenset()  # sites whose values mean nothing without the labels'
     truncated: tuple[str, ...] = ()  # the labels of a stick-breaking process that is cut off
@@ -143,6 +144,12 @@ class GeneralModel:
             Block(name, tuple(np.unique(x % n_features).tolist()), self.sites[name].discrete)
             for name, x in self.cells.items()
         )
+
+    @property
+    def discrete_features(self) -> dict[str, bool]:
+        """Whether each feature gets a probability, and not a density."""
+        features = self.table.features
+        return {features[j]: block.discrete for block in self.blocks for j in block.columns}
 
     @property
     def data_sites(self) -> tuple[str, ...]:

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jax import Array, lax
 
+from ppl_crosscat.loops import Stream
 from ppl_crosscat.runner.compiling import Compiler
 from ppl_crosscat.tables.posterior.builder import TargetBuilder
 from ppl_crosscat.tables.posterior.draws import Draws
@@ -43,8 +44,7 @@ def _draw_priors(
     def one(number: Array) -> tuple[Any, Array]:
         key = jax.random.fold_in(jax.random.key(seed), number)
         (state, free), cells, _, short = draw(key, builder, slots)
-        own = builder.own
-        values = {} if own is None else own.evaluate(free, (state.systems, state.categories)).values
+        values = builder.site_values(Stream.of(key), free, state, prior=True)
         return (state, cells, values), short
 
     return lax.map(one, numbers)
