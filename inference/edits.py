@@ -131,6 +131,7 @@ def kemp(options):
         "crosscat",
         "hierarchical",
         "system_values.py",
+        "full_crosscat",
         "pitman_yor.py",
         "logit_normal.py",
         "custom_cell.py",

@@ -80,7 +80,7 @@ def ranks(frame):
     predicted = pd.DataFrame(predicted)
     trained = spearman(frame[~frame["held_out"]], predicted).mean()
     print("Mean Spearman correlation on the first half:", trained.unstack().round(3), sep="\n")
-    chosen = {f"{x} {trained[x].idxmax()}": predicted[x][trained[x].idxmax()] for x in MODELS}
+    chosen = {x: predicted[x][trained[x].idxmax()] for x in MODELS}
     chosen["nearest premise"] = frame.apply(nearest_premise, axis=1)
     chosen["similarity-coverage"] = frame["human_scm"]
     scores = spearman(frame[frame["held_out"]], pd.DataFrame(chosen))

@@ -170,3 +170,20 @@ def test_a_simulated_effect_is_recovered():
     low, high, true = map(float, re.search(r"\((\S+) to (\S+)\), truly (\S+)", output).groups())
     # Twice the 90% interval is about 3.3 standard deviations.
     assert abs((low + high) / 2 - true) < high - low < 0.6
+
+
+def test_the_published_errors_on_novelty_are_reproduced(public_data):
+    output = run(sys.executable, ROOT / "inference/novelty.py", "--no-evidence")
+    assert re.findall(r"SSE (\S+)", output) == [
+        "1.138",
+        "0.039",
+        "0.030",
+        "1.147",
+        "0.030",
+        "0.027",
+    ]
+
+
+def test_the_study_of_induction_scores_held_out_arguments(public_data):
+    output = run(sys.executable, ROOT / "inference/induction.py", "ranks")
+    assert re.search(r"nearest premise +0\.472", output) and "converged False" not in output

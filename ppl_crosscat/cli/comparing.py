@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -22,6 +23,7 @@ from ppl_crosscat.cli.options import (
     TableArgument,
     Types,
 )
+from ppl_crosscat.cli.people import read_with_people, with_saved_fits
 from ppl_crosscat.cli.support import (
     check_plot,
     cluster,
@@ -31,6 +33,7 @@ from ppl_crosscat.cli.support import (
     save_plot,
     user_errors,
 )
+from ppl_crosscat.errors import InputError
 
 
 class Method(StrEnum):
@@ -62,6 +65,10 @@ def compare(
     given: Given = None,
     method: MethodOption = Method.auto,
     target_error: TargetError = 0.1,
+    sorts: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Rank by the evidence of these sorts, given the table."),
+    ] = None,
     folds: Annotated[
         int | None, typer.Option(help="Also cross-validate, in this many folds.")
     ] = None,
@@ -76,10 +83,13 @@ def compare(
     with user_errors():
         import ppl_crosscat as cc
 
-        arguments, cells = (
-            parse_assignments(assignments or []),
-            read_data(table, reading, types, examples, stimulus_range),
-        )
+        arguments, people = parse_assignments(assignments or []), None
+        if sorts is None:
+            cells = read_data(table, reading, types, examples, stimulus_range)
+        elif folds is not None or examples is not None:
+            raise InputError("--sorts cannot be combined with --folds or --examples.")
+        else:
+            cells, people = read_with_people(table, sorts, reading, types)
         check_plot(plot)
         with _sampling(method, seed, chains, max_sweeps, scheduler) as options:
             from ppl_crosscat.report.as_json import comparison_json
@@ -89,7 +99,13 @@ def compare(
                 refuse_trials(cells)
                 folds = check_folds(folds, cells)
             result = cc.compare(
-                cells, models, arguments, given=given or (), target_error=target_error, **options
+                cells,
+                models if people is None else with_saved_fits(models),
+                arguments,
+                given=given or (),
+                sorts=people,
+                target_error=target_error,
+                **options,
             )
             held_out = None
             if folds is not None:

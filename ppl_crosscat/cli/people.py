@@ -62,12 +62,9 @@ def people(
     """Set accounts against people's sorts. A MODEL may also be a saved FIT.nc."""
     with user_errors():
         import ppl_crosscat as cc
-        from ppl_crosscat.workflow.candidates import named
 
         arguments = parse_assignments(assignments or [])
-        theirs = [x for x in reading or [] if _is_for_people(x)]
-        cells = read_data(table, [x for x in reading or [] if x not in theirs], types)
-        judged = _read_people(sorts, [x.removeprefix(_PREFIX) for x in theirs], similarity)
+        cells, judged = read_with_people(table, sorts, reading, types, similarity)
         check_plot(plot)
         with running_models():
             from ppl_crosscat.report.as_json import agreement_json
@@ -75,10 +72,7 @@ def people(
             result = cc.against_people(
                 cells,
                 judged,
-                {
-                    name: cc.load(name) if name.lower().endswith(".nc") else name
-                    for name in named(models)
-                },
+                with_saved_fits(models),
                 arguments,
                 drop_unmatched=drop_unmatched,
                 resamples=resamples,
@@ -89,6 +83,21 @@ def people(
             )
         print(agreement_json(result) if as_json else cc.describe_agreement(result))
         save_plot(plot, lambda: cc.plot_agreement(result))
+
+
+def read_with_people(
+    table: Any, people: Path, reading: Any, types: Any, similarity: bool = False
+) -> tuple[Any, Any]:
+    theirs = [x for x in reading or [] if _is_for_people(x)]
+    cells = read_data(table, [x for x in reading or [] if x not in theirs], types)
+    return cells, _read_people(people, [x.removeprefix(_PREFIX) for x in theirs], similarity)
+
+
+def with_saved_fits(models: list[str]) -> dict[str, Any]:
+    import ppl_crosscat as cc
+    from ppl_crosscat.workflow.candidates import named
+
+    return {x: cc.load(x) if x.lower().endswith(".nc") else x for x in named(models)}
 
 
 def _is_for_people(assignment: str) -> bool:

@@ -96,6 +96,8 @@ def comparison_json(comparison: Comparison, held_out: CrossValidation | None) ->
         model["given"], model["priors_from_cells"] = result.given, result.priors_from_cells
         model["replicates"] = [_finite(value) for value in result.replicates]
         model["seconds"], model["settings"] = result.seconds, asdict(result.fit.settings)
+        if comparison.of_sorts and result.by_participant is not None:
+            model["by_participant"] = _records(result.by_participant.reset_index())
     content = {"models": models, "verdict": comparison.verdict, "table": _about(comparison.table)}
     content["uncertified"] = None
     if (lead := comparison.uncertified) is not None:

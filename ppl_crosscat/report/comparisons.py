@@ -23,6 +23,7 @@ def describe_comparison(comparison: Comparison) -> str:
         ]
         for row in ranking.itertuples()
     ]
+    title = "Evidence of people's sorts" if comparison.of_sorts else "Evidence"
     header = ["model", "log evidence", "error", "method", "log Bayes factor", "probability"]
     notes = [f"{row.Index}: {row.note}" for row in ranking.itertuples() if row.note != "Exact."]
     notes += [
@@ -32,7 +33,7 @@ def describe_comparison(comparison: Comparison) -> str:
     ]
     return "\n\n".join(
         [
-            paragraphs([about_table("Evidence", comparison.table)]),
+            paragraphs([about_table(title, comparison.table)]),
             columns(header, rows),
             paragraphs([[comparison.verdict, "Probabilities assume equal prior odds."], notes]),
         ]

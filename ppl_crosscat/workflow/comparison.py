@@ -3,13 +3,15 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
+from ppl_crosscat.data.parsing.records import Source
 from ppl_crosscat.data.read import TableLike
+from ppl_crosscat.data.sorts import Sorts, read_sorts
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.data.trials import Trials
 from ppl_crosscat.display import as_html
@@ -21,6 +23,8 @@ from ppl_crosscat.tables.collapsed.sampler import require_collapsible
 from ppl_crosscat.workflow.candidates import Models, line_up, require_same_data, share_given
 from ppl_crosscat.workflow.evidence import EvidenceOptions, evidence_of
 from ppl_crosscat.workflow.hypotheses import Hypothesis, explained_by, read_data
+from ppl_crosscat.workflow.people.accounts import Accounts
+from ppl_crosscat.workflow.people.evidence import SortsEvidence, evidence_of_sorts
 from ppl_crosscat.workflow.uncertified import EstimatedLead, estimated_lead
 
 _NAMED = 3
@@ -46,7 +50,16 @@ class Comparison:
                     "evidence cannot be compared."
                 )
         results = self.evidence.items()
-        require_same_data({name: explained_by(x.fit.read_model, x.given) for name, x in results})
+        people = [x.people if isinstance(x, SortsEvidence) else None for _, x in results]
+        if any(each != people[0] for each in people):
+            raise InputError("These are not evidences of the same sorts, so cannot be compared.")
+        if not self.of_sorts:
+            require_same_data({n: explained_by(x.fit.read_model, x.given) for n, x in results})
+
+    @property
+    def of_sorts(self) -> bool:
+        """Whether it is people's sorts that the models explain, given the table."""
+        return isinstance(next(iter(self.evidence.values())), SortsEvidence)
 
     @property
     def table(self) -> Table | Trials:
@@ -67,7 +80,9 @@ class Comparison:
         return frame.assign(
             log_bayes_factor=(frame["log_evidence"] - top["log_evidence"]).where(known),
             bayes_factor_error=errors.where(known),
-            probability=softmax(frame["log_evidence"]) if known.all() else np.nan,
+            probability=softmax(frame["log_evidence"])
+            if known.all() and top["log_evidence"] > -np.inf
+            else np.nan,
         )
 
     @property
@@ -101,6 +116,9 @@ class Comparison:
                 "from below, so the Bayes factor itself is not known."
             )
         second = rest[0]
+        if second.log_evidence == -np.inf:
+            alone = f"Only {top.Index} gives" if top.log_evidence > -np.inf else "No model gives"
+            return f"{alone} the data any probability."
         if -second.log_bayes_factor <= max(2 * second.bayes_factor_error, 1e-9):
             return f"{top.Index} and {second.Index} are level, within the error of the figures."
         error = f" ± {second.bayes_factor_error:.2f}" if second.bayes_factor_error else ""
@@ -134,10 +152,11 @@ def who_is_flattered(peeking: Mapping[str, Sequence[str]]) -> str:
 
 def compare(
     table: "TableLike | Trials",
-    models: Models,
+    models: Models | Accounts,
     arguments: Mapping[str, Any] | None = None,
     *,
     given: Sequence[str] = (),
+    sorts: "Source | Sorts | None" = None,
     executor: Executor | None = None,
     **options: Any,
 ) -> Comparison:
@@ -146,11 +165,24 @@ def compare(
     `models` is a list, or a dict from names to models. Each of `arguments` reaches every model
     that takes it, and each site that is `given` every model that observes it. An `executor` gets
     a job for each model. The `options` are those of `evidence`.
+
+    With people's `sorts`, the evidence is of those, given the table. Procedures and finished fits
+    can then take part, and the arguments `noise` and `pile_alpha` are the noise model's.
     """
-    hypotheses = line_up(comparable_data(table), models, arguments)
+    if sorts is not None:
+        if given or not isinstance(data := read_data(table), Table):
+            raise InputError("sorts go with a table, and not with trials or with given.")
+        run = with_evidence_options(partial(_of_sorts, executor=executor), **options)
+        return Comparison(run(data, read_sorts(sorts), models, arguments or {}))
+    hypotheses = line_up(comparable_data(table), cast(Models, models), arguments)
     own, run = share_given(hypotheses, given), with_evidence_options(evidence_job, **options)
     jobs = (partial(run, hypotheses[name], own[name]) for name in hypotheses)
     return Comparison(dict(zip(hypotheses, run_all(jobs, executor), strict=True)))
+
+
+def _of_sorts(*given: Any, asked: EvidenceOptions, **options: Any) -> Mapping[str, Evidence]:
+    table, sorts, models, arguments = given
+    return evidence_of_sorts(table, sorts, models, arguments, asked, options)
 
 
 def comparable_data(source: "TableLike | Trials") -> Table | Trials:

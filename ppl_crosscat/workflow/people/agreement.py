@@ -1,7 +1,7 @@
 """The entry point: how well each account agrees with people."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -15,23 +15,13 @@ from ppl_crosscat.data.similarity import Similarity
 from ppl_crosscat.data.sorts import UNPLACED, Sorts, in_order, read_sorts
 from ppl_crosscat.data.table import Table
 from ppl_crosscat.errors import InputError, checked_seed, whole_number
-from ppl_crosscat.language.model import Model
-from ppl_crosscat.models.lookup import ModelLike, find_model, model_name
-from ppl_crosscat.runner.result import Fit
-from ppl_crosscat.tables.procedures.listed import listable
 from ppl_crosscat.tables.result import TableFit
 from ppl_crosscat.tables.solution import named_groups
-from ppl_crosscat.workflow.candidates import named, share_arguments
-from ppl_crosscat.workflow.fitting import fit
-from ppl_crosscat.workflow.hypotheses import Hypothesis
 from ppl_crosscat.workflow.people import measures, resampling
+from ppl_crosscat.workflow.people.accounts import PEOPLE, Accounts, fit_accounts
 from ppl_crosscat.workflow.people.matching import match_objects
 from ppl_crosscat.workflow.people.measures import Measure, Prediction
-from ppl_crosscat.workflow.samplers import can_enumerate
 
-Accounts = Sequence[ModelLike | Fit] | Mapping[str, ModelLike | Fit]
-
-PEOPLE = "people"
 _MAX_COUNTS = 50_000_000  # participants times pairs
 
 
@@ -86,7 +76,7 @@ def against_people(
         and len(set(people.participants)) * len(ours) ** 2 > 2 * _MAX_COUNTS
     ):
         raise InputError(f"Participants times pairs of objects can be at most {_MAX_COUNTS:,}.")
-    fits = _fits(table, models, arguments, seed, max_systems, options)
+    fits = fit_accounts(table, models, arguments, seed, max_systems, options)
     accounts = {name: Prediction.of(each, ours) for name, each in fits.items()}
     measure = _of_ratings if isinstance(people, Similarity) else _of_sorts
     found = measure(people, theirs, accounts, notes)  # type: ignore[arg-type]
@@ -119,40 +109,6 @@ def against_people(
         items,
         tuple(notes),
     )
-
-
-def _fits(
-    table: Table,
-    models: Accounts,
-    arguments: Mapping[str, Any] | None,
-    seed: int,
-    max_systems: int | None,
-    options: dict[str, Any],
-) -> dict[str, TableFit]:
-    """Every model is checked before any is run."""
-    given = named(models, lambda model: model.settings.model if isinstance(model, Fit) else None)
-    if PEOPLE in given:
-        raise InputError(f"A model cannot be named {PEOPLE!r}.")
-    for name, model in given.items():
-        if isinstance(model, Fit):
-            difference = table.difference(model.table)
-            if difference or model.table.objects != table.objects:
-                why = difference or "its objects are in another order"
-                raise InputError(f"The fit {name!r} is not of this table: {why}.")
-    found = {name: find_model(m) for name, m in given.items() if not isinstance(m, Fit)}
-    plans: dict[str, Callable[[], Any]] = {}
-    for name, candidate in share_arguments(found, arguments).items():
-        hypothesis, limit = Hypothesis.of(table, *candidate), None
-        if not isinstance(hypothesis.read, Model):
-            exact = hypothesis.read is None and listable(table.shape)
-        else:
-            # A prior that is not exchangeable has a limit of its own.
-            limit = max_systems if hypothesis.read.parts.systems.exchangeable() else None
-            exact = limit is not None or can_enumerate(hypothesis.read)
-        how: dict[str, Any] = {"method": "exact", "max_systems": limit} if exact else options
-        hypothesis = replace(hypothesis, name=model_name(given[name]))
-        plans[name] = partial(fit, table, hypothesis, seed=seed, **how)
-    return {name: plans[name]() if name in plans else model for name, model in given.items()}
 
 
 def _of_sorts(
