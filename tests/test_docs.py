@@ -101,7 +101,9 @@ def long_runs(printed, **_):
     assert shows(printed, *EVIDENCE.values())
 
 
-def people(result, **_):
+def people(result, ranked, **_):
+    assert ranked.ranking().index[0] == "crosscat"
+    assert ranked.evidence["crosscat"].learned().at["noise", "95%"] < 0.05
     assert result.correlations.loc["categories", "r"].idxmax() == "crosscat"
     assert result.correlations.loc[("pairs", "crosscat"), "r"] > 0.9
 

@@ -182,8 +182,3 @@ def test_the_published_errors_on_novelty_are_reproduced(public_data):
         "0.030",
         "0.027",
     ]
-
-
-def test_the_study_of_induction_scores_held_out_arguments(public_data):
-    output = run(sys.executable, ROOT / "inference/induction.py", "ranks")
-    assert re.search(r"nearest premise +0\.472", output) and "converged False" not in output

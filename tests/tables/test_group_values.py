@@ -9,7 +9,6 @@ import numpyro
 import numpyro.distributions as dist
 import oracle
 import pytest
-from estimates import evidence_from
 from general_programs import (
     CELLS,
     SORTS,
@@ -60,30 +59,23 @@ def assert_mean(fit, quantity, expected):
     assert fit.learned()["mean"][quantity] == pytest.approx(expected, abs=4.5 * error)
 
 
-@pytest.mark.parametrize(
-    "name",
-    [x if x == "both_by_system" else pytest.param(x, marks=pytest.mark.slow) for x in CASES],
-)
-def test_the_posterior(name):
-    assert "general" not in fitted(name).settings.path[0]
-    assert_posterior(fitted(name), *answers(CASES[name][2]())[1:])
+def test_the_posterior():
+    assert "general" not in (fit := fitted("both_by_system")).settings.path[0]
+    assert_posterior(fit, *answers(CASES["both_by_system"][2]())[1:])
+
+
+ANNEALED = "both_by_system", "alpha_around_a_mean", "noise_by_system", "one_count"
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
-def test_the_evidence_by_pinning(name):
-    found, exact = evidence_from(fitted(name), 0.1), answers(CASES[name][2]())[0]
-    assert found.reliable and found.log_evidence == pytest.approx(exact, abs=4 * found.error)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "name", ["both_by_system", "alpha_around_a_mean", "noise_by_system", "one_count"]
-)
-def test_the_evidence_by_annealing(name):
-    fit, exact = fitted(name), answers(CASES[name][2]())[0]
-    found = estimate_evidence(estimator_for(fit, RunOptions(), "annealing"), fit, 0.1)
-    assert found.reliable and found.log_evidence == pytest.approx(exact, abs=4 * found.error)
+def test_the_posterior_and_the_evidence(name):
+    fit, (exact, *pairs) = fitted(name), answers(CASES[name][2]())
+    assert "general" not in fit.settings.path[0]
+    assert_posterior(fit, *pairs)
+    for method in ["pinning", "annealing"] if name in ANNEALED else ["pinning"]:
+        found = estimate_evidence(estimator_for(fit, RunOptions(), method), fit, 0.1)
+        assert found.reliable and found.log_evidence == pytest.approx(exact, abs=4 * found.error)
 
 
 def test_a_systems_value_is_reported_for_each_feature():
