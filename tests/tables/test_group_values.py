@@ -60,7 +60,8 @@ def assert_mean(fit, quantity, expected):
 
 
 def test_the_posterior():
-    assert "general" not in (fit := fitted("both_by_system")).settings.path[0]
+    fit = fitted("both_by_system")
+    assert "general" not in fit.settings.path[0]
     assert_posterior(fit, *answers(CASES["both_by_system"][2]())[1:])
 
 
