@@ -101,9 +101,10 @@ def long_runs(printed, **_):
     assert shows(printed, *EVIDENCE.values())
 
 
-def people(result, ranked, **_):
+def people(result, ranked, simulated, **_):
     assert ranked.ranking().index[0] == "crosscat"
-    assert ranked.evidence["crosscat"].learned().at["noise", "95%"] < 0.05
+    copied = cc.compare("bugs_3_2", ["crosscat"], {"noise": 0}, sorts=simulated)
+    assert copied.evidence["crosscat"].log_evidence > ranked.evidence["crosscat"].log_evidence
     assert result.correlations.loc["categories", "r"].idxmax() == "crosscat"
     assert result.correlations.loc[("pairs", "crosscat"), "r"] > 0.9
 

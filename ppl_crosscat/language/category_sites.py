@@ -23,6 +23,9 @@ _MOST_VALUES = 2  # for each category, as the nodes multiply
 _FIRST_NODES, _MOST_NODES, _MOST_TERMS = 24, 10_000, 2_000_000
 _TOLERANCE = 2e-3  # nats, for a category
 _ON_EDGE = 1e-4  # the most of a category's posterior that may lie on the outermost nodes
+# A likelihood may be flat at most draws from the prior. NaN reaches every point that reads it, and
+# the extremes reach the rare values of a discrete site.
+_ODD = (None, np.nan, -6.0, 6.0)
 _FLOOR = -1e6  # a lower log likelihood would wipe out the digits of a total
 
 
@@ -69,8 +72,9 @@ def with_category_sites(
         return own, drawn
     if not all(probe.looked_up.pointwise[name] for name in explained):
         return own, drawn  # and `vet_sites` sees whether the labels' numbers matter
-    sites = _placed(probe, sites, explained)
-    trials = probe.trials(found)
+    sites, answering = _placed(probe, sites, explained)
+    _require_placed(replace(reduced, by_category=sites), left[0], answering)
+    trials = probe.trials(found, _ODD)
     sticks_of = [_sticks(trial, sites) for trial in trials]
     for trial, own_sticks in zip(trials, sticks_of, strict=True):
         each = (trial.follows("pointwise", x, own_sticks[y]) for x, y in sites.objects.items())
@@ -102,15 +106,24 @@ def _sticks(trial: Trial, sites: CategorySites) -> np.ndarray:
     return trial.sorts[system] + (system * sites.sticks[1] if len(sites.sticks) > 1 else 0)
 
 
-def _placed(probe: StickTrials, sites: CategorySites, explained: list[str]) -> CategorySites:
-    """Guess whose category each data point reads, and in whose system, a bit at a time."""
+def _placed(
+    probe: StickTrials, sites: CategorySites, explained: list[str]
+) -> tuple[CategorySites, dict[str, np.ndarray]]:
+    """Find whose category each data point reads, and in whose system, a bit at a time.
+
+    Also marks the points that were seen to read one.
+    """
     systems, sorts = probe.lumped
     versions = np.broadcast_to(np.arange(sites.sticks[-1]) == 1, sites.sticks).ravel().astype(int)
 
     def on_second_stick(*labels: np.ndarray) -> dict[str, np.ndarray]:
-        trial = probe.trial(sites, versions, *labels)
-        results = {name: trial.results("pointwise", name) for name in explained}
-        return {x: (true == each[1]) & (true != each[0]) for x, (true, each) in results.items()}
+        trials = [probe.trial(sites, versions, *labels, odd=x) for x in _ODD[1:] + (None,) * 4]
+
+        def moved(name: str) -> np.ndarray:
+            results = (trial.results("pointwise", name) for trial in trials)
+            return np.any([true != each[0] for true, each in results], axis=0)
+
+        return {name: moved(name) for name in explained}
 
     objects, feature = dict.fromkeys(explained, np.int64(0)), 0
     for bit in range(sorts.shape[1].bit_length()):
@@ -121,7 +134,22 @@ def _placed(probe: StickTrials, sites: CategorySites, explained: list[str]) -> C
         found = on_second_stick(np.arange(len(systems)) >> bit & 1, second)
         feature += int(any(x.any() for x in found.values())) << bit
     places = {name: np.minimum(x, sorts.shape[1] - 1) for name, x in objects.items()}
-    return replace(sites, feature=min(feature, len(systems) - 1), objects=places)
+    placed = replace(sites, feature=min(feature, len(systems) - 1), objects=places)
+    return placed, on_second_stick(systems, sorts + 1)
+
+
+def _require_placed(own: OwnSites, free: np.ndarray, answering: dict[str, np.ndarray]) -> None:
+    """A point that was not seen to read a category's values must be the same at any of them."""
+    sites = own.by_category
+    assert sites is not None
+    if all(x.all() for x in answering.values()):
+        return
+    count = min(4 * _MOST_NODES, 4 * _MOST_TERMS // sum(x.size for x in answering.values()))
+    nodes = replace(sites, nodes=(max(int(count ** (1 / len(sites.usual))), 2),) * len(sites.usual))
+    points = jax.jit(jax.vmap(lambda x: at_values(own, free, x).points))(nodes.grid()[0])
+    for name, scores in points.items():
+        if (np.ptp(np.asarray(scores), axis=0) > 0)[~answering[name]].any():
+            raise NeedsGeneralSampler(f"site {name!r} seldom depends on the values that it reads")
 
 
 def _with_nodes(own: OwnSites, drawn: np.ndarray) -> OwnSites:

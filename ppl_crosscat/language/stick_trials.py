@@ -141,7 +141,8 @@ class StickTrials:
     def run(self, free: np.ndarray, labels: Any = None) -> Run:
         return jax.tree.map(np.asarray, self._run(free, labels or self.lumped))
 
-    def trials(self, sites: GroupSites) -> list[Trial]:
+    def trials(self, sites: GroupSites, odd: Sequence[float | None] = (None,)) -> list[Trial]:
+        """They take the `odd` values of `trial` in turn."""
         rng, (systems, sorts) = self.rng, self.lumped
 
         def labels(n_sticks: int, shape: tuple[int, ...]) -> np.ndarray:
@@ -152,16 +153,19 @@ class StickTrials:
                 rng.permutation(n_sticks)[:n_groups], shape, p=weights / weights.sum()
             )
 
-        def trial() -> Trial:
+        def trial(number: int) -> Trial:
             solution = map(labels, self.n_sticks, (systems.shape, sorts.shape))
-            return self.trial(
-                sites, rng.integers(_VERSIONS, size=math.prod(sites.sticks)), *solution
-            )
+            versions = rng.integers(_VERSIONS, size=math.prod(sites.sticks))
+            return self.trial(sites, versions, *solution, odd=odd[number % len(odd)])
 
-        return [trial() for _ in range(_TRIALS)]
+        return list(map(trial, range(_TRIALS)))
 
-    def trial(self, sites: GroupSites, versions: np.ndarray, *labels: np.ndarray) -> Trial:
+    def trial(
+        self, sites: GroupSites, versions: np.ndarray, *labels: np.ndarray, odd: float | None = None
+    ) -> Trial:
+        """The versions are draws from the prior, except that version 1 is any `odd` value."""
         sources = self.drawn[self.rng.choice(len(self.drawn), _VERSIONS + 1, replace=False)]
+        sources[1] = sources[1] if odd is None else odd
 
         def with_versions(versions: np.ndarray) -> np.ndarray:
             free = sources[-1].copy()

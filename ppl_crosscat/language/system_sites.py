@@ -45,7 +45,7 @@ def with_system_sites(
     reduced, left = probe.without(found)
     reduced = replace(reduced, by_system=sites)
     parts, terms, values = sources(reduced, left[0], "system", sites)
-    trials = probe.trials(found)
+    trials = probe.trials(found, (None, None, -4.0, 4.0))  # for the rare values of a discrete site
     for name in (name for name, source in terms.items() if source and name not in found.rows):
         raise NeedsGeneralSampler(f"site {name!r} reads a value of each system")
     apart = all(x.is_independent(found) and _sets_own_prior(x, n_sticks) for x in trials)

@@ -1,5 +1,6 @@
 """Values for each system and category, against sums that share no code with the engine."""
 
+import contextlib
 import functools
 
 import jax
@@ -304,12 +305,24 @@ def with_times_from(likelihood, prior, times):
 
 def test_a_peak_between_the_nodes_is_not_missed():
     def lapsing(mean):
-        parts = [dist.Normal(mean, 0.002), dist.Normal(mean, 1)]
+        parts = [dist.Normal(mean, 0.002), dist.Normal(0 * mean, 1)]
         return dist.MixtureGeneral(dist.Categorical(np.array([0.8, 0.2])), parts)
 
     sites = read_program(with_times_from(lapsing, dist.Normal(), TIMES), TABLE, {}).by_category
     nodes = sites.grid()[0][:, 0]
+    assert sites.objects["times"].tolist() == [0, 1, 2, 3]
     assert np.diff(nodes)[np.searchsorted(nodes, TIMES)].max() < 2 * 0.002
+
+
+def test_points_that_seldom_feel_their_categorys_value_are_not_misplaced():
+    rare = with_times_from(lambda x: dist.Normal(3.0 * x, 1), dist.Bernoulli(0.001), TIMES)
+    window = with_times_from(
+        lambda x: dist.Normal(1.0 * (abs(x - 3) < 0.1), 1), dist.Normal(), TIMES
+    )
+    with contextlib.suppress(NeedsGeneralSampler):
+        assert read_program(rare, TABLE, {}).by_category.objects["times"].tolist() == [0, 1, 2, 3]
+    with pytest.raises(NeedsGeneralSampler, match="seldom depends"):
+        read_program(window, TABLE, {})
 
 
 @pytest.mark.slow
@@ -321,6 +334,14 @@ def test_values_that_are_skewed_within_a_cell_are_drawn_without_bias():
     posterior = stats.gamma(2 + together @ events, scale=1 / (1 + together.sum(1)))
     ranks = posterior.cdf(fit.run.draws.flat().values["x"][:, 2])
     assert stats.kstest(ranks, "uniform").pvalue > 1e-3
+
+
+def test_a_rare_value_that_sets_the_features_apart_is_seen():
+    def switch():
+        return numpyro.sample("x", dist.Bernoulli(1e-4).expand([STICKS]))
+
+    program = with_deltas(lambda x, z: jnp.where(x[z], jnp.arange(1.0, 4), 0.25), switch)
+    assert all(read_program(program, TABLE, {}).by_system.parameters.values())
 
 
 def test_a_value_for_each_feature_is_not_taken_for_one_for_each_system():
