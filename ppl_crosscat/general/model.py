@@ -146,12 +146,6 @@ class GeneralModel:
         )
 
     @property
-    def discrete_features(self) -> dict[str, bool]:
-        """Whether each feature gets a probability, and not a density."""
-        features = self.table.features
-        return {features[j]: block.discrete for block in self.blocks for j in block.columns}
-
-    @property
     def data_sites(self) -> tuple[str, ...]:
         plain = (name for name in self.data if name not in self.cells)
         return tuple(dict.fromkeys([*plain, *self.unsound]))

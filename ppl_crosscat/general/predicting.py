@@ -17,7 +17,7 @@ from ppl_crosscat.general.tracing import Data, Values, drawing
 from ppl_crosscat.runner.memory import check_pointwise
 from ppl_crosscat.tables.posterior.draws import Draws
 
-Drawn = Literal["all", "gaps", "none"]  # of the data
+Drawn = Literal["all", "gaps"]  # of the data
 
 _AT_ONCE = 500_000  # cells
 
@@ -90,7 +90,7 @@ def log_likelihoods(
     require_cells(model, table.observed)
     check_pointwise(draws.log_joint.size, model.n_terms(list(model.data)))
     cells = {name: table.values.ravel()[places] for name, places in model.cells.items()}
-    parts = _each(sampler, draws.flat(), 0, "none", {**sampler.data, **(sites or {}), **cells})
+    parts = _each(sampler, draws.flat(), 0, scored={**sampler.data, **(sites or {}), **cells})
     scores = jax.tree.map(
         lambda *x: np.concatenate(x).reshape(*draws.log_joint.shape, *x[0].shape[1:]), *parts
     )
@@ -98,7 +98,11 @@ def log_likelihoods(
 
 
 def _each(
-    sampler: GeneralSampler, draws: Draws, seed: int, drawn: Drawn, scored: Data | None = None
+    sampler: GeneralSampler,
+    draws: Draws,
+    seed: int,
+    drawn: Drawn = "all",
+    scored: Data | None = None,
 ) -> Iterator[Data]:
     states, count = states_of(draws), len(draws.log_joint)
     size = min(200, max(1, _AT_ONCE // sampler.model.table.values.size))

@@ -48,6 +48,11 @@ def data_sites(model: Observing) -> tuple[str, ...]:
     return tuple(dict.fromkeys([ALL_CELLS, *blocks, *model.data_sites]))
 
 
+def discrete_features(table: Table, blocks: Sequence[Block]) -> dict[str, bool]:
+    """Whether each of the blocks' features gets a probability, and not a density."""
+    return {table.features[j]: block.discrete for block in blocks for j in block.columns}
+
+
 def explained(model: Observing, given: Sequence[str] = ()) -> Explained:
     """All of a model's data, apart from the sites that are `given`."""
     known = data_sites(model)
@@ -58,7 +63,7 @@ def explained(model: Observing, given: Sequence[str] = ()) -> Explained:
                 f"The program observes: {', '.join(known)}."
             )
     blocks = [block for block in model.blocks if not {ALL_CELLS, block.site} & set(given)]
-    features = {model.table.features[j]: block.discrete for block in blocks for j in block.columns}
+    features = discrete_features(model.table, blocks)
     for name in model.data_sites:
         if name not in given and name not in model.observed:
             raise ProgramError(

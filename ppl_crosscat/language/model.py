@@ -67,12 +67,6 @@ class Model:
         return replace(self, own=self.own and replace(self.own))
 
     @property
-    def discrete_features(self) -> dict[str, bool]:
-        """Whether each feature gets a probability, and not a density."""
-        features = self.table.features
-        return {features[j]: block.discrete for block in self.blocks for j in block.columns}
-
-    @property
     def data_sites(self) -> tuple[str, ...]:
         """Its own sites with `obs=`."""
         return () if self.own is None else self.own.data_sites

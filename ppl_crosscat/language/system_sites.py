@@ -37,8 +37,10 @@ def with_system_sites(
     tangled = NeedsGeneralSampler(
         f"{reason}, and not by up to {_MOST_VALUES} values drawn independently for each system"
     )
-    for name in sorted(set(own.shapes) & set(own.weighing)):
-        raise NeedsGeneralSampler(f"{reason}, and the prior of site {name!r} on assignments")
+    if weighed := set(own.shapes) & set(own.weighing):
+        raise NeedsGeneralSampler(
+            f"{reason}, and the prior of site {min(weighed)!r} on assignments"
+        )
     if found is None:
         raise tangled
     sites = SystemSites(**vars(found), parameters={}, reach_cells=np.zeros(0))
@@ -46,8 +48,8 @@ def with_system_sites(
     reduced = replace(reduced, by_system=sites)
     parts, terms, values = sources(reduced, left[0], "system", sites)
     trials = probe.trials(found, (None, None, -4.0, 4.0))  # for the rare values of a discrete site
-    for name in (name for name, source in terms.items() if source and name not in found.rows):
-        raise NeedsGeneralSampler(f"site {name!r} reads a value of each system")
+    if readers := [name for name, source in terms.items() if source and name not in found.rows]:
+        raise NeedsGeneralSampler(f"site {readers[0]!r} reads a value of each system")
     apart = all(x.is_independent(found) and _sets_own_prior(x, n_sticks) for x in trials)
     if any(jax.tree.leaves(parts.systems)) or not apart:
         raise tangled
@@ -55,8 +57,10 @@ def with_system_sites(
     leaves = [(family, list(own), x) for family, own in each for x in jax.tree.leaves(family)]
     parameters = {}
     for place, (family, features, source) in enumerate(leaves):
-        sticks = (x.systems[features] if source else None for x in trials)
-        if not all(x.follows("parameters", place, next(sticks)) for x in trials):
+        each_follows = (
+            x.follows("parameters", place, x.systems[features] if source else None) for x in trials
+        )
+        if not all(each_follows):
             raise tangled
         if source:
             varies = any(np.ptp(run.parameters[place]) for x in trials for run in x.alike)

@@ -17,6 +17,7 @@ from ppl_crosscat.errors import InputError, checked_seed, whole_number
 from ppl_crosscat.general.model import GeneralModel
 from ppl_crosscat.general.predicting import log_likelihoods
 from ppl_crosscat.general.result import GeneralFit
+from ppl_crosscat.language.conditioning import discrete_features
 from ppl_crosscat.runner.executors import Executor, run_all
 from ppl_crosscat.tables.collapsed.sampler import require_collapsible
 from ppl_crosscat.tables.exact.forecasting import exact_cell_scores
@@ -73,7 +74,7 @@ def cross_validate(
     check_method(method)
     hypotheses = line_up(table, models, arguments)
     programs: dict[str, Any] = {name: each.read for name, each in hypotheses.items()}
-    require_same_units({name: model.discrete_features for name, model in programs.items()})
+    require_same_units({name: discrete_features(table, x.blocks) for name, x in programs.items()})
     cells = np.argwhere(table.observed)
     rng = np.random.default_rng(checked_seed(seed))
     fold_of = rng.permutation(len(cells)) % check_folds(folds, table)

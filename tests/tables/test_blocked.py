@@ -4,6 +4,7 @@ import math
 from dataclasses import asdict, replace
 from functools import cache
 
+import formulas
 import jax
 import numpy as np
 import numpyro
@@ -168,8 +169,8 @@ def test_slopes_give_the_likelihood_of_badly_scaled_cells(x64, family, usual, od
 def test_seats_are_the_priors(labels, alpha, discount):
     labels = oracle.renumbered(labels)
     for prior, expected in (
-        (cc.PitmanYor(alpha, discount), variants.pitman_yor(alpha, discount)),
-        (cc.FiniteDirichlet(3, alpha), variants.finite(3, alpha)),
+        (cc.PitmanYor(alpha, discount), formulas.pitman_yor(alpha, discount)),
+        (cc.FiniteDirichlet(3, alpha), formulas.finite(3, alpha)),
     ):
         assert Seats.of(prior).log_prob(np.bincount(labels)) == pytest.approx(expected(labels))
 

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import formulas
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -28,11 +29,11 @@ from ppl_crosscat.tables.posterior.state import Slots, in_slots
 SLOTS = Slots(4, 8)
 # Each with more features than one tile holds.
 FAMILIES = {
-    "binary": (cc.BetaBernoulli(0.3, 0.8), variants.beta_binomial(1, 0.3, 0.8), 2, 19),
-    "labels": (cc.DirichletCategorical(4, 0.6), variants.categorical(4, 0.6), 4, 18),
-    "ratings": (cc.Ordinal(3, 0.4), variants.ordinal(range(3), 0.4), 3, 9),
-    "numbers": (cc.Normal(1, 2, 0.5, 3), variants.normal(1, 2, 0.5, 3), 6, 10),
-    "counts": (cc.GammaPoisson(2, [1, 1, 1]), variants.poisson(2, 1), 6, 3),
+    "binary": (cc.BetaBernoulli(0.3, 0.8), formulas.beta_binomial(1, 0.3, 0.8), 2, 19),
+    "labels": (cc.DirichletCategorical(4, 0.6), formulas.categorical(4, 0.6), 4, 18),
+    "ratings": (cc.Ordinal(3, 0.4), formulas.ordinal(range(3), 0.4), 3, 9),
+    "numbers": (cc.Normal(1, 2, 0.5, 3), formulas.normal(1, 2, 0.5, 3), 6, 10),
+    "counts": (cc.GammaPoisson(2, [1, 1, 1]), formulas.poisson(2, 1), 6, 3),
 }
 
 
@@ -59,7 +60,7 @@ def conditionals(target, state, item):
 def assert_scored_as_by(marginals, target, state, values, systems, sorts):
     def log_cells(sorts):
         each = zip(marginals, values.T, sorts[systems], strict=True)
-        return sum(variants.log_column(*arguments) for arguments in each)
+        return sum(formulas.log_column(*arguments) for arguments in each)
 
     prior = sum(oracle.log_crp(oracle.renumbered(x), 0.5) for x in (systems, *sorts))
     assert jax.jit(type(target).log_joint)(target, state) == pytest.approx(prior + log_cells(sorts))
@@ -163,6 +164,6 @@ class Lookalike(cc.CellFamily):
 def test_a_users_family_is_scored_by_its_own_formula(x64):
     values, solution = np.eye(4, 3), (np.array([0, 1, 0]), np.array([[0, 0, 1, 1], [0, 1, 1, 0]]))
     program = variants.edit(Lookalike(), *[cc.DirichletProcess(0.5)] * 2)
-    marginals = [variants.beta_binomial(1, a, 0.5) for a in (0.2, 1, 3)]
+    marginals = [formulas.beta_binomial(1, a, 0.5) for a in (0.2, 1, 3)]
     where = target_and_state(program, values, *solution, False)
     assert_scored_as_by(marginals, *where, values, *solution)

@@ -5,6 +5,7 @@ from dataclasses import asdict, replace
 from functools import cache
 
 import arviz as az
+import formulas
 import jax
 import numpy as np
 import numpyro
@@ -170,8 +171,8 @@ def test_seating_gives_every_partition_its_probability(alpha, discount):
     labels = oracle.partitions(5)
     sizes = np.array([np.bincount(own, minlength=5) for own in labels])
     for prior, expected in (
-        (cc.PitmanYor(alpha, discount), variants.pitman_yor(alpha, discount)),
-        (cc.FiniteDirichlet(3, alpha), variants.finite(3, alpha)),
+        (cc.PitmanYor(alpha, discount), formulas.pitman_yor(alpha, discount)),
+        (cc.FiniteDirichlet(3, alpha), formulas.finite(3, alpha)),
     ):
         with jax.enable_x64(True):
             assert_allclose(seat(prior, sizes), [*map(expected, labels)], atol=1e-9)

@@ -4,6 +4,7 @@ import warnings
 from dataclasses import replace
 
 import arviz as az
+import formulas
 import numpy as np
 import numpyro
 import oracle
@@ -119,9 +120,9 @@ KNOWN = cc.Known({"object1": "a", "object2": "b"}, cc.DirichletProcess(0.5), fea
 )
 def test_a_numbers_scores_average_to_its_probability_given_the_rest(program, weight):
     def joint(values):
-        fit = variants.each(variants.normal(0, 1, 1, 3))
+        fit = variants.each(formulas.normal(0, 1, 1, 3))
         return {
-            (z, sorts): variants.both(variants.CRP)(z, sorts)
+            (z, sorts): variants.both(formulas.CRP)(z, sorts)
             + weight(sorts[0])
             + sum(fit(f, values[:, f], sorts[s]) for f, s in enumerate(z))
             for z, sorts in variants.solutions(values.shape)

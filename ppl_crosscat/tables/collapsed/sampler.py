@@ -16,7 +16,7 @@ from ppl_crosscat.runner.settings import Settings
 from ppl_crosscat.tables.collapsed.chain import Chain, CollapsedState
 from ppl_crosscat.tables.collapsed.climb import best_of_parts, climb
 from ppl_crosscat.tables.collapsed.findings import shared_library
-from ppl_crosscat.tables.collapsed.moves.catalogue import BUILT_IN_MOVES
+from ppl_crosscat.tables.collapsed.moves.catalogue import all_built_in
 from ppl_crosscat.tables.collapsed.moves.jump import jump_systems
 from ppl_crosscat.tables.collapsed.scouting import Scouting, expeditions
 from ppl_crosscat.tables.posterior.draws import Draws
@@ -44,10 +44,7 @@ class CollapsedSampler(TableSampler[CollapsedState]):
     @cached_property
     def _moved(self) -> Posterior:
         """As the moves see it. Those of a user take the table's shape from their state's."""
-        built_in = all(
-            getattr(move, "func", move) in BUILT_IN_MOVES.values() for move in self.moves
-        )
-        return self.posterior.padded() if built_in else self.posterior
+        return self.posterior.padded() if all_built_in(self.moves) else self.posterior
 
     @cached_property
     def _tables(self) -> dict[Hashable, Any]:

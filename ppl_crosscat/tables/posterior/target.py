@@ -233,7 +233,7 @@ class Target:
         return self.categories.draw(uniforms, n_slots, codes, self.layout.n_objects)
 
     def admit(self, state: State) -> State:
-        """A starting point, changed if need be to agree with the priors and the factor."""
+        """A starting point, changed if need be to agree with the known labels and the factor."""
         if (admit := getattr(self.log_factor, "admit", None)) is not None:
             state = admit(state)
         if self.known_features is not None:

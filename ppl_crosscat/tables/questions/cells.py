@@ -10,6 +10,7 @@ from ppl_crosscat.data.columns import Column
 from ppl_crosscat.data.newcomers import Rows
 from ppl_crosscat.data.table import Table, positions
 from ppl_crosscat.errors import InputError
+from ppl_crosscat.language.conditioning import discrete_features
 from ppl_crosscat.runner.memory import require_memory
 from ppl_crosscat.tables.posterior.forecasting import Forecast
 from ppl_crosscat.tables.questions.average import Average
@@ -136,7 +137,7 @@ def _answers(
             density.add(0, at_nodes, weights[measured] + np.log(factors[batch]))
     figures = {name: np.full(len(rows), np.nan) for name in ("value", "low", "high")}
     spread: list[dict] = [{} for _ in rows]
-    discrete = predictive.model.discrete_features
+    discrete = discrete_features(predictive.table, predictive.model.blocks)
     for i, own in zip(measured, density.mean()[0].T if n_nodes else (), strict=True):
         found = estimate(nodes[:, features[i]], own, discrete[table.features[features[i]]])
         figures["value"][i], figures["low"][i], figures["high"][i], spread[i] = found

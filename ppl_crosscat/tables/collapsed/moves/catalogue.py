@@ -25,6 +25,10 @@ BUILT_IN_MOVES: dict[str, Move] = {
 }
 
 
+def all_built_in(moves: Sequence[Move]) -> bool:
+    return all(getattr(move, "func", move) in BUILT_IN_MOVES.values() for move in moves)
+
+
 def find_moves(moves: Sequence[Move | str] | None, constrained: bool = False) -> tuple[Move, ...]:
     """The moves of one sweep. `constrained` says that the program rules some solutions out."""
     if moves is None:
@@ -38,7 +42,7 @@ def find_moves(moves: Sequence[Move | str] | None, constrained: bool = False) ->
 
 def with_system_values(moves: tuple[Move, ...], site: str) -> tuple[Move, ...]:
     """The moves of a program in which `site` has a value for each system."""
-    if any(getattr(move, "func", move) not in BUILT_IN_MOVES.values() for move in moves):
+    if not all_built_in(moves):
         raise InputError(
             f"Site {site!r} has a value for each system, which a move of your own would leave "
             "behind. Write it for the general sampler, and pass moves=[*cc.GENERAL_MOVES, mine]."

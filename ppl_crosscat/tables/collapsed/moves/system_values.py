@@ -81,8 +81,8 @@ def _walk(
     def step(number: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         old, before, taken = carry
         moving = matches(get(entries, jnp.maximum(number - 1, 0)), len(old)) & (number > 0)
-        scale = 2 * spread * data ** -(0.2 + 0.4 * stream.uniform(3 * number))
-        new = old + moving * scale * stream.logistic(3 * number + 1) / 2
+        scale = spread * data ** -(0.2 + 0.4 * stream.uniform(3 * number))
+        new = old + moving * scale * stream.logistic(3 * number + 1)
         after = score(new)
         accept = (number > 0) & (threshold(stream.uniform(3 * number + 2)) < after - before)
         return select(accept | (number == 0), (new, after, taken + accept), carry)
