@@ -60,6 +60,7 @@ def assert_mean(fit, quantity, expected):
     assert fit.learned()["mean"][quantity] == pytest.approx(expected, abs=4.5 * error)
 
 
+@pytest.mark.slow
 def test_the_posterior():
     fit = fitted("both_by_system")
     assert "general" not in fit.settings.path[0]
@@ -80,6 +81,7 @@ def test_the_posterior_and_the_evidence(name):
         assert found.reliable and found.log_evidence == pytest.approx(exact, abs=4 * found.error)
 
 
+@pytest.mark.slow
 def test_a_systems_value_is_reported_for_each_feature():
     fit, prior = fitted("both_by_system"), stats.gamma(1)
     alpha = functools.cache(lambda sort: np.exp(mixed_crp(sort, prior, 1) - mixed_crp(sort, prior)))
@@ -269,6 +271,7 @@ OTHER_FORMS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", OTHER_FORMS)
 def test_values_that_do_not_travel_with_one_group_go_to_the_general_sampler(name):
     with pytest.raises(NeedsGeneralSampler):
@@ -283,6 +286,7 @@ def unless_alone_by_look_up(values, labels):
     return jnp.where(jnp.eye(STICKS)[labels].sum(0)[labels] > 1, values[labels], 1.0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", [unless_alone, unless_alone_by_look_up])
 def test_a_rule_for_a_rare_kind_of_group_is_seen(rule):
     with pytest.raises(NeedsGeneralSampler):
@@ -303,6 +307,7 @@ def with_times_from(likelihood, prior, times):
     return program
 
 
+@pytest.mark.slow
 def test_a_peak_between_the_nodes_is_not_missed():
     def lapsing(mean):
         parts = [dist.Normal(mean, 0.002), dist.Normal(0 * mean, 1)]
@@ -314,6 +319,7 @@ def test_a_peak_between_the_nodes_is_not_missed():
     assert np.diff(nodes)[np.searchsorted(nodes, TIMES)].max() < 2 * 0.002
 
 
+@pytest.mark.slow
 def test_points_that_seldom_feel_their_categorys_value_are_not_misplaced():
     rare = with_times_from(lambda x: dist.Normal(3.0 * x, 1), dist.Bernoulli(0.001), TIMES)
     window = with_times_from(

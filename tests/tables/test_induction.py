@@ -33,7 +33,7 @@ def strength(theta, yes, conclusion, no=()):
     return weights @ COLUMNS[:, conclusion].all(1) / weights.sum()
 
 
-@pytest.fixture(scope="module", params=["exact", "mcmc"])
+@pytest.fixture(scope="module", params=["exact", pytest.param("mcmc", marks=pytest.mark.slow)])
 def fit(request):
     return cc.fit(CELLS, method=request.param)
 
